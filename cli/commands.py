@@ -1,0 +1,15 @@
+"""Each command's function, and its line in `cube --help`."""
+
+COMMANDS = {
+    "demo": ("cli.demo:demo", "Map a simulated piece of Jilin from end to end, offline."),
+    "build": ("cube:build", "Build monthly composites from a STAC catalog."),
+    "import": ("cube:import_files", "Make a cube from Earth Engine's monthly GeoTIFF files."),
+    "labels": ("cube:labels", "Put a label map, polygons or points on a cube's grid."),
+    "info": ("cube:info", "Show a cube's grid, coverage, labels and splits."),
+    "split": ("cube:split", "Divide a cube into training, validation and test blocks."),
+    "train": ("training:train", "Train a network on patches of a cube."),
+    "predict": ("evaluation:predict", "Map a cube with a trained network."),
+    "evaluate": ("evaluation:evaluate", "Score a map against a cube's labels."),
+}
+
+GROUPS: dict[str, str] = {}

@@ -1,0 +1,93 @@
+"""The `cube` command. Each subcommand is one library function, imported only when it is called."""
+
+import inspect
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.metadata import version
+from types import NoneType
+from typing import Annotated, Any, get_args, get_type_hints
+
+from cyclopts import App, Parameter
+
+from .commands import COMMANDS, GROUPS
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    # A scheduler's polite kill should release locks and workers as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return _app(arguments)(arguments) or 0
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command again to resume.", file=sys.stderr)
+        return 130
+
+
+def _app(arguments: list[str]) -> App:
+    root = App(
+        name="cube",
+        help="Crop maps from Sentinel-1 and Sentinel-2. Start with `cube demo`.",
+        version=lambda: version("cropcube"),
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for order, (name, (target, summary)) in enumerate(COMMANDS.items()):
+        words = name.split()
+        parent = root
+        for group in words[:-1]:
+            if group not in parent:
+                parent.command(App(name=group, help=GROUPS[group], sort_key=order))
+            parent = parent[group]
+        if arguments[: len(words)] == words:
+            module, _, function = target.partition(":")
+            command = _as_command(getattr(import_module(f"cropcube.{module}"), function))
+            parent.command(command, name=words[-1])
+        else:
+            parent.command(App(name=words[-1], help=summary, sort_key=order))
+    return root
+
+
+def _as_command(function: Callable[..., Any]) -> Callable[..., int]:
+    """Give `function` a `--json` flag, print its report, and turn its errors into one line."""
+    from ..cube.console import stdout
+    from ..cube.errors import CubeError
+
+    def command(*positional: Any, json: bool = False, **options: Any) -> int:
+        try:
+            report = function(*positional, **options)
+        except (CubeError, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            return 1
+        if json:
+            print(report.model_dump_json(indent=2))
+        else:
+            stdout.print(report)
+        return 0
+
+    hints = get_type_hints(function)
+    parameters = [
+        parameter.replace(annotation=_as_typed(hints[name]))
+        for name, parameter in inspect.signature(function).parameters.items()
+    ]
+    flag = Annotated[bool, Parameter(help="Print the result as JSON, and nothing else.")]
+    parameters.append(
+        inspect.Parameter("json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=flag)
+    )
+    command.__signature__ = inspect.Signature(parameters)  # pyright: ignore[reportFunctionMemberAccess]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    command.__doc__ = function.__doc__
+    return command
+
+
+def _as_typed(hint: Any) -> Any:
+    """Where Python takes text or richer objects, the command line takes the text."""
+    members = get_args(hint)
+    if str not in members:
+        return hint
+    text = str | None if NoneType in members else str
+    # A region west of Greenwich starts with a minus sign.
+    takes_numbers = Sequence[float] in members
+    return Annotated[text, Parameter(allow_leading_hyphen=takes_numbers)]

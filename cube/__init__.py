@@ -1,0 +1,1 @@
+"""Data: catalogs, composites, the store, labels, splits and patches."""

@@ -1,0 +1,97 @@
+"""What the user sees: notes and progress on standard error, and reports."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from time import monotonic
+
+from pydantic import BaseModel, ConfigDict
+from rich import box, progress
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+LOG_EVERY_SECONDS = 30
+
+# Markup stays off, so that a class named "[red]" is printed as it is.
+stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
+stdout = Console(markup=False, highlight=False, emoji=False)
+
+
+def note(message: str) -> None:
+    stderr.print(message, soft_wrap=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+@contextmanager
+def progress_bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Yields `advance(amount)`. Draws a bar on a terminal, and writes occasional lines to a log."""
+    live = stderr.is_terminal or stderr.is_jupyter
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=stderr,
+        transient=True,
+        speed_estimate_period=1800,
+    )
+    task = bar.add_task(title, total=total)
+    started = logged = monotonic()
+
+    def advance(amount: float) -> None:
+        nonlocal logged
+        bar.advance(task, amount)
+        done = bar.tasks[0].completed
+        if not live and done and monotonic() - logged > LOG_EVERY_SECONDS:
+            logged = monotonic()
+            left = (logged - started) * (total - done) / done
+            note(f"{title}: {done / total:.0%}, about {duration(left)} left")
+
+    if live:
+        with bar:
+            yield advance
+    else:
+        yield advance
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A table whose first column is text and whose others are right-aligned figures."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for position, column in enumerate(columns):
+        result.add_column(Text(column), justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        result.add_row(*(Text(_cell(value)) for value in row))
+    return result
+
+
+def _cell(value: object) -> str:
+    if value is None or value != value:
+        return "undefined"
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+class Report(BaseModel):
+    """What a command returns. It prints as text, and `--json` prints its fields."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def lines(self) -> Iterable[RenderableType]:
+        raise NotImplementedError
+
+    def __rich__(self) -> Group:
+        return Group(*(Text(line) if isinstance(line, str) else line for line in self.lines()))
+
+    def __str__(self) -> str:
+        console = Console(width=100, color_system=None, force_jupyter=False)
+        with console.capture() as capture:
+            console.print(self)
+        return capture.get().rstrip()
+
+    __repr__ = __str__
