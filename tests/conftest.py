@@ -23,7 +23,7 @@ def real_data():
 
 @pytest.fixture
 def run(capsys):
-    """Runs `cube ...` in this process. Returns the exit code, standard output and standard error."""
+    """Runs `cube ...` in this process. Returns the exit code, output and error text."""
     from cropcube.cli.main import main
 
     def run(*arguments):
