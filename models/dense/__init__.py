@@ -1,0 +1,1 @@
+"""Networks that give every pixel a class, one a file."""

@@ -1,0 +1,120 @@
+"""MAOSTFNet, from "Month-Aware Optical and SAR Temporal Fusion for Growing Season Crop
+Classification", section 2.6. Its ablations and controls are options."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field, validate_call
+from torch import Tensor, nn
+
+from ...cube.errors import CubeError
+from .network import OPTICAL, SAR, DenseNetwork, Dropout, Outputs, Width
+from .parts.backbone import MonthlyEncoder, TemporalDecoder
+from .parts.convolution import RESIDUAL_HALO, Encoder, stem, unit
+from .parts.timeline import Timeline
+from .parts.timing import DegreeDayEmbedding, MonthEmbedding, StageEmbedding
+
+Fusion = Literal["gate", "channel-gate", "fixed", "concat"]
+Timing = Literal["calendar", "none", "gdd", "stage"]
+MonthValues = Mapping[Annotated[int, Field(ge=1, le=12)], float | str]
+
+
+class MAOSTFNet(DenseNetwork):
+    halo = RESIDUAL_HALO
+
+    @validate_call
+    def __init__(
+        self,
+        classes: int,
+        months: Sequence[int],
+        *,
+        width: Width = 32,
+        dropout: Dropout = 0.1,
+        sensors: Literal["both", "optical", "sar"] = "both",
+        fusion: Fusion = "gate",
+        timing: Timing = "calendar",
+        month_values: MonthValues | None = None,
+        temporal_attention: bool = True,
+        boundary_head: bool = True,
+    ) -> None:
+        super().__init__(classes, months)
+        if sensors != "both" and fusion != "gate":
+            raise CubeError(f"fusion='{fusion}' needs both sensors. Leave out one of the options.")
+        self.optical = None if sensors == "sar" else stem(12, width, dropout)
+        self.sar = None if sensors == "optical" else stem(4, width, dropout)
+        self.fusion = _fusion(fusion, width) if sensors == "both" else None
+        embedding = _timing(timing, 8 * width, month_values, self.months)
+        if month_values:
+            self.known_months = tuple(month_values)
+        self.encoder = MonthlyEncoder(Encoder(width, width, dropout), embedding)
+        self.decoder = TemporalDecoder(width, dropout, temporal_attention)
+        self.classifier = nn.Conv2d(width, classes, 1)
+        self.boundary = nn.Conv2d(width, 1, 1) if boundary_head else None
+
+    def run(self, images: Tensor, timeline: Timeline) -> Outputs:
+        streams = [
+            embed(images[:, channels])
+            for embed, channels in [(self.optical, OPTICAL), (self.sar, SAR)]
+            if embed is not None
+        ]
+        fused, gate = (streams[0], None) if self.fusion is None else self.fusion(*streams)
+        decoded, attention = self.decoder(*self.encoder(fused, timeline), timeline)
+        return Outputs(
+            self.classifier(decoded),
+            boundary=None if self.boundary is None else self.boundary(decoded),
+            gate=None if gate is None else timeline.unpack(gate.mean(1)),
+            attention=attention,
+        )
+
+
+class GatedFusion(nn.Module):
+    """Equations 13 and 14, with one gate for a pixel or one for each of its channels."""
+
+    def __init__(self, width: int, gates: int) -> None:
+        super().__init__()
+        self.gate = nn.Sequential(
+            nn.Conv2d(2 * width, width, 3, padding=1),
+            nn.GELU(),
+            nn.Conv2d(width, gates, 1),
+            nn.Sigmoid(),
+        )
+
+    def forward(self, optical: Tensor, sar: Tensor) -> tuple[Tensor, Tensor]:
+        gate = self.gate(torch.cat([optical, sar], 1))
+        return sar + (optical - sar) * gate, gate
+
+
+class EqualFusion(nn.Module):
+    def forward(self, optical: Tensor, sar: Tensor) -> tuple[Tensor, None]:
+        return (optical + sar) / 2, None
+
+
+class ConcatFusion(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.projection = unit(2 * width, width, 1)
+
+    def forward(self, optical: Tensor, sar: Tensor) -> tuple[Tensor, None]:
+        return self.projection(torch.cat([optical, sar], 1)), None
+
+
+def _fusion(kind: Fusion, width: int) -> nn.Module:
+    if kind == "fixed":
+        return EqualFusion()
+    if kind == "concat":
+        return ConcatFusion(width)
+    return GatedFusion(width, gates=1 if kind == "gate" else width)
+
+
+def _timing(
+    kind: Timing, width: int, values: MonthValues | None, months: Sequence[int]
+) -> nn.Module | None:
+    if kind in ("calendar", "none"):
+        if values:
+            raise CubeError("month_values needs timing='gdd' or timing='stage'.")
+        return MonthEmbedding(width) if kind == "calendar" else None
+    values = values or {}
+    if missing := [month for month in months if month not in values]:
+        raise CubeError(f"timing='{kind}' needs a value in month_values for the months {missing}.")
+    return DegreeDayEmbedding(width, values) if kind == "gdd" else StageEmbedding(width, values)

@@ -1,0 +1,1 @@
+"""What the dense networks are built from."""

@@ -1,0 +1,47 @@
+"""The path from monthly embeddings to decoded features in MAOSTFNet, sections 2.6.2 and 2.6.3."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from .attention import TransformerLayer, pool_months
+from .convolution import Decoder, Encoder
+from .timeline import Timeline
+
+
+class MonthlyEncoder(nn.Module):
+    """Encodes each month alone. Gives skip maps averaged over months, and bottleneck tokens."""
+
+    def __init__(self, encoder: Encoder, timing: nn.Module | None) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.timing = timing
+
+    def forward(self, embedded: Tensor, timeline: Timeline) -> tuple[Tensor, list[Tensor]]:
+        *skips, deepest = self.encoder(embedded)
+        tokens = timeline.tokens(deepest)
+        if self.timing is not None:
+            tokens = tokens + self.timing(timeline.months)
+        return tokens, [timeline.mean(skip) for skip in skips]
+
+
+class TemporalDecoder(nn.Module):
+    """Pools each pixel's months, by attention or else equally, and decodes the result."""
+
+    def __init__(self, width: int, dropout: float, attention: bool = True) -> None:
+        super().__init__()
+        self.transformer = TransformerLayer(8 * width, dropout) if attention else None
+        self.scorer = nn.Linear(8 * width, 1) if attention else None
+        self.decoder = Decoder(width, dropout)
+
+    def forward(
+        self, tokens: Tensor, skips: Sequence[Tensor], timeline: Timeline
+    ) -> tuple[Tensor, Tensor]:
+        """Decoded features, and the weight of each month."""
+        if self.transformer is None or self.scorer is None:
+            scores = tokens.new_zeros(tokens.shape[:-1])
+        else:
+            tokens = self.transformer(tokens, timeline.visible)
+            scores = self.scorer(tokens)[..., 0]
+        pooled, attention = pool_months(tokens, scores, timeline)
+        return self.decoder(pooled, skips), attention
