@@ -1,17 +1,39 @@
 """Dense networks by name."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from inspect import signature
 from typing import Any
 
 from pydantic import ValidationError
 
 from ..cube.errors import CubeError, unknown
+from .dense.contrastive_bridge import ContrastiveBridge
+from .dense.cross_attention import CrossAttention
+from .dense.deeplabv3plus import DeepLabV3Plus
+from .dense.late_fusion import LateFusion
 from .dense.maostfnet import MAOSTFNet
 from .dense.network import CALENDAR, DenseNetwork
+from .dense.stlrnet import STLRNet
+from .dense.tempcnn import TempCNN
+from .dense.transformer import Transformer
+from .dense.tsvit import TSViT
+from .dense.unet import UNet
+from .dense.utae import UTAE
 
 _NETWORKS: dict[str, Callable[..., DenseNetwork]] = {
     "maostfnet": MAOSTFNet,
+    "stlrnet": STLRNet,
+    "stlrnet-teacher": partial(STLRNet, width=32),
+    "unet": UNet,
+    "deeplabv3plus": DeepLabV3Plus,
+    "tempcnn": TempCNN,
+    "transformer": Transformer,
+    "utae": UTAE,
+    "tsvit": TSViT,
+    "late-fusion": LateFusion,
+    "cross-attention": CrossAttention,
+    "contrastive-bridge": ContrastiveBridge,
 }
 NAMES = tuple(_NETWORKS)
 

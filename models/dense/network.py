@@ -17,6 +17,7 @@ SAR = slice(12, CHANNELS)
 CALENDAR = range(1, 13)
 
 Width = Annotated[int, Field(ge=1, le=512)]
+Window = Annotated[int, Field(ge=8, le=1024, multiple_of=8)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 Months = Sequence[int] | Tensor
 Visible = Sequence[bool] | Tensor

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from .attention import TransformerLayer, pool_months
-from .convolution import Decoder, Encoder
+from .convolution import Decoder, Encoder, stem
 from .timeline import Timeline
+from .timing import MonthEmbedding
 
 
 class MonthlyEncoder(nn.Module):
@@ -45,3 +46,16 @@ class TemporalDecoder(nn.Module):
             scores = self.scorer(tokens)[..., 0]
         pooled, attention = pool_months(tokens, scores, timeline)
         return self.decoder(pooled, skips), attention
+
+
+class Stream(nn.Module):
+    """A stem and a monthly encoder with calendar embeddings, for some of the channels."""
+
+    def __init__(self, channels: slice, width: int, dropout: float) -> None:
+        super().__init__()
+        self.channels = channels
+        self.stem = stem(channels.stop - channels.start, width, dropout)
+        self.encoder = MonthlyEncoder(Encoder(width, width, dropout), MonthEmbedding(8 * width))
+
+    def forward(self, images: Tensor, timeline: Timeline) -> tuple[Tensor, list[Tensor]]:
+        return self.encoder(self.stem(images[:, self.channels]), timeline)

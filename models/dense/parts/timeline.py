@@ -30,6 +30,10 @@ class Timeline:
             packed = slots.index_copy(0, self._rows, packed)
         return packed.unflatten(0, self.shape)
 
+    def stack(self, maps: Tensor) -> Tensor:
+        """Packed maps as (batch, time * channels, y, x), zero in hidden months."""
+        return self.unpack(maps).flatten(1, 2)
+
     def mean(self, maps: Tensor) -> Tensor:
         """Each sample's mean over its visible months, in the memory format of the packed maps."""
         if maps.stride(1) == 1:
