@@ -1,0 +1,1 @@
+"""Labels on the grid of a cube."""
