@@ -82,7 +82,7 @@ class LightweightAttention(nn.Module):
         normed = self.norm(tokens.flatten(0, 3)).view(tokens.shape)
         values = self.values(normed) + self.dates[timeline.months]
         scores = (self.keys(values).unflatten(-1, (-1, _KEY)) * self.queries).sum(-1) / _KEY**0.5
-        weights = self.dropout(timeline.softmax(scores.mT)).mT
+        weights = self.dropout(timeline.softmax(scores.transpose(3, 4))).transpose(3, 4)
         pooled = (values.unflatten(-1, (-1, _VALUE)) * weights[..., None]).sum(3)
         merged = self.merge(pooled.flatten(3).flatten(0, 2)).unflatten(0, tokens.shape[:3])
         return merged.permute(0, 3, 1, 2), weights.permute(0, 3, 4, 1, 2)
