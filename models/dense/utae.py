@@ -73,13 +73,16 @@ class LightweightAttention(nn.Module):
             nn.BatchNorm1d(width),
             nn.ReLU(),
             nn.Dropout(dropout),
+            nn.Unflatten(1, (width, 1, 1)),
             nn.GroupNorm(heads, width),
+            nn.Flatten(),
         )
         self.register_buffer("dates", _sinusoids(first_month).repeat(1, heads), persistent=False)
 
     def forward(self, tokens: Tensor, timeline: Timeline) -> tuple[Tensor, Tensor]:
         """The pooled map, and weights shaped (batch, time, heads, y, x)."""
-        normed = self.norm(tokens.flatten(0, 3)).view(tokens.shape)
+        # OpenVINO has no group norm for vectors, so each is normalised as an image of one pixel.
+        normed = self.norm(tokens.flatten(0, 3)[..., None, None]).reshape(tokens.shape)
         values = self.values(normed) + self.dates[timeline.months]
         scores = (self.keys(values).unflatten(-1, (-1, _KEY)) * self.queries).sum(-1) / _KEY**0.5
         weights = self.dropout(timeline.softmax(scores.transpose(3, 4))).transpose(3, 4)
