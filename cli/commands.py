@@ -10,6 +10,15 @@ COMMANDS = {
     "train": ("training:train", "Train a network on patches of a cube."),
     "predict": ("evaluation:predict", "Map a cube with a trained network."),
     "evaluate": ("evaluation:evaluate", "Score a map against a cube's labels."),
+    "parcels extract": ("cube.parcels:extract", "Read each parcel's time series from a catalog."),
+    "parcels import": ("cube.parcels:import_dataset", "Make a table of PASTIS-R or Brandenburg."),
+    "parcels train": ("training.parcels:train", "Train and calibrate a parcel classifier."),
+    "parcels calibrate": (
+        "evaluation.parcels:calibrate",
+        "Bound the risk in a new season or area.",
+    ),
+    "parcels decide": ("evaluation.parcels:decide", "Accept or defer each parcel as of a date."),
+    "parcels evaluate": ("evaluation.parcels:evaluate", "Score accuracy, earliness and risk."),
 }
 
-GROUPS: dict[str, str] = {}
+GROUPS = {"parcels": "Call fields in season, with a bound on wrong calls."}

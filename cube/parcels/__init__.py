@@ -1,0 +1,1 @@
+"""Parcel time series: extracting them, and reading their table."""

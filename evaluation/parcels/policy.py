@@ -1,0 +1,149 @@
+"""First accept and lock, and the rules that choose its thresholds."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from .bounds import clopper_pearson, cluster_bound, errors_allowed
+from .probability import block_sums
+
+Rule = Literal["cluster", "cluster-sequence", "single-threshold", "four-bin"]
+
+GRID = np.arange(50, 100) / 100
+BINS = 4
+NEVER = -1
+_MOST_COPIES = 1000
+
+
+class Sample(NamedTuple):
+    """Labelled parcels. Arrays are shaped (parcel, checkpoint), but for `blocks`."""
+
+    confidence: np.ndarray
+    wrong: np.ndarray
+    bins: np.ndarray
+    blocks: np.ndarray
+
+
+class Choice(NamedTuple):
+    thresholds: tuple[float, ...]
+    """One for each quality bin."""
+    accepted: int
+    errors: int
+    bound: float
+
+
+def first_acceptance(confidence: np.ndarray, thresholds: np.ndarray | float) -> np.ndarray:
+    """The first checkpoint at which each parcel's confidence meets its threshold, or NEVER."""
+    met = confidence >= thresholds
+    return np.where(met.any(1), met.argmax(1), NEVER) if met.size else np.full(len(met), NEVER)
+
+
+def locked(values: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """Each parcel's value at its first acceptance. It means nothing where that is NEVER."""
+    return values[np.arange(len(first)), first]
+
+
+def choose(sample: Sample, rule: Rule, risk: float, alpha: float) -> Choice | None:
+    """The policy that accepts most among those whose bound is within `risk`, if there is one."""
+    if rule == "four-bin":
+        return search_bins(sample, risk, alpha)
+    errors, accepted = _counts(sample)
+    bounds, valid = _test(errors, accepted, rule, risk, alpha)
+    if not valid.any():
+        return None
+    errors, accepted = errors.sum(1), accepted.sum(1)
+    best = max(np.flatnonzero(valid), key=lambda at: (accepted[at], -bounds[at], at))
+    thresholds = (float(GRID[best]),) * BINS
+    return Choice(thresholds, int(accepted[best]), int(errors[best]), float(bounds[best]))
+
+
+def risk_by_checkpoint(sample: Sample, policy: Choice) -> tuple[float, ...]:
+    first = first_acceptance(sample.confidence, np.array(policy.thresholds)[sample.bins])
+    accepted = (first[:, None] <= np.arange(sample.wrong.shape[1])) & (first != NEVER)[:, None]
+    errors = accepted & locked(sample.wrong, first)[:, None]
+    return tuple((errors.sum(0) / accepted.sum(0).clip(min=1)).tolist())
+
+
+def more_labels_needed(sample: Sample, rule: Rule, risk: float, alpha: float) -> int | None:
+    """About how many more parcels, in new blocks like these, would let a threshold pass.
+
+    None if no threshold's errors are far enough below `risk` for more labels to help.
+    """
+    errors, accepted = _counts(sample)
+    for copies in np.unique(np.geomspace(2, _MOST_COPIES, 60).round().astype(int)).tolist():
+        if _test(errors, accepted, rule, risk, alpha, copies)[1].any():
+            return (copies - 1) * len(sample.blocks)
+    return None
+
+
+def fewest_acceptances(rule: Rule, risk: float, alpha: float) -> int:
+    """How many acceptances it takes to pass with no error among them and no clustering."""
+    return math.ceil(math.log(alpha / _family(rule)) / math.log1p(-risk))
+
+
+def _family(rule: Rule) -> int:
+    return {"four-bin": len(GRID) ** BINS, "cluster-sequence": 1}.get(rule, len(GRID))
+
+
+def _counts(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """Errors and acceptances, shaped (threshold, block), with one threshold for all bins."""
+    firsts = [first_acceptance(sample.confidence, threshold) for threshold in GRID]
+    accepted = [first != NEVER for first in firsts]
+    errors = [locked(sample.wrong, first) & (first != NEVER) for first in firsts]
+    return block_sums(sample.blocks, *errors).T, block_sums(sample.blocks, *accepted).T
+
+
+def _test(
+    errors: np.ndarray, accepted: np.ndarray, rule: Rule, risk: float, alpha: float, copies: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each threshold's bound, and whether the rule passes it."""
+    alpha /= _family(rule)
+    if not rule.startswith("cluster"):
+        bounds = clopper_pearson(copies * errors.sum(1), copies * accepted.sum(1), alpha)
+        return bounds, bounds <= risk
+    bounds = cluster_bound(errors, accepted, alpha, copies)
+    if rule == "cluster":
+        return bounds, bounds <= risk
+    # Descend until the first failure. The start is chosen without labels: the highest threshold
+    # with acceptances enough to pass at half the target risk.
+    ample = cluster_bound(accepted * risk / 2, accepted, alpha, copies) <= risk
+    tested = np.arange(len(GRID)) <= np.flatnonzero(ample).max(initial=-1)
+    unbroken = np.logical_and.accumulate(((bounds <= risk) | ~tested)[::-1])[::-1]
+    return bounds, tested & unbroken
+
+
+def search_bins(
+    sample: Sample, risk: float, alpha: float, grid: np.ndarray = GRID
+) -> Choice | None:
+    """The best of all policies with a threshold for each bin, by Bonferroni over all of them.
+
+    A parcel is still pending under exactly those policies whose thresholds all exceed its best
+    confidence so far in their bins: an orthant of the policy grid. So marking each orthant's
+    corner and summing along every axis counts errors and deferrals for all policies at once.
+    """
+    parcels, checkpoints = sample.confidence.shape
+    met = np.searchsorted(grid, sample.confidence, side="right")
+    corners = np.zeros((checkpoints + 1, BINS, parcels), int)
+    corners[1:] = (np.eye(BINS, dtype=int)[sample.bins] * met[..., None]).transpose(1, 2, 0)
+    corners = np.maximum.accumulate(corners).transpose(1, 0, 2)
+    errors, pending = np.zeros((2, *[len(grid) + 1] * BINS), np.int32)
+    np.add.at(errors, tuple(corners[:, :-1][:, sample.wrong.T]), 1)
+    np.add.at(errors, tuple(corners[:, 1:][:, sample.wrong.T]), -1)
+    np.add.at(pending, tuple(corners[:, -1]), 1)
+    for counts in (errors, pending):
+        for axis in range(BINS):
+            np.cumsum(counts, axis, out=counts)
+    policies = (slice(len(grid)),) * BINS
+    errors, accepted = errors[policies], parcels - pending[policies]
+    alpha /= len(grid) ** BINS
+    accepted[errors > errors_allowed(parcels, risk, alpha).astype(np.int32)[accepted]] = 0
+    if not (most := int(accepted.max())):
+        return None
+    # Of equal policies take the last, whose thresholds are strictest.
+    ties = np.argwhere(accepted == most)[::-1]
+    best = ties[errors[tuple(ties.T)].argmin()]
+    wrong = int(errors[tuple(best)])
+    return Choice(
+        tuple(grid[best].tolist()), most, wrong, float(clopper_pearson(wrong, most, alpha))
+    )

@@ -1,0 +1,105 @@
+"""`cube parcels calibrate`"""
+
+from collections.abc import Iterator
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
+
+from ...cube.console import Report, note
+from ...cube.errors import CubeError
+from ...cube.parcels.area import Area
+from ...cube.parcels.blocks import deal_blocks, spatial_blocks
+from .calibration import Calibration, Control, Scope
+from .policy import Rule
+from .run import FITTED_ROLES, ParcelRun
+
+# A sample from elsewhere gives up a share of its blocks to new temperatures, if it can spare them.
+TEMPERATURE_SHARE = 0.2
+_ENOUGH_PARCELS, _ENOUGH_BLOCKS = 750, 40
+
+
+class CalibrationReport(Report):
+    run: Path
+    calibration: Calibration
+
+    def lines(self) -> Iterator[str]:
+        yield from self.calibration.lines()
+        yield f"Saved in {self.run}."
+
+
+def calibrate(
+    run: str | Path,
+    table: str | Path,
+    *,
+    as_of: str | date | None = None,
+    year: int | None = None,
+    risk: float | None = None,
+    rule: Rule | None = None,
+    block_km: float | None = None,
+) -> CalibrationReport:
+    """Bound a run's risk for another season or area, from a labelled sample of it.
+
+    The run keeps its earlier calibrations. Each parcel is decided by the newest that covers it.
+
+    Parameters
+    ----------
+    run
+        The folder that `cube parcels train` wrote.
+    table
+        A parcel table whose labelled parcels are a random sample, of parcels or of whole blocks.
+    as_of
+        Use nothing dated later, and calibrate the checkpoints up to here. Default: all there is.
+    year
+        The season, named after the year of its last checkpoint. Default: from the dates.
+    risk
+        The largest share of accepted parcels that may be wrong. Default: as in training.
+    rule
+        How thresholds are chosen. Only the cluster rules allow for errors that cluster in space.
+    block_km
+        The side of the spatial blocks. Default: the table's `block` column, or up to 5 km.
+    """
+    opened = ParcelRun.open(run)
+    trained = opened.calibrations[0]
+    given = {"risk": risk, "rule": rule, "block_km": block_km}
+    try:
+        control = Control(
+            **dict(trained.control) | {k: v for k, v in given.items() if v is not None}
+        )
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise CubeError(f"Bad {fault['loc'][0]}. {fault['msg']}.") from None
+    parcels, season, day = opened.labelled(table, as_of, year)
+    roles = opened.roles(parcels, season)
+    fresh = np.isin(roles, ("", "calibration"))
+    usable = fresh if fresh.any() else ~np.isin(roles, FITTED_ROLES)
+    if not usable.any():
+        raise CubeError(f"{run} was fitted on every labelled parcel of {table}. Give new ones.")
+    if not usable.all():
+        note(f"Leaving out {np.sum(~usable):,} parcels that training used or kept for testing.")
+    parcels = opened.in_season(parcels.select(usable), season, day)
+    blocks, _ = spatial_blocks(parcels.parcels, control.block_km)
+    reached, labels = season.reached(day), opened.labels(parcels)
+    evidence = opened.evidence(parcels, season, reached)
+
+    temperatures, rest = trained.temperatures, np.ones(len(parcels), bool)
+    at_home = (
+        season.year == trained.scope.season and trained.scope.area.holds(parcels.parcels).all()
+    )
+    if not at_home and len(parcels) >= _ENOUGH_PARCELS and blocks.max() >= _ENOUGH_BLOCKS:
+        rest = deal_blocks(blocks, [TEMPERATURE_SHARE, 1 - TEMPERATURE_SHARE], seed=0) > 0
+        temperatures = evidence.of(~rest).temperatures(labels[~rest]) + temperatures[len(reached) :]
+        note(f"Fitted new temperatures on {np.sum(~rest):,} parcels, and thresholds on the rest.")
+    area = Area.around(parcels.parcels)
+    scope = Scope(season=season.year, through=reached[-1], sensors=(*parcels.series,), area=area)
+    calibration = Calibration.fit(
+        evidence.of(rest),
+        labels[rest],
+        blocks[rest],
+        temperatures=temperatures,
+        scope=scope,
+        control=control,
+    )
+    opened.add(calibration, parcels.parcels)
+    return CalibrationReport(run=opened.folder, calibration=calibration)

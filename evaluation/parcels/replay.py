@@ -1,0 +1,71 @@
+"""Taking parcels through the checkpoints of a season."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+
+from ...cube.parcels.season import Season
+from ...cube.parcels.table import ParcelTable
+from .policy import NEVER, first_acceptance, locked
+from .probability import calibrated
+from .run import ParcelRun
+
+
+@dataclass(frozen=True)
+class Replay:
+    checkpoints: tuple[date, ...]
+    """Those reached."""
+    probabilities: np.ndarray
+    """(parcel, stage, class): at each checkpoint reached, and last as of the date."""
+    observed: np.ndarray
+    first: np.ndarray
+    """The checkpoint of each parcel's acceptance, or NEVER."""
+    calibration: np.ndarray
+    """Which of the run's calibrations decided each parcel."""
+    covered: np.ndarray
+    """Whether that calibration is of the parcel's season, area and sensors."""
+    certified: np.ndarray
+    """Whether the parcel is accepted under the bound, and not just provisionally."""
+
+    @property
+    def accepted(self) -> np.ndarray:
+        return self.first != NEVER
+
+    @property
+    def accepted_class(self) -> np.ndarray:
+        return np.where(self.accepted, locked(self.probabilities, self.first).argmax(-1), -1)
+
+    @property
+    def accepted_on(self) -> np.ndarray:
+        return np.array([*self.checkpoints, None], "M8[D]")[self.first]
+
+
+def replay(run: ParcelRun, table: ParcelTable, season: Season, as_of: date) -> Replay:
+    """Accept each parcel at the first checkpoint where it is sure enough, and lock its class."""
+    reached = season.reached(as_of)
+    evidence = run.evidence(table, season, [*reached, as_of])
+    # The newest calibration that covers a parcel decides it. The newest policy stands in elsewhere.
+    stand_in = max((at for at, c in enumerate(run.calibrations) if c.policy), default=0)
+    chosen, covered = np.full(len(table), stand_in), np.zeros(len(table), bool)
+    for at, calibration in enumerate(run.calibrations):
+        scope = calibration.scope
+        if scope.season == season.year and set(scope.sensors) == set(table.series):
+            inside = scope.area.holds(table.parcels)
+            chosen[inside], covered[inside] = at, True
+
+    probabilities = np.empty(evidence.logits.shape, np.float32)
+    first, certified = np.full(len(table), NEVER), np.zeros(len(table), bool)
+    stages = [*range(len(reached)), max(len(reached) - 1, 0)]
+    for at in np.unique(chosen).tolist():
+        calibration, rows = run.calibrations[at], chosen == at
+        temperatures = np.array(calibration.temperatures)[stages]
+        probabilities[rows] = calibrated(evidence.logits[rows], temperatures)
+        if calibration.policy:
+            own = evidence.of(rows).first(len(reached))
+            thresholds = np.array(calibration.policy.thresholds)[own.bins]
+            first[rows] = first_acceptance(own.confidence(calibration.temperatures), thresholds)
+            certified[rows] = first[rows] < len(season.reached(calibration.scope.through))
+    certified &= covered & (first != NEVER)
+    observed = evidence.observations[:, -1] > 0
+    return Replay(reached, probabilities, observed, first, chosen, covered, certified)

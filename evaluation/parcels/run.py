@@ -1,0 +1,147 @@
+"""A trained parcel run: its model, its calibrations, and the parcels that it has already used."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock
+from pydantic import TypeAdapter
+
+from ...cube.console import note
+from ...cube.errors import CubeError
+from ...cube.files import write_atomically
+from ...cube.legend import OTHER
+from ...cube.parcels.area import same_place
+from ...cube.parcels.season import REVISIT, Season
+from ...cube.parcels.table import ParcelTable, read_labelled
+from ...cube.tables import parse_date, read_table, write_table
+from ...models.bundle import read_card, read_weights
+from ...models.device import best_device
+from ...models.parcel.card import ParcelCard
+from ...models.parcel.registry import Ensemble, create, predict
+from .calibration import Calibration, Evidence
+
+CALIBRATIONS = "calibrations.json"
+USED = "parcels.parquet"
+FITTED_ROLES = ("training", "validation")
+
+_CALIBRATIONS = TypeAdapter(list[Calibration])
+
+
+@dataclass(frozen=True)
+class ParcelRun:
+    folder: Path
+    card: ParcelCard
+    model: Ensemble
+    calibrations: list[Calibration]
+    """Oldest first. The first is the one that training made."""
+
+    @classmethod
+    def open(cls, folder: str | Path) -> "ParcelRun":
+        card = read_card(folder := Path(folder), ParcelCard)
+        stages = len(card.checkpoints) + 1
+        model = create(card.model, card.inputs, len(card.classes), stages, card.architecture)
+        try:
+            model.load_state_dict(read_weights(folder))
+            calibrations = _CALIBRATIONS.validate_json((folder / CALIBRATIONS).read_bytes())
+        except (OSError, ValueError, RuntimeError, KeyError) as error:
+            raise CubeError(
+                f"{folder} is damaged ({str(error)[:200]}). Restore it, or train again."
+            ) from None
+        return cls(folder, card, model.to(best_device()).eval(), calibrations)
+
+    def season(self, year: int | None, as_of: date) -> Season:
+        checkpoints = self.card.checkpoints
+        return Season(year, checkpoints) if year else Season.around(as_of, checkpoints)
+
+    def in_season(self, table: ParcelTable, season: Season, as_of: date) -> ParcelTable:
+        """The observations that the model reads: its sensors, over the days it was trained on."""
+        inputs = self.card.inputs
+        first, last = season.date_of(inputs.first_day), season.date_of(inputs.last_day)
+        return table.only(inputs.streams).between(first - REVISIT, min(last + REVISIT, as_of))
+
+    def labelled(
+        self, path: str | Path, as_of: str | date | None, year: int | None
+    ) -> tuple[ParcelTable, Season, date]:
+        """A table's labelled parcels, their season, and the last day that counts."""
+        day = parse_date(as_of, "--as-of") if as_of else None
+        table = read_labelled(path, until=day)
+        if day or year:
+            season = self.season(year, day or date.max)
+        else:
+            season = Season.of(table, self.card.checkpoints)
+        dates = self.in_season(table, season, day or date.max).dates
+        if not dates.size:
+            raise nothing_observed(table.source, season)
+        day = min(day or date.max, dates[-1].item() + REVISIT)
+        if not season.reached(day):
+            raise CubeError(
+                f"{path} is read up to {day}, before the first checkpoint of season {season.year}, "
+                f"{season.checkpoints[0]}. Give later dates, or another season with --year."
+            )
+        return table, season, day
+
+    def evidence(self, table: ParcelTable, season: Season, days: Sequence[date]) -> Evidence:
+        """What the model makes of the parcels on these days, the first of which are checkpoints."""
+        logits = predict(self.model, self.card.inputs.encode(table, season), season.days(days))
+        bins = np.zeros(logits.shape[:2], int)
+        for at, (day, edges) in enumerate(zip(days, self.card.quality_edges, strict=False)):
+            bins[:, at] = np.searchsorted(edges, table.usable_optical_dates(day))
+        return Evidence(logits, np.column_stack([table.observations(day) for day in days]), bins)
+
+    def class_of(self, names: pd.Series) -> np.ndarray:
+        """Positions in the legend, with -1 for a crop that training never saw."""
+        names = names.mask(names.isin(self.card.merged), OTHER)
+        return pd.Index(self.card.classes).get_indexer(pd.Index(names))
+
+    def labels(self, table: ParcelTable) -> np.ndarray:
+        """A crop that training never saw is `other`, or else a class beyond the legend."""
+        classes, names = self.card.classes, table.parcels["label"]
+        labels = self.class_of(names)
+        unseen = sorted(set(names[labels < 0]))
+        if (labels < 0).all():
+            raise CubeError(
+                f"No label in {table.source} ({', '.join(unseen[:5])}) is a class of this run "
+                f"({', '.join(classes)}). Spell them as in training."
+            )
+        if unseen:
+            fate = f"count as '{OTHER}'" if OTHER in classes else "are always errors"
+            note(f"Labels that training never saw {fate}: {', '.join(unseen[:20])}.")
+        return np.where(labels < 0, [*classes, OTHER].index(OTHER), labels)
+
+    def roles(self, table: ParcelTable, season: Season) -> np.ndarray:
+        """The part that each parcel has played in this run and season; "" for none."""
+        used = self._used()
+        used = used.loc[used["season"] == season.year]
+        if used.empty:
+            return np.full(len(table), "")
+        return np.append(used["role"].to_numpy(str), "")[same_place(table.parcels, used)]
+
+    def add(self, calibration: Calibration, sample: pd.DataFrame) -> None:
+        """Record a calibration and its parcels, keeping every earlier one."""
+        with FileLock(self.folder / ".calibrations.lock"):
+            saved = _CALIBRATIONS.validate_json((self.folder / CALIBRATIONS).read_bytes())
+            added = sample.assign(season=calibration.scope.season, role="calibration")
+            used = pd.concat([self._used(), added]).astype({"id": str, "season": int})
+            kept = [saved[0], *(other for other in saved[1:] if other != calibration)]
+            save_calibrations(self.folder, [*kept, calibration], used)
+
+    def _used(self) -> pd.DataFrame:
+        numbers = dict.fromkeys(("season", "lon", "lat"), "number")
+        return read_table(self.folder / USED, {"id": "key", "role": "text"} | numbers)  # pyright: ignore[reportArgumentType]
+
+
+def save_calibrations(folder: Path, calibrations: list[Calibration], used: pd.DataFrame) -> None:
+    used = used.loc[:, ["id", "season", "lon", "lat", "role"]]
+    write_table(used.drop_duplicates(["season", "lon", "lat"], keep="last"), folder / USED)
+    write_atomically(folder / CALIBRATIONS, _CALIBRATIONS.dump_json(calibrations, indent=2))
+
+
+def nothing_observed(path: Path, season: Season) -> CubeError:
+    return CubeError(
+        f"{path} has no observation that this run can use for season {season.year}. "
+        "Check its dates and sensors, --as-of and --year."
+    )

@@ -1,0 +1,119 @@
+"""`cube parcels evaluate`"""
+
+from collections.abc import Iterator
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+from rich.console import RenderableType
+
+from ...cube import console
+from ...cube.errors import CubeError
+from ...cube.parcels.blocks import spatial_blocks
+from .metrics import Comparison, Estimate, Scorer, StageScores
+from .replay import replay
+from .run import FITTED_ROLES, ParcelRun
+
+
+class ParcelScores(console.Report):
+    season: int
+    parcels: int
+    blocks: int
+    in_sample: bool
+    """Whether these parcels chose the thresholds, which flatters coverage and risk."""
+    provisional: int
+    checkpoints: dict[date, StageScores]
+    full_season: StageScores
+    mcac: Estimate
+    comparison: Comparison | None
+
+    def lines(self) -> Iterator[RenderableType]:
+        yield (
+            f"{self.parcels:,} parcels of season {self.season}, with 95% intervals from "
+            f"{self.blocks:,} blocks."
+        )
+        stages = {f"{day:%d %b}": scores for day, scores in self.checkpoints.items()}
+        last = list(stages)[-1]
+        stages["All dates"] = self.full_season
+        yield console.table(
+            ["As of", "Macro F1", "Coverage", "Risk"],
+            ([name, s.macro_f1, s.coverage, s.risk] for name, s in stages.items()),
+        )
+        yield ""
+        yield console.table(
+            ["As of", "OA", "ECE", "NLL", "Brier"],
+            (
+                [name, *(x.value for x in (s.oa, s.ece, s.nll, s.brier))]
+                for name, s in stages.items()
+            ),
+        )
+        yield ""
+        yield console.table(
+            [f"By {last}", "F1", "Coverage", "Risk"],
+            ([name, c.f1, c.coverage, c.risk] for name, c in stages[last].classes.items()),
+        )
+        yield f"Mean cumulative accepted coverage (MCAC): {self.mcac}"
+        if comparison := self.comparison:
+            yield f"MCAC gain over the other run: {comparison.mcac_gain}"
+            yield f"Lead-time gain where both accept, in days: {comparison.lead_time_gain}"
+            yield f"Share accepted by this run alone (SAR-rescued): {comparison.rescued}"
+        if self.provisional:
+            yield f"{self.provisional:,} of the acceptances are provisional, and so under no bound."
+        if self.in_sample:
+            yield "These parcels chose the thresholds: only new ones test coverage and risk."
+
+
+def evaluate(
+    run: str | Path,
+    table: str | Path,
+    *,
+    against: str | Path | None = None,
+    as_of: str | date | None = None,
+    year: int | None = None,
+    block_km: float | None = None,
+) -> ParcelScores:
+    """Score a run's classes, probabilities and decisions on labelled parcels that it has not used.
+
+    Parameters
+    ----------
+    run
+        The folder that `cube parcels train` wrote.
+    table
+        A parcel table with labels.
+    against
+        A second run, such as an `s2-gru`, over which to measure the gain in lead time and coverage.
+    as_of
+        Use nothing dated later. Default: all there is.
+    year
+        The season, named after the year of its last checkpoint. Default: from the dates.
+    block_km
+        The side of the bootstrap's blocks. Default: the table's `block` column, or up to 5 km.
+    """
+    runs = [ParcelRun.open(folder) for folder in (run, against) if folder]
+    if runs[0].card.checkpoints != runs[-1].card.checkpoints:
+        raise CubeError(f"{run} and {against} have different checkpoints. Train them alike.")
+    if block_km is not None and not block_km >= 0.01:
+        raise CubeError("--block-km must be at least 0.01.")
+    everything, season, day = runs[0].labelled(table, as_of, year)
+    roles = np.array([each.roles(everything, season) for each in runs])
+    unused = np.isin(roles, ("", "test")).all(0)
+    scored = unused if unused.any() else ~np.isin(roles, FITTED_ROLES).any(0)
+    if not scored.any():
+        raise CubeError(f"Every labelled parcel of {table} was used in training. Give new ones.")
+    if not scored.all():
+        console.note(f"Leaving out {np.sum(~scored):,} parcels that training or calibration used.")
+    parcels = everything.select(scored)
+    blocks, _ = spatial_blocks(parcels.parcels, block_km)
+    results = [replay(each, each.in_season(parcels, season, day), season, day) for each in runs]
+    scorer = Scorer(results[0], runs[0].labels(parcels), blocks, runs[0].card.classes)
+    return ParcelScores(
+        season=season.year,
+        parcels=len(parcels),
+        blocks=int(blocks.max()) + 1,
+        in_sample=not unused.any(),
+        provisional=int(np.sum(results[0].accepted & ~results[0].certified)),
+        checkpoints={day: scorer.stage(at) for at, day in enumerate(results[0].checkpoints)},
+        full_season=scorer.stage(len(results[0].checkpoints)),
+        mcac=scorer.mcac(),
+        comparison=scorer.against(results[1]) if against else None,
+    )

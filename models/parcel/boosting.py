@@ -1,0 +1,128 @@
+"""scikit-learn's histogram gradient boosting on gap-filled series, fitted anew for each stage.
+
+The fitted trees are kept as tensors, so that they are saved and loaded like any weights.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .inputs import Batch, Steps
+
+GRID_DAYS = 10
+LEAVES = 31  # One bit each of a signed 32-bit integer.
+
+
+def gap_filled(batch: Batch, grid: Tensor, cutoffs: Tensor) -> Tensor:
+    """(parcel, feature): each series up to its parcel's cut-off, interpolated onto the grid."""
+    return torch.cat([_interpolated(steps, grid, cutoffs) for steps in batch.values()], 1)
+
+
+def _interpolated(steps: Steps, grid: Tensor, cutoffs: Tensor) -> Tensor:
+    count = (steps.days <= cutoffs[:, None]).sum(1, keepdim=True)
+    after = torch.searchsorted(steps.days, grid.expand(len(count), -1).contiguous())
+    before, after = (torch.minimum(at, count - 1).clamp(min=0) for at in (after - 1, after))
+    start, end = steps.days.gather(1, before), steps.days.gather(1, after)
+    share = torch.where(end > start, (grid - start) / (end - start), 0)
+    rows = steps.values.flatten(0, 1)
+    firsts = torch.arange(0, len(rows), steps.days.shape[1], device=rows.device)[:, None]
+    low, high = (nn.functional.embedding(firsts + at, rows) for at in (before, after))
+    return low.lerp_(high, share[..., None]).flatten(1).mul_(count > 0)
+
+
+class Forest(nn.Module):
+    """One stage's trees, scored without branching as in QuickScorer (Lucchese et al., 2015).
+
+    A split that sends a parcel right rules out the leaves on its left, one bit each. The parcel's
+    leaf is the leftmost that no split rules out.
+    """
+
+    feature: Tensor
+    """(split, tree), as are `threshold` and `rules_out`."""
+    threshold: Tensor
+    rules_out: Tensor
+    value: Tensor
+    """(tree, leaf)"""
+    baseline: Tensor
+    grid: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in Forest.__annotations__:
+            self.register_buffer(name, torch.empty(0))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *_: Any) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
+        # The sizes are known only from the saved trees.
+        for name in Forest.__annotations__:
+            setattr(self, name, state_dict[prefix + name])
+
+    def adopt(self, fitted: Any, grid: Tensor) -> None:
+        """Take the trees of a fitted HistGradientBoostingClassifier."""
+        trees = [_flattened(tree.nodes) for per_class in fitted._predictors for tree in per_class]
+        feature, exact, rules_out = np.array([splits for splits, _ in trees]).T
+        # Rounding down keeps `x > threshold` the same for every float32 x; adding zero clears -0.
+        threshold = exact.astype(np.float32)
+        threshold = np.where(threshold > exact, np.nextafter(threshold, -np.inf), threshold) + 0
+        self.feature = torch.tensor(feature).long().contiguous()
+        self.threshold = torch.tensor(threshold).contiguous()
+        self.rules_out = torch.tensor(rules_out).int().contiguous()
+        self.value = torch.tensor([leaves for _, leaves in trees])
+        self.baseline = torch.tensor(fitted._baseline_prediction.ravel()).float()
+        self.grid = grid.clone()
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = features.T.contiguous()
+        margin = features.new_empty(len(self.value), features.shape[1])
+        sign = margin.view(torch.int32)
+        ruled_out = torch.zeros_like(sign)
+        for split in range(len(self.feature)):
+            torch.index_select(features, 0, self.feature[split], out=margin)
+            torch.sub(self.threshold[split, :, None], margin, out=margin)
+            ruled_out |= sign.bitwise_right_shift_(31).bitwise_and_(self.rules_out[split, :, None])
+        lowest_clear_bit = ~ruled_out & (ruled_out + 1)
+        values = self.value.gather(1, lowest_clear_bit.float().log2_().round_().long())
+        scores = values.unflatten(0, (-1, len(self.baseline))).sum(0).T + self.baseline
+        # Two classes share one score: the log-odds of the second.
+        return nn.functional.pad(scores, (1, 0)) if len(self.baseline) == 1 else scores
+
+
+def _flattened(nodes: np.ndarray) -> tuple[list[tuple[int, float, int]], list[float]]:
+    """A tree's splits, and its leaves from left to right, both padded to the largest size."""
+    splits, leaves = [], []
+
+    def visit(node: np.ndarray) -> None:
+        if node["is_leaf"]:
+            leaves.append(float(node["value"]))
+            return
+        first = len(leaves)
+        visit(nodes[node["left"]])
+        splits.append((node["feature_idx"], node["num_threshold"], 2 ** len(leaves) - 2**first))
+        visit(nodes[node["right"]])
+
+    visit(nodes[0])
+    spare = LEAVES - len(leaves)
+    return splits + [(0, 0.0, 0)] * spare, leaves + [0.0] * spare
+
+
+class Boosting(nn.Module):
+    """A cut-off is served by the latest stage that it has reached, or else by the first."""
+
+    def __init__(self, stages: int, classes: int) -> None:
+        super().__init__()
+        self.classes = classes
+        self.forests = nn.ModuleList(Forest() for _ in range(stages))
+
+    def forward(self, batch: Batch, cutoffs: Tensor) -> Tensor:
+        forests: list[Forest] = list(self.forests)  # pyright: ignore[reportAssignmentType]
+        # A leap year moves every checkpoint by a day.
+        ends = torch.stack([forest.grid[-1] for forest in forests]) - 1
+        stages = (torch.bucketize(cutoffs.contiguous(), ends, right=True) - 1).clamp(min=0)
+        logits = cutoffs.new_zeros(*cutoffs.shape, self.classes)
+        for stage in stages.unique().tolist():
+            parcels, columns = torch.where(stages == stage)
+            chosen = {name: Steps(*(part[parcels] for part in s)) for name, s in batch.items()}
+            features = gap_filled(chosen, forests[stage].grid, cutoffs[parcels, columns])
+            logits[parcels, columns] = forests[stage](features)
+        return logits

@@ -1,0 +1,5 @@
+"""Training parcel classifiers."""
+
+from .train import train
+
+__all__ = ["train"]
