@@ -1,1 +1,23 @@
-"""Data: catalogs, composites, the store, labels, splits and patches."""
+"""Data: catalogs, composites, the store, labels, splits and patches. Never imports torch."""
+
+from .building.build import build
+from .building.importing import import_files
+from .errors import CubeError
+from .features import CHANNELS
+from .labelling.labels import labels
+from .sampling.patches import patches
+from .sampling.split import split
+from .store.dataset import open
+from .store.info import info
+
+__all__ = [
+    "CHANNELS",
+    "CubeError",
+    "build",
+    "import_files",
+    "info",
+    "labels",
+    "open",
+    "patches",
+    "split",
+]

@@ -11,6 +11,9 @@ class CubeError(Exception):
 class ReadError(CubeError):
     """A catalog, scene or store could not be read, even after retries."""
 
+    href: str | None = None
+    """The scene's file, if it was one."""
+
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> CubeError:
     """The error for a name that is not among `known`."""

@@ -1,0 +1,1 @@
+"""Making a cube's monthly composites."""

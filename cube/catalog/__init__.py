@@ -1,0 +1,1 @@
+"""Finding scenes in STAC catalogs. Nothing here reads pixels."""

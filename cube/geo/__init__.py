@@ -1,0 +1,1 @@
+"""Regions, grids, windows and warping."""

@@ -1,0 +1,61 @@
+"""A region by name, by bounds or from a file."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import shapely
+from shapely.geometry import shape
+from shapely.geometry.base import BaseGeometry
+
+from ..errors import CubeError, unknown
+from .projection import LON_LAT
+from .vectors import read_vectors
+
+OUTLINES = Path(__file__).with_name("outlines.geojson")
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str
+    outline: BaseGeometry
+    """In longitude and latitude."""
+
+
+def find_region(region: str | Path | Sequence[float]) -> Region:
+    text = str(region) if isinstance(region, str | Path) else ",".join(map(str, region))
+    text = text.strip()
+    named = {f["properties"]["name"]: f for f in json.loads(OUTLINES.read_bytes())["features"]}
+    name = re.sub(r"[\s_]+", "-", text.lower())
+    if name in named:
+        return Region(name, shape(named[name]["geometry"]))
+    if text and (path := Path(text).expanduser()).exists():
+        return _from_file(path)
+    if re.fullmatch(r"[-+\d.,;\s()\[\]]+", text):
+        return _from_bounds(text)
+    raise CubeError(
+        f"{unknown('region', text, named)} Or give W,S,E,N in degrees, or a vector file that exists."
+    )
+
+
+def _from_bounds(text: str) -> Region:
+    try:
+        west, south, east, north = map(float, re.split(r"[,;\s]+", text.strip("()[] ")))
+    except ValueError:
+        raise CubeError(f"The region '{text}' is not four numbers. Write W,S,E,N.") from None
+    if not (-180 <= west < east <= 180 and -90 <= south < north <= 90):
+        raise CubeError(
+            f"The region '{text}' is not W,S,E,N in degrees: longitudes run from -180 to 180 and "
+            "latitudes from -90 to 90, west before east and south before north."
+        )
+    return Region(f"{west:g}_{south:g}_{east:g}_{north:g}", shapely.box(west, south, east, north))
+
+
+def _from_file(path: Path) -> Region:
+    shapes = read_vectors(path, LON_LAT).geometry.to_numpy()
+    outline = shapely.union_all(shapes[shapely.area(shapes) > 0])
+    if outline.is_empty:
+        raise CubeError(f"{path} has no polygons. A region needs an area.")
+    return Region(path.stem, outline)

@@ -1,0 +1,65 @@
+"""A rectangle of pixels."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Window(NamedTuple):
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @classmethod
+    def whole(cls, shape: tuple[int, ...]) -> "Window":
+        return cls(0, 0, shape[-2], shape[-1])
+
+    @classmethod
+    def square(cls, top: int, left: int, side: int) -> "Window":
+        return cls(top, left, top + side, left + side)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return max(self.bottom - self.top, 0), max(self.right - self.left, 0)
+
+    @property
+    def pixels(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    def __and__(self, other: "Window") -> "Window":
+        top, left = max(self.top, other.top), max(self.left, other.left)
+        bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
+        return Window(top, left, max(top, bottom), max(left, right))
+
+    def shifted(self, rows: int, columns: int) -> "Window":
+        return Window(
+            self.top + rows, self.left + columns, self.bottom + rows, self.right + columns
+        )
+
+    def padded(self, margin: int) -> "Window":
+        top, left, bottom, right = self
+        return Window(top - margin, left - margin, bottom + margin, right + margin)
+
+    def within(self, outer: "Window") -> tuple[slice, slice]:
+        """Where this window lies in an array that holds `outer`."""
+        return self.shifted(-outer.top, -outer.left).slices
+
+    def cells(self, height: int, width: int | None = None) -> Iterator["Window"]:
+        """The cells that this window touches, whole, of a lattice that starts at pixel (0, 0)."""
+        width = width or height
+        if self.pixels:
+            for top in range(self.top // height * height, self.bottom, height):
+                for left in range(self.left // width * width, self.right, width):
+                    yield Window(top, left, top + height, left + width)
+
+    def tiles(self, height: int, width: int | None = None) -> list["Window"]:
+        """This window, cut along the lines of that lattice."""
+        return [cell & self for cell in self.cells(height, width)]
+
+    def strips(self, height: int) -> list["Window"]:
+        tops = range(self.top, self.bottom, height)
+        return [self._replace(top=top, bottom=min(top + height, self.bottom)) for top in tops]

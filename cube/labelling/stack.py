@@ -1,0 +1,65 @@
+"""Several of a cube's label sources, read together in one legend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ..errors import CubeError
+from ..files import fingerprint
+from ..geo.window import Window
+from ..legend import Legend
+from ..options import parse_names
+from ..store.store import Store
+from .fusion import FusionWeights, hard_labels
+
+
+@dataclass
+class LabelStack:
+    store: Store
+    names: tuple[str, ...]
+    """In order of priority."""
+    weights: FusionWeights = field(default_factory=FusionWeights)
+
+    @classmethod
+    def chosen(
+        cls,
+        store: Store,
+        names: str | Sequence[str] | None,
+        option: str = "--labels",
+        weights: FusionWeights | None = None,
+    ) -> "LabelStack":
+        """The named sources. With several in the cube there is no default: one may be a check."""
+        names = parse_names(names)
+        store.require_labels(names)
+        if not names and len(store.manifest.labels) > 1:
+            raise CubeError(
+                f"The cube has several label sources: {', '.join(store.manifest.labels)}. "
+                f"Say which to use with {option}, in order of priority."
+            )
+        return cls(store, names or tuple(store.manifest.labels), weights or FusionWeights())
+
+    @cached_property
+    def legend(self) -> Legend:
+        sources = self.store.manifest.labels
+        return Legend.of(each for name in self.names for each in sources[name].classes)
+
+    @property
+    def fingerprint(self) -> str:
+        sources = [self.store.manifest.labels[name].fingerprint for name in self.names]
+        return fingerprint(sources, self.weights.model_dump())
+
+    def sources(self, window: Window) -> np.ndarray:
+        """Shaped (sources, y, x)."""
+        stack = np.empty((len(self.names), *window.shape), np.uint8)
+        for name, out in zip(self.names, stack, strict=True):
+            self.store.labels(name).read(window, out=out)
+            own = self.store.manifest.labels[name].legend
+            if own.names != self.legend.names[: len(own)]:
+                out[:] = own.lookup_into(self.legend).take(out)
+        return stack
+
+    def labels(self, window: Window) -> np.ndarray:
+        sources = self.sources(window)
+        return sources[0] if len(sources) == 1 else hard_labels(sources, self.weights)[0]

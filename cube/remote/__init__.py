@@ -1,0 +1,1 @@
+"""HTTP and S3, with retries and without leaking tokens."""

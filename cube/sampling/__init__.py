@@ -1,0 +1,1 @@
+"""Splits, and the patches drawn from them."""

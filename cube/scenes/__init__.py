@@ -1,0 +1,1 @@
+"""Reading the pixels of scenes. Nothing here knows a catalog."""

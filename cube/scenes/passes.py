@@ -1,0 +1,191 @@
+"""The scene reader: each overpass's clear pixels over a window, mosaicked on their own lattices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from ..geo.grid import box
+from ..geo.warp import Lattice, Warp
+from ..geo.window import Window
+from .geotiff import Block, GeoTiff
+from .radiometry import is_clear, is_plain, power, reflectance_counts
+from .reader import Read, Reader
+from .scene import ESA_OFFSET, SCL, Scene
+
+
+@dataclass
+class Layer:
+    """One band of one pass on one lattice. Zero means not observed."""
+
+    pass_id: str
+    warp: Warp
+    sources: list[tuple[Scene, GeoTiff]]
+    """In order of preference: a later scene only fills what earlier ones left."""
+    pixels: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+
+class Passes:
+    """The passes of one sensor over a window of the target lattice.
+
+    Only blocks that have a clear pixel and touch `wanted` (a shape in target pixels) are fetched.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        scenes: Sequence[Scene],
+        target: Lattice,
+        window: Window,
+        wanted: BaseGeometry | None = None,
+        *,
+        mask_clouds: bool = True,
+    ) -> None:
+        self._reader, self._scenes, self._target, self.window = reader, scenes, target, window
+        self._wanted = box(window) if wanted is None else wanted
+        self._optical = any(scene.sensor == "s2" for scene in scenes)
+        self._masking = self._optical and mask_clouds
+        keys = [(scene, band) for scene in scenes for band in scene.assets]
+        rasters = reader.open(scene.assets[band].href for scene, band in keys)
+        self._rasters = {(s.id, band): r for (s, band), r in zip(keys, rasters, strict=True)}
+        self._warps: dict[Lattice, Warp] = {}
+        self._clear: dict[str, tuple[Window, np.ndarray]] = {}
+        self._scratch = np.empty(0, np.uint8)
+        plain = all(
+            not scene.offset and is_plain(self._rasters[scene.id, band], scene.assets[band])
+            for scene, band in keys
+            if band != SCL
+        )
+        self.bias = 0 if plain else ESA_OFFSET
+        """Optical layers hold reflectance x 10,000 plus this; radar layers hold linear power."""
+        self.dtype = np.dtype(np.uint16 if self._optical else np.float32)
+
+    def layers(self, band: str) -> list[Layer]:
+        """The layers of a band, not yet read, with those of one pass together and best first."""
+        sources = [(scene, self._rasters[scene.id, band]) for scene in self._scenes]
+        sources.sort(key=_preference)
+        # Index maps are large, so only those of the current resolution are kept.
+        self._warps = {
+            lattice: self._warps.get(lattice) or Warp(lattice, self._target, self.window)
+            for lattice in {raster.lattice for _, raster in sources}
+        }
+        sources = [(s, r) for s, r in sources if (r.window & self._warps[r.lattice].needs).pixels]
+        runs = groupby(sources, lambda source: (source[0].pass_id, source[1].lattice))
+        return [Layer(pass_id, self._warps[lattice], list(run)) for (pass_id, lattice), run in runs]
+
+    def read(self, band: str) -> list[Layer]:
+        """The layers with their pixels, which the next call overwrites."""
+        if self._masking and not self._clear:
+            self._read_classes()
+        layers = self.layers(band)
+        self._allocate(layers)
+        reaches = {warp: self._reach(warp) for warp in self._warps.values()}
+        for rank in range(max((len(layer.sources) for layer in layers), default=0)):
+            self._reader.read(
+                self._plan(layer, rank, band, *reaches[layer.warp])
+                for layer in layers
+                if rank < len(layer.sources)
+            )
+        return layers
+
+    def _allocate(self, layers: list[Layer]) -> None:
+        """One buffer serves every band: fresh memory costs more than clearing it."""
+        ends = np.cumsum([0] + [layer.warp.needs.pixels for layer in layers])
+        if self._scratch.size < ends[-1]:
+            self._scratch = np.zeros(ends[-1], self.dtype)
+        else:
+            self._scratch[: ends[-1]].view(np.uint8).fill(0)
+        for layer, start, stop in zip(layers, ends, ends[1:], strict=False):
+            layer.pixels = self._scratch[start:stop].reshape(layer.warp.needs.shape)
+
+    def _reach(self, warp: Warp) -> tuple[BaseGeometry, BaseGeometry]:
+        """In source pixels: what is wanted, and the whole window."""
+        wanted = warp.to_source(self._wanted)
+        shapely.prepare(wanted)
+        return wanted, warp.to_source(box(self.window))
+
+    def _read_classes(self) -> None:
+        rasters = [self._rasters[scene.id, SCL] for scene in self._scenes]
+        lattices = {raster.lattice for raster in rasters}
+        needs = {each: Warp(each, self._target, self.window).needs.padded(2) for each in lattices}
+        windows = [raster.window.padded(2) & needs[raster.lattice] for raster in rasters]
+        classes = self._reader.windows(zip(rasters, windows, strict=True))
+        for scene, window in zip(self._scenes, windows, strict=True):
+            self._clear[scene.id] = window, is_clear(classes.pop(0))
+
+    def _plan(
+        self, layer: Layer, rank: int, band: str, wanted: BaseGeometry, whole: BaseGeometry
+    ) -> Read:
+        scene, raster = layer.sources[rank]
+        needs = layer.warp.needs
+        blocks = raster.blocks(needs)
+        edges = np.array([block.window for block in blocks]).reshape(-1, 4)
+        boxes = shapely.box(edges[:, 1], edges[:, 0], edges[:, 3], edges[:, 2])
+        chosen, shared = [], set()
+        for block, touches, inside in zip(
+            blocks, shapely.intersects(wanted, boxes), shapely.covers(whole, boxes), strict=True
+        ):
+            if touches and self._adds_pixels(layer, rank, block.window & needs):
+                chosen.append(block)
+                if not inside:
+                    shared.add(block.number)
+        return Read(raster, chosen, partial(self._place, layer, rank, band), shared)
+
+    def _classes(self, scene: Scene, raster: GeoTiff, part: Window) -> tuple[Warp, np.ndarray]:
+        """The scene's clear mask around `part`, and the warp that brings it there."""
+        window, clear = self._clear[scene.id]
+        warp = Warp(self._rasters[scene.id, SCL].lattice, raster.lattice, part)
+        known = warp.needs & window
+        if known == warp.needs:
+            return warp, clear[known.within(window)]
+        padded = np.zeros(warp.needs.shape, bool)
+        padded[known.within(warp.needs)] = clear[known.within(window)]
+        return warp, padded
+
+    def _adds_pixels(self, layer: Layer, rank: int, part: Window) -> bool:
+        empty = layer.pixels[part.within(layer.warp.needs)] == 0 if rank else None
+        if not self._masking:
+            return empty is None or bool(empty.any())
+        warp, clear = self._classes(*layer.sources[rank], part)
+        return bool(clear.any() and (empty is None or (empty & warp(clear)).any()))
+
+    def _place(self, layer: Layer, rank: int, band: str, block: Block, pixels: np.ndarray) -> None:
+        scene, raster = layer.sources[rank]
+        part = block.window & layer.warp.needs
+        pixels, out = pixels[part.within(block.window)], layer.pixels[part.within(layer.warp.needs)]
+        if self._optical:
+            shift = self.bias - (scene.offset or 0)
+            pixels = reflectance_counts(pixels, raster, scene.assets[band], shift)
+        else:
+            pixels = power(pixels, raster, scene.assets[band])
+        if self._masking:
+            warp, clear = self._classes(scene, raster, part)
+            if not clear.all():
+                pixels = pixels * warp(clear)
+        if rank:
+            out += pixels * (out == 0)
+        else:
+            out[:] = pixels
+
+
+def warped_passes(layers: list[Layer], part: Window | None = None) -> dict[str, np.ndarray]:
+    """One array per pass on the target lattice, so that a pass counts once per pixel."""
+    merged: dict[str, np.ndarray] = {}
+    for layer in layers:
+        pixels = layer.warp(layer.pixels, part)
+        if (better := merged.get(layer.pass_id)) is not None:
+            pixels = better + pixels * (better == 0)
+        merged[layer.pass_id] = pixels
+    return merged
+
+
+def _preference(source: tuple[Scene, GeoTiff]) -> tuple[object, ...]:
+    """Newest processing first. Nothing in it depends on the window or the catalog's order."""
+    scene, raster = source
+    # Ids end with a sequence number or a processing time, so the later id is the newer product.
+    later_id_first = [-code for code in scene.id.encode()]
+    return scene.pass_id, -scene.baseline, raster.lattice.crs, later_id_first

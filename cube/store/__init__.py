@@ -1,0 +1,1 @@
+"""The cube on disk or in an object store."""

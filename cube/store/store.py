@@ -1,0 +1,176 @@
+"""A cube: its manifest, its grid and its arrays."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from affine import Affine
+from odc.geo.geobox import GeoBox
+from shapely.geometry.base import BaseGeometry
+
+from ..errors import CubeError, unknown
+from ..geo.grid import tiles_touching
+from ..geo.warp import Lattice
+from ..geo.window import Window
+from ..sensors import NODATA, S1, S2, Sensor
+from . import schema
+from .lock import writing
+from .manifest import FORMAT_VERSION, Manifest
+from .shards import Layout, ShardedArray
+from .storage import Storage, storage_at
+
+ROOT = "zarr.json"
+PROVENANCE = "provenance"
+_OUTLINE = f"{PROVENANCE}/outline.wkb"
+
+
+class Store:
+    """Cheap to pickle: a worker gets the location and the manifest, and opens the rest itself."""
+
+    def __init__(self, storage: Storage, manifest: Manifest, *, check: bool = False) -> None:
+        self._storage, self.manifest, self._check = storage, manifest, check
+        self.location = storage.location
+        self._arrays: dict[Layout, ShardedArray] = {}
+
+    def __getstate__(self) -> tuple[Storage, Manifest]:
+        return self._storage, self.manifest
+
+    def __setstate__(self, state: tuple[Storage, Manifest]) -> None:
+        self.__init__(*state, check=True)
+
+    @classmethod
+    def open(cls, location: str | Path, *, unfinished: bool = False) -> "Store":
+        storage = storage_at(location)
+        manifest = read_manifest(storage)
+        if manifest is None:
+            raise CubeError(f"There is no cube at {location}. Make one with `cube build`.")
+        if not (manifest.complete or unfinished):
+            raise CubeError(f"The cube {location} is unfinished. To finish it: {manifest.resume}")
+        return cls(storage, manifest)
+
+    @classmethod
+    @contextmanager
+    def edit(cls, location: str | Path) -> Iterator["Store"]:
+        """A finished cube, held against other writers."""
+        with writing(cls.open(location).storage):
+            yield cls.open(location)
+
+    @property
+    def storage(self) -> Storage:
+        # On a worker that cannot see the cube, every shard would pass for an empty one.
+        if self._check and self._storage.get(ROOT) is None:
+            raise CubeError(
+                f"A worker cannot see {self.location}. Keep the cube on S3, or on a disk that "
+                "every worker has at the same path."
+            )
+        self._check = False
+        return self._storage
+
+    @cached_property
+    def grid(self) -> GeoBox:
+        return GeoBox(self.manifest.shape, Affine(*self.manifest.transform), self.manifest.crs)
+
+    @property
+    def lattice(self) -> Lattice:
+        return Lattice(self.manifest.crs, Affine(*self.manifest.transform))
+
+    @cached_property
+    def outline(self) -> BaseGeometry:
+        """The region, in (column, row) coordinates."""
+        return shapely.from_wkb(self.storage.get(_OUTLINE))
+
+    def tiles(self, side: int | None = None) -> list[Window]:
+        return tiles_touching(self.outline, self.manifest.shape, side or self.manifest.tile)
+
+    def array(self, layout: Layout) -> ShardedArray:
+        if layout not in self._arrays:
+            self._arrays[layout] = ShardedArray(self.storage, layout)
+        return self._arrays[layout]
+
+    def labels(self, name: str) -> ShardedArray:
+        return self.array(schema.labels(self.manifest, name))
+
+    def split(self, name: str) -> ShardedArray:
+        return self.array(schema.split(self.manifest, name))
+
+    def counts(self, window: Window, months: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Optical and radar counts shaped (time, band, y, x). A missing sensor is all nodata."""
+        return self._counts(S2, window, months), self._counts(S1, window, months)
+
+    def _counts(self, sensor: Sensor, window: Window, months: Sequence[str]) -> np.ndarray:
+        out = np.empty((len(months), len(sensor.bands), *window.shape), np.int16)
+        if sensor.name not in self.manifest.sensors:
+            out.fill(NODATA)
+            return out
+        array = self.array(schema.measurements(self.manifest, sensor))
+        for month, into in zip(months, out, strict=True):
+            array.read(window, self.manifest.months.index(month), into)
+        return out
+
+    def months(self, numbers: Sequence[int] | None = None) -> tuple[str, ...]:
+        """The cube's months in order of time: all of them, or those with these calendar numbers."""
+        held = {int(month[5:]): month for month in sorted(self.manifest.months)}
+        if missing := [str(number) for number in numbers or () if number not in held]:
+            raise CubeError(
+                f"The cube lacks month {', '.join(missing)}: it has {', '.join(held.values())}. "
+                "Add months with `cube build --months`, or choose others."
+            )
+        return tuple(month for number, month in held.items() if not numbers or number in numbers)
+
+    def require_labels(self, names: Sequence[str]) -> None:
+        if not self.manifest.labels:
+            raise CubeError("The cube has no labels. Add some with `cube labels`.")
+        for name in names:
+            if name not in self.manifest.labels:
+                raise unknown("label source", name, self.manifest.labels)
+
+    def create(self, outline: BaseGeometry) -> None:
+        """The root goes last, so a cube that exists has everything else."""
+        self.storage.put(_OUTLINE, shapely.to_wkb(outline))
+        self.put_json(f"{PROVENANCE}/{ROOT}", schema.group({}))
+        self.save(self.manifest)
+
+    def save(self, manifest: Manifest) -> None:
+        """Write a new manifest, and the metadata that follows from it."""
+        before = (self.get_json(ROOT) or {}).get("consolidated_metadata") or {}
+        coordinates = schema.coordinates(manifest)
+        members = schema.variables(manifest) | {name: c[0] for name, c in coordinates.items()}
+        for name, metadata in members.items():
+            if metadata != before.get("metadata", {}).get(name):
+                if name in coordinates:
+                    key = f"{name}/c/0" if metadata["shape"] else f"{name}/c"
+                    self.storage.put(key, coordinates[name][1])
+                self.put_json(f"{name}/{ROOT}", metadata)
+        attributes = {"Conventions": "CF-1.10", "cropcube": manifest.model_dump(mode="json")}
+        self.put_json(ROOT, schema.group(attributes, members))
+        self.manifest = manifest
+
+    def get_json(self, key: str) -> Any:
+        return json.loads(self.storage.get(key) or "null")
+
+    def put_json(self, key: str, content: Any) -> None:
+        self.storage.put(key, json.dumps(content, indent=1).encode())
+
+
+def read_manifest(storage: Storage) -> Manifest | None:
+    """None if no cube is there."""
+    try:
+        fields = json.loads(storage.get(ROOT) or "{}")["attributes"]["cropcube"]
+    except (ValueError, KeyError, TypeError):
+        return None
+    if fields["format_version"] > FORMAT_VERSION:
+        raise CubeError(f"{storage.location} was made by a newer cropcube. Upgrade to open it.")
+    return Manifest.model_validate(fields)
+
+
+def checked_name(name: str, kind: str) -> str:
+    """A name that is safe as part of a variable's name and of a path."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name := name.strip().lower()):
+        raise CubeError(f"'{name}' cannot name a {kind}. Use letters, digits, - and _.")
+    return name
