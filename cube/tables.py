@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from datetime import date, datetime
 from itertools import islice
 from pathlib import Path
@@ -75,10 +76,25 @@ def write_table(rows: pd.DataFrame, path: Path) -> None:
         if is_parquet(path):
             rows.to_parquet(draft, index=False, compression="zstd")
         else:
-            as_spreadsheet_text(rows).to_csv(draft, index=False, encoding="utf-8")
+            _as_spreadsheet_text(rows).to_csv(draft, index=False, encoding="utf-8")
 
 
-def as_spreadsheet_text(rows: pd.DataFrame) -> pd.DataFrame:
+def write_batches(batches: Iterable[pa.Table], path: Path) -> None:
+    """`write_table` a piece at a time."""
+    with staged(path) as draft, ExitStack() as stack:
+        writer = None
+        for number, batch in enumerate(batches):
+            if is_parquet(path):
+                writer = writer or stack.enter_context(
+                    pq.ParquetWriter(draft, batch.schema, compression="zstd")
+                )
+                writer.write_table(batch)
+            else:
+                rows = _as_spreadsheet_text(batch.to_pandas(date_as_object=False))
+                rows.to_csv(draft, index=False, mode="a" if number else "w", header=not number)
+
+
+def _as_spreadsheet_text(rows: pd.DataFrame) -> pd.DataFrame:
     """Puts an apostrophe before text that starts like a formula. Reading takes it off again."""
     text = rows.select_dtypes(["object", "string", "category"]).astype("string")
     safe = {name: text[name].str.replace(f"^('*{_FORMULA})", r"'\1", regex=True) for name in text}

@@ -1,1 +1,7 @@
 """Parcel time series: extracting them, and reading their table."""
+
+from .datasets.importing import import_dataset
+from .extraction.extract import extract
+from .table import ParcelTable, read_parcels
+
+__all__ = ["ParcelTable", "extract", "import_dataset", "read_parcels"]

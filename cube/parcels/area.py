@@ -29,7 +29,7 @@ class Area(BaseModel):
         points = _kilometres(parcels, centre)
         sites = (np.unique(points // _SITE_KM, axis=0) + 0.5) * _SITE_KM
         # The third neighbour, since one surveyed block may fall on several sites.
-        spacing = KDTree(sites).query(sites, [4])[0] if len(sites) > 12 else _SITE_KM
+        spacing = np.max(KDTree(sites).query(sites, 4)[0], -1) if len(sites) > 12 else _SITE_KM
         reach = max(2 * float(np.quantile(spacing, 0.8)), 2 * _SITE_KM)
         near = shapely.union_all(shapely.buffer(shapely.points(sites), reach, quad_segs=3))
         hull = shapely.convex_hull(shapely.multipoints(points))

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pandas.util import hash_array
 
 from ..errors import CubeError, unknown
 from ..legend import class_name
@@ -116,7 +117,7 @@ def read_parts(path: str | Path, *, until: date | None = None) -> Iterator[Parce
             writers = {}
             for batch in _batches(path):
                 codes, ids = pd.factorize(batch["id"].to_pandas(), use_na_sentinel=False)
-                parts = (pd.util.hash_array(np.asarray(ids)) % count)[codes]
+                parts = (hash_array(np.asarray(ids)) % count)[codes]  # pyright: ignore[reportCallIssue]
                 for part, rows in pd.Series(parts).groupby(parts).indices.items():
                     if part not in writers:
                         options = pa.ipc.IpcWriteOptions(compression="lz4")
@@ -155,13 +156,13 @@ def _assemble(path: Path, rows: pa.Table, until: date | None) -> ParcelTable:
     if rows["id"].null_count:
         raise CubeError(f"{path} has {rows['id'].null_count} rows with no id. Fill or remove them.")
     parcel, ids = pd.factorize(rows["id"].to_pandas())
-    order = id_order(ids)
-    parcel, ids = np.argsort(order)[parcel], ids[order]
+    order = id_order(pd.Index(ids))
+    parcel, ids = np.argsort(order)[parcel], pd.Index(ids[order])
     parcels = pd.DataFrame({"id": ids})
     for name in ATTRIBUTES:
         if name in rows.column_names:
             parcels[name] = _attribute(path, name, rows[name], parcel, ids)
-    placed = (parcels["lon"].abs() <= 180) & (parcels["lat"].abs() <= 90)
+    placed = (parcels.lon.abs() <= 180) & (parcels.lat.abs() <= 90)
     if not placed.all():
         stray = parcels.loc[~placed].iloc[0]
         raise CubeError(
@@ -188,7 +189,7 @@ def _attribute(
             f"{path}: parcel {ids[parcel[row]]} has the {name} '{names[codes[row]]}' on one row "
             f"and '{names[value[parcel[row]]]}' on another. Give each parcel one {name}."
         )
-    return pd.Series(np.append(names, None)[value], dtype="string")
+    return pd.Series(pd.array(names, "string").take(value, allow_fill=True))
 
 
 def _series(
@@ -232,6 +233,6 @@ def _without_repeats(path: Path, sensor: str, series: Series, ids: pd.Index) -> 
             f"{path}: parcel {ids[series.parcel[row]]} has two different {sensor} rows for "
             f"{series.dates[row]}. Keep one row a parcel, date and sensor, and make ids unique."
         )
-    keep = ~np.isnan(series.values).all(1)
+    keep = np.isfinite(series.values).sum(1) > 0
     keep[again] = False
     return series if keep.all() else series.where(keep)

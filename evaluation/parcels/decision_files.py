@@ -42,14 +42,14 @@ def check_destination(out: Path, table: Path, overwrite: bool) -> None:
 
 def write_decisions(rows: pd.DataFrame, table: Path, out: Path) -> None:
     """Parquet gets the table's geometry if it has any; the map formats fall back on points."""
-    rows = rows.assign(id=_typed_ids(rows["id"], table))
+    rows = rows.assign(id=_typed_ids(rows.id, table))
     rows = rows.iloc[id_order(pd.Index(rows["id"]))].reset_index(drop=True)
     decisions = rows.filter([*_COLUMNS, *_EXTRAS])
     decisions = decisions.astype(dict.fromkeys(("accepted_on", "as_of"), "M8[ms]"))
     suffix = out.suffix.lower()
     shapes = None if suffix == ".csv" else read_geometry(table)
     if shapes is not None:
-        shapes = shapes.reindex(rows["id"].astype(str)).array
+        shapes = gpd.GeoSeries(shapes.reindex(rows.id.astype(str)).to_numpy(), crs=shapes.crs)
     elif suffix in (".gpkg", ".geoparquet"):
         shapes = gpd.points_from_xy(rows["lon"], rows["lat"], crs="EPSG:4326")
     else:
@@ -72,16 +72,16 @@ def read_decisions(path: Path, season: int, as_of: date) -> pd.DataFrame:
     )
     for column in ("decision", "accepted_class"):
         rows[column] = rows[column].map(class_name, na_action="ignore").astype("string")
-    called = rows["decision"].isin(DECISIONS[:2])
+    called = rows.decision.isin(DECISIONS[:2])
     whole = rows[["accepted_class", "accepted_on"]].notna().to_numpy().all(1)
-    sound = rows["decision"].isin(DECISIONS) & (whole | ~called)
-    sound &= rows["id"].notna() & ~rows["id"].duplicated()
+    sound = rows.decision.isin(DECISIONS) & (whole | ~called)
+    sound &= rows.id.notna() & ~rows.id.duplicated()
     if not sound.all():
         raise CubeError(
-            f"{path}: the decision of parcel {rows['id'][~sound].to_numpy()[0]} is repeated or "
+            f"{path}: the decision of parcel {rows.id.to_numpy()[~sound][0]} is repeated or "
             "incomplete. Give --previous a file that `cube parcels decide` wrote."
         )
-    if "season" in rows and (rows["season"].fillna(season) != season).any():
+    if "season" in rows and (rows.season.fillna(season) != season).any():
         raise CubeError(f"{path} is not of season {season}. Leave out --previous in a new season.")
     dates = rows.filter(["accepted_on", "as_of"]).to_numpy("M8[D]")
     if (dates > np.datetime64(as_of)).any():

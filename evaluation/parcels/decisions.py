@@ -90,14 +90,14 @@ def decide(
     rows = rows.drop(columns=["calibration", "covered"]).assign(season=season.year, as_of=day)
     write_decisions(rows, table, out)
 
-    called = rows["accepted_class"].fillna(rows["predicted"])
-    by_class = pd.crosstab(called, rows["decision"]).reindex(columns=DECISIONS, fill_value=0)
+    called = rows.accepted_class.fillna(rows.predicted)
+    by_class = pd.crosstab(called, rows.decision).reindex(columns=DECISIONS, fill_value=0)
     return DecisionReport(
         out=out,
         as_of=day,
         season=season.year,
         parcels=len(rows),
-        decisions={name: int((rows["decision"] == name).sum()) for name in DECISIONS},
+        decisions={name: int((rows.decision == name).sum()) for name in DECISIONS},
         classes=by_class.to_dict("index"),
         notes=notes,
     )
@@ -106,10 +106,11 @@ def decide(
 def _decide_part(run: ParcelRun, table: ParcelTable, season: Season, day: date) -> pd.DataFrame:
     result, names = replay(run, table, season, day), np.array([*run.card.classes, None])
     latest = result.probabilities[:, -1]
+    decisions = np.select([result.certified, result.accepted], DECISIONS[:2], DECISIONS[2])
     return table.parcels.filter(["id", "lon", "lat", "declared"]).assign(
         predicted=pd.array(names[np.where(result.observed, latest.argmax(1), -1)], "string"),
         confidence=np.where(result.observed, latest.max(1).astype(float).round(5), np.nan),
-        decision=np.select([result.certified, result.accepted], DECISIONS[:2], DECISIONS[2]),
+        decision=pd.array(decisions, "string"),
         accepted_class=pd.array(names[result.accepted_class], "string"),
         accepted_on=result.accepted_on,
         calibration=result.calibration,
@@ -121,34 +122,35 @@ def _carry_forward(
     rows: pd.DataFrame, earlier: pd.DataFrame, reached: tuple[date, ...]
 ) -> pd.DataFrame:
     """An acceptance stands for good. A provisional one stands until a calibration covers it."""
-    place = pd.Index(rows["id"].astype(str)).get_indexer(pd.Index(earlier["id"].astype(str)))
+    place = pd.Index(rows.id.astype(str)).get_indexer(pd.Index(earlier.id.astype(str)))
     if (place < 0).all():
         raise CubeError("No parcel of --previous is in the table. Check that their ids agree.")
     gone, known, place = earlier.loc[place < 0], earlier.loc[place >= 0], place[place >= 0]
     now = rows.iloc[place]
-    reviewed = now["covered"].to_numpy() & (now["decision"] != "provisional").to_numpy()
-    was = known["decision"].to_numpy()
+    reviewed = now.covered.to_numpy() & (now.decision != "provisional").to_numpy()
+    was = known.decision.to_numpy()
     stands = (was == "accept") | ((was == "provisional") & ~reviewed)
     if reached and "as_of" in known:
         # A new call is not backdated to a checkpoint at which the parcel was deferred.
         days = np.array(reached, "M8[D]")
-        after = np.searchsorted(days, known["as_of"].to_numpy("M8[D]"), side="right")
+        after = np.searchsorted(days, known.as_of.to_numpy("M8[D]"), side="right")
         soonest = days[np.minimum(after, len(days) - 1)]
-        rows.loc[place, "accepted_on"] = np.maximum(now["accepted_on"].to_numpy(), soonest)
+        dated = np.maximum(now.accepted_on.to_numpy(), soonest)
+        rows.loc[place[was == "defer"], "accepted_on"] = dated[was == "defer"]
     for column in _LOCKED:
         rows.loc[place[stands], column] = known[column].to_numpy()[stands]
-    gone = gone.loc[gone["decision"] != "defer", ["id", *_LOCKED]]
+    gone = gone.loc[gone.decision != "defer", ["id", *_LOCKED]]
     return pd.concat([rows, gone], ignore_index=True) if len(gone) else rows
 
 
 def _check_declarations(run: ParcelRun, rows: pd.DataFrame) -> Iterator[str]:
     """Adds `contradicts_declared`, which is empty where there is nothing to compare."""
-    declared = run.class_of(rows["declared"])
-    accepted = (rows["decision"] == "accept").to_numpy()
-    differs = accepted & (declared != run.class_of(rows["accepted_class"]))
+    declared = run.class_of(rows.declared)
+    accepted = (rows.decision == "accept").to_numpy()
+    differs = accepted & (declared != run.class_of(rows.accepted_class))
     rows["contradicts_declared"] = pd.arrays.BooleanArray(differs, declared < 0)
     yield f"{rows['contradicts_declared'].sum():,} accepted parcels contradict their declared crop."
-    if unseen := sorted(set(rows["declared"][declared < 0].dropna())):
+    if unseen := sorted(set(rows.declared.loc[declared < 0].dropna())):
         yield f"Declared crops that the run never saw are not checked: {', '.join(unseen[:20])}."
 
 
@@ -163,20 +165,20 @@ def _notes(
         )
     elif last < reached[-1] - 2 * REVISIT:
         yield f"The last observation is of {last}. Add newer scenes to accept more."
-    if unobserved := rows["predicted"].isna().sum():
+    if unobserved := rows.predicted.isna().sum():
         yield f"{unobserved:,} parcels have no observation yet, and so no prediction."
     if absent := [sensor for sensor in run.card.inputs.streams if sensor not in latest]:
         yield f"The table has no {', '.join(absent)}, which the run was trained with."
-    for calibration in (run.calibrations[at] for at in rows["calibration"].unique()):
+    for calibration in (run.calibrations[at] for at in rows.calibration.unique()):
         if not calibration.policy:
             yield from calibration.lines()
-        elif 0 < len(reached) < len(calibration.sample_risk) and "accept" in set(rows["decision"]):
+        elif 0 < len(reached) < len(calibration.sample_risk) and "accept" in set(rows.decision):
             yield (
                 f"The bound is on all calls made by {calibration.scope.through}. Of those made by "
                 f"{reached[-1]}, {calibration.sample_risk[len(reached) - 1]:.1%} were wrong in "
                 f"calibration. To bound these alone, run `cube parcels calibrate --as-of {day}`."
             )
-    if (rows["decision"] == "provisional").any():
+    if (rows.decision == "provisional").any():
         yield (
             "Provisional calls carry no bound: no calibration covers their season, area, sensors "
             "and checkpoint. Give `cube parcels calibrate` a labelled sample from there."

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 from filelock import FileLock
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from ...cube.console import note
 from ...cube.errors import CubeError
@@ -28,7 +29,7 @@ CALIBRATIONS = "calibrations.json"
 USED = "parcels.parquet"
 FITTED_ROLES = ("training", "validation")
 
-_CALIBRATIONS = TypeAdapter(list[Calibration])
+_CALIBRATIONS = TypeAdapter(Annotated[list[Calibration], Field(min_length=1)])
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class ParcelRun:
 
     def labels(self, table: ParcelTable) -> np.ndarray:
         """A crop that training never saw is `other`, or else a class beyond the legend."""
-        classes, names = self.card.classes, table.parcels["label"]
+        classes, names = self.card.classes, table.parcels.label
         labels = self.class_of(names)
         unseen = sorted(set(names[labels < 0]))
         if (labels < 0).all():

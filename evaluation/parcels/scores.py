@@ -102,7 +102,7 @@ def evaluate(
         raise CubeError(f"Every labelled parcel of {table} was used in training. Give new ones.")
     if not scored.all():
         console.note(f"Leaving out {np.sum(~scored):,} parcels that training or calibration used.")
-    parcels = everything.select(scored)
+    parcels = everything.select(np.asarray(scored))
     blocks, _ = spatial_blocks(parcels.parcels, block_km)
     results = [replay(each, each.in_season(parcels, season, day), season, day) for each in runs]
     scorer = Scorer(results[0], runs[0].labels(parcels), blocks, runs[0].card.classes)

@@ -114,8 +114,12 @@ class Boosting(nn.Module):
         self.classes = classes
         self.forests = nn.ModuleList(Forest() for _ in range(stages))
 
+    @property
+    def stages(self) -> list[Forest]:
+        return [forest for forest in self.forests if isinstance(forest, Forest)]
+
     def forward(self, batch: Batch, cutoffs: Tensor) -> Tensor:
-        forests: list[Forest] = list(self.forests)  # pyright: ignore[reportAssignmentType]
+        forests = self.stages
         # A leap year moves every checkpoint by a day.
         ends = torch.stack([forest.grid[-1] for forest in forests]) - 1
         stages = (torch.bucketize(cutoffs.contiguous(), ends, right=True) - 1).clamp(min=0)

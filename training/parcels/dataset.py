@@ -40,7 +40,7 @@ class Dataset:
     @classmethod
     def read(cls, path: Path, recipe: Recipe, year: int | None, fold: int | None) -> "Dataset":
         table, season = _one_season(read_labelled(path), recipe, year)
-        names = table.parcels["label"]
+        names = table.parcels.label
         blocks, kind = spatial_blocks(table.parcels, recipe.control.block_km)
         if fold is None:
             legend, merged = merge_rare(names, recipe.split.rare_below)
@@ -48,7 +48,7 @@ class Dataset:
             roles = split_by_block(blocks, labels, recipe.split, recipe.seed)
         else:
             roles = split_by_fold(table.parcels, blocks, fold, recipe.split, recipe.seed)
-            legend, merged = merge_rare(names[roles == "training"], recipe.split.rare_below)
+            legend, merged = merge_rare(names.loc[roles == "training"], recipe.split.rare_below)
             labels = _positions(names, legend)
         sizes = ", ".join(f"{n:,} {role}" for role, n in pd.Series(roles).value_counts().items())
         note(f"Season {season.year}, split by {blocks.max() + 1:,} {kind}: {sizes}.")

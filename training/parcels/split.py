@@ -36,7 +36,7 @@ def merge_rare(labels: pd.Series, fewest: int) -> tuple[Legend, tuple[str, ...]]
     if rare:
         note(
             f"{len(rare)} rare classes have fewer than {fewest} parcels each, too few to learn. "
-            f"Their {counts[list(rare)].to_numpy().sum():,} parcels count as '{OTHER}': "
+            f"Their {counts.loc[list(rare)].sum():,} parcels count as '{OTHER}': "
             f"{', '.join(rare)}. Label more, or lower split.rare_below in a recipe."
         )
     return Legend.of(sorted(names)), rare

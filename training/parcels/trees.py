@@ -5,36 +5,44 @@ import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from ...cube.console import progress_bar
-from ...models.parcel.boosting import GRID_DAYS, LEAVES, Boosting, Forest, gap_filled
+from ...models.parcel.boosting import GRID_DAYS, LEAVES, Boosting, gap_filled
 from ...models.parcel.inputs import Inputs
 from .prefixes import Examples
 
 _CHUNK = 4096
+_LEVELS = 63
 
 
 def fit_boosting(
     model: Boosting, training: Examples, inputs: Inputs, stages: np.ndarray, rounds: int, seed: int
 ) -> None:
     """Fit one forest for each stage, on the observations up to its day, with classes balanced."""
-    rows = np.arange(len(training.labels))
-    chunks = np.array_split(rows, len(rows) // _CHUNK + 1)
-    batches = [training.encoded.batch(chunk, torch.device("cpu")) for chunk in chunks]
+    chunks = np.array_split(np.arange(len(training.labels)), len(training.labels) // _CHUNK + 1)
+    batches = [(training.encoded.batch(rows, torch.device("cpu")), len(rows)) for rows in chunks]
     with progress_bar("Boosting", len(stages)) as advance:
-        for forest, day in zip(model.forests, stages.tolist(), strict=True):
-            assert isinstance(forest, Forest)
+        for forest, day in zip(model.stages, stages.tolist(), strict=True):
             grid = torch.arange(day, min(inputs.first_day, day) - 1, -GRID_DAYS).flip(0)
-            features = [
-                gap_filled(batch, grid, torch.full((len(chunk),), day))
-                for batch, chunk in zip(batches, chunks, strict=True)
-            ]
+            features = [gap_filled(batch, grid, grid[-1].expand(size)) for batch, size in batches]
             trees = HistGradientBoostingClassifier(
                 max_iter=rounds,
                 max_leaf_nodes=LEAVES,
-                max_bins=63,
+                max_bins=_LEVELS,
                 max_features=0.3,
                 early_stopping=False,  # pyright: ignore[reportArgumentType]
                 class_weight="balanced",
                 random_state=seed,
             )
-            forest.adopt(trees.fit(torch.cat(features).numpy(), training.labels), grid)
+            forest.adopt(trees.fit(_snapped(torch.cat(features).numpy()), training.labels), grid)
             advance(1)
+
+
+def _snapped(features: np.ndarray) -> np.ndarray:
+    """Each value moved to the nearest of its column's quantiles.
+
+    scikit-learn then splits halfway between those, which means the same for the raw values. Its
+    own binning, with class weights, would take longer than growing the trees.
+    """
+    levels = np.quantile(features, (np.arange(_LEVELS) + 0.5) / _LEVELS, axis=0).T
+    for column, own in zip(features.T, levels, strict=True):
+        column[:] = own[np.searchsorted((own[1:] + own[:-1]) / 2, column)]
+    return features

@@ -1,0 +1,45 @@
+"""`cube parcels import`"""
+
+import pickle
+from pathlib import Path
+
+from ...errors import CubeError
+from ..columns import OPTICAL_BANDS, RADAR_BANDS
+from ..writer import TableReport, check_suffix, write_parcels
+from .brandenburg import LABELS, read_brandenburg
+from .pastis import METADATA, read_pastis
+
+
+def import_dataset(
+    folder: str | Path, *, out: str | Path, year: int | None = None, overwrite: bool = False
+) -> TableReport:
+    """Turn PASTIS-R, with its official folds, or a year of the Brandenburg data into a table.
+
+    Parameters
+    ----------
+    folder
+        The data set as it unpacks.
+    out
+        The table: .parquet or .csv.
+    year
+        For Brandenburg: 2018 (the training tile) or 2019 (the test tile).
+    overwrite
+        Replace an existing table.
+    """
+    folder, out, columns = Path(folder), Path(out), [*OPTICAL_BANDS, *RADAR_BANDS]
+    check_suffix(out)
+    if out.exists() and not overwrite:
+        raise CubeError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
+    try:
+        if (folder / METADATA).is_file():
+            return write_parcels(read_pastis(folder), columns, out)
+        if any(folder.rglob(LABELS)):
+            return write_parcels([read_brandenburg(folder, year)], [*columns, "cloud"], out)
+    except (OSError, ValueError, KeyError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
+        raise CubeError(
+            f"{folder} is incomplete or damaged ({type(error).__name__}: {error}). Unpack it again."
+        ) from None
+    raise CubeError(
+        f"{folder} is neither PASTIS-R, which has a {METADATA}, nor the Brandenburg data, which "
+        f"has a {LABELS}. Give the folder that the archive unpacks into."
+    )

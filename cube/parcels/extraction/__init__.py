@@ -1,0 +1,1 @@
+"""Reading parcel series from a STAC catalog."""

@@ -1,0 +1,114 @@
+"""The statistics of one tile's parcels in one month of one sensor."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import shapely
+from affine import Affine
+
+from ...geo.grid import METRES
+from ...geo.warp import Lattice
+from ...scenes.passes import Passes, warped_passes
+from ...scenes.reader import Reader
+from ...scenes.scene import Scene
+from ...sensors import S2
+from ..columns import OPTICAL, POLARISATIONS, RADAR_BANDS
+from ..writer import observations
+from ..zones import Zones, window_around
+from .fields import Tile, on_pixels
+
+_STREAMS = {"ascending": "s1a", "descending": "s1d"}
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    tile: Tile
+    scenes: Sequence[Scene]
+    bands: tuple[str, ...]
+    keep_clouds: bool
+
+
+def sample(reader: Reader, job: Job) -> pd.DataFrame:
+    lattice = Lattice(_zone(reader, job), Affine.scale(METRES, -METRES))
+    shapes = on_pixels(job.tile.shapes, lattice.crs)
+    window = window_around(shapes)
+    zones = Zones.of_shapes(shapes, window)
+    low, high = np.hsplit(np.floor(shapely.bounds(shapes)), 2)
+    wanted = shapely.union_all(shapely.box(*low.T, *high.T + 1))
+    # A table has one row a date and sensor, so a day's passes make one mosaic.
+    scenes = [replace(s, pass_id=f"{_stream(s)} {s.time:%Y-%m-%d}") for s in job.scenes]
+
+    def passes(mask_clouds: bool) -> Passes:
+        return Passes(reader, scenes, lattice, window, wanted, mask_clouds=mask_clouds)
+
+    if scenes[0].sensor == OPTICAL:
+        source = passes(not job.keep_clouds)
+        rows = _optical(source, passes(True) if job.keep_clouds else None, job.bands, zones)
+    else:
+        rows = _radar(passes(False), zones)
+    return pd.concat([*rows, pd.DataFrame({"parcel": np.empty(0, int)})], ignore_index=True)
+
+
+def _zone(reader: Reader, job: Job) -> str:
+    """The tile's UTM zone, unless all its scenes lie in another: their own pixels are best."""
+    rasters = reader.open(next(iter(scene.assets.values())).href for scene in job.scenes)
+    zones = {raster.lattice.crs for raster in rasters}
+    zones = {crs for crs in zones if re.fullmatch(r"EPSG:32[67]\d\d", crs)}
+    return job.tile.crs if job.tile.crs in zones else min(zones, default=job.tile.crs)
+
+
+def _stream(scene: Scene) -> str:
+    return _STREAMS.get(scene.orbit, scene.sensor)
+
+
+def _gathered(passes: Passes, band: str, zones: Zones) -> Iterator[tuple[str, np.ndarray]]:
+    layers = passes.read(band)
+    for name in dict.fromkeys(layer.pass_id for layer in layers):
+        mosaic = warped_passes([layer for layer in layers if layer.pass_id == name])[name]
+        yield name, zones.gather(mosaic)
+
+
+def _optical(
+    passes: Passes, masked: Passes | None, bands: tuple[str, ...], zones: Zones
+) -> Iterator[pd.DataFrame]:
+    statistics, clear = {}, {}
+    # Bands of one resolution share their index maps, so they go together.
+    for band in sorted(bands, key=lambda band: band not in ("B02", "B03", "B04", "B08")):
+        for name, counts in _gathered(passes, band, zones):
+            mean, deviation = zones.statistics(counts, counts > 0)
+            reflectance = (mean - passes.bias) * S2.scale, deviation * S2.scale
+            statistics.setdefault(name, {})[band] = reflectance
+            if name not in clear:
+                clear[name] = zones.sums(counts > 0)
+    if masked:
+        clear |= {
+            name: zones.sums(counts > 0) for name, counts in _gathered(masked, bands[0], zones)
+        }
+    for name, by_band in statistics.items():
+        yield observations(*_sensor_and_date(name), by_band, 1 - clear[name] / zones.sizes)
+
+
+def _radar(passes: Passes, zones: Zones) -> Iterator[pd.DataFrame]:
+    co, cross = (dict(_gathered(passes, band, zones)) for band in POLARISATIONS)
+    for name in co.keys() & cross.keys():
+        yield observations(*_sensor_and_date(name), radar_statistics(co[name], cross[name], zones))
+
+
+def radar_statistics(
+    vv: np.ndarray, vh: np.ndarray, zones: Zones
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Statistics of decibels, from gathered linear power in which zero is missing."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        vv, vh = 10 * np.log10(vv), 10 * np.log10(vh)
+        channels = zip(RADAR_BANDS, (vv, vh, vv - vh), strict=True)
+    return {band: zones.statistics(values, np.isfinite(values)) for band, values in channels}
+
+
+def _sensor_and_date(name: str) -> tuple[str, date]:
+    sensor, day = name.split()
+    return sensor, date.fromisoformat(day)

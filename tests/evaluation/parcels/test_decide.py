@@ -1,0 +1,141 @@
+import itertools
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+
+from cropcube.cube.errors import CubeError
+from cropcube.cube.parcels import table as table_module
+from cropcube.evaluation.parcels import calibrate, decide
+
+from ...cube.parcels.made_up import parcel_rows, saved
+
+ROWS = parcel_rows(150, seed=1)
+TRUTH = ROWS.groupby("id").label.first()
+
+
+@pytest.fixture
+def decided(trained, tmp_path):
+    numbers = itertools.count()
+
+    def decided(rows, as_of, out=None, **options):
+        out = tmp_path / (out or f"{next(numbers)}.parquet")
+        table = saved(rows, tmp_path / "table.parquet")
+        decided.report = decide(trained, table, as_of=as_of, out=out, **options)
+        return pd.read_parquet(out).set_index("id") if out.suffix == ".parquet" else out
+
+    return decided
+
+
+def test_parcels_are_accepted_at_checkpoints_and_rightly(decided):
+    rows = decided(ROWS.drop(columns="label"), "2019-08-15")
+    accepted = rows[rows.decision == "accept"]
+    assert rows.index.tolist() == list(range(150))
+    assert len(accepted) > 100
+    assert (accepted.accepted_class != TRUTH[accepted.index]).mean() < 0.08
+    assert accepted.accepted_on.dt.is_month_end.all()
+    assert accepted.accepted_on.max() <= pd.Timestamp("2019-07-31")
+    assert "calibrate --as-of 2019-08-15" in str(decided.report)
+    assert set(decided(ROWS, "2019-04-29").decision) == {"defer"}
+
+
+def test_nothing_dated_later_matters(decided):
+    later = ROWS.date > "2019-06-10"
+    changed = ROWS.assign(B08=ROWS.B08.mask(later, 5000), VV=ROWS.VV.mask(later, 0.3))
+    expected = decided(ROWS, "2019-06-10")
+    for rows in (changed, ROWS[~later]):
+        pd.testing.assert_frame_equal(decided(rows, "2019-06-10"), expected, check_exact=True)
+
+
+def test_a_long_table_in_parts_gives_the_same(decided, monkeypatch):
+    expected = decided(ROWS, "2019-09-30")
+    monkeypatch.setattr(table_module, "PART_ROWS", 1000)
+    pd.testing.assert_frame_equal(decided(ROWS, "2019-09-30"), expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "gpkg", "geoparquet"])
+def test_acceptances_carry_forward_whatever_came_since(decided, suffix):
+    may = decided(ROWS, "2019-05-31")
+    locked, previous = may[may.decision == "accept"], decided(ROWS, "2019-05-31", f"may.{suffix}")
+    others = parcel_rows(150, seed=2).query(f"id != {locked.index[0]}")
+    columns = ["decision", "accepted_class", "accepted_on"]
+    afresh, carried = (
+        decided(others, "2019-09-30"),
+        decided(others, "2019-09-30", previous=previous),
+    )
+    assert (afresh.accepted_class.reindex(locked.index) != locked.accepted_class).any()
+    pd.testing.assert_frame_equal(carried.loc[locked.index, columns], locked[columns])
+    assert carried.accepted_on[may.decision == "defer"].min() > pd.Timestamp("2019-05-31")
+    with pytest.raises(CubeError, match="decided after"):
+        decided(ROWS, "2019-05-01", previous=previous)
+    with pytest.raises(CubeError, match="not of season 2020"):
+        decided(parcel_rows(150, year=2020), "2020-09-30", previous=previous)
+
+
+@pytest.mark.parametrize("elsewhere", [{"year": 2020}, {"west": 12}, {"sensors": ["s2", "s1a"]}])
+def test_elsewhere_is_provisional_until_calibrated(decided, trained, tmp_path, elsewhere):
+    rows, year = parcel_rows(150, seed=3, **elsewhere), elsewhere.get("year", 2019)
+    before = decided(rows, f"{year}-07-31", "before.parquet")
+    assert "provisional" in set(before.decision) <= {"provisional", "defer"}
+
+    sample = saved(parcel_rows(800, seed=4, **elsewhere), tmp_path / "sample.parquet")
+    calibrate(trained, sample, as_of=f"{year}-07-31")
+    after = decided(rows, f"{year}-09-30", previous=tmp_path / "before.parquet")
+    assert (after.decision == "accept").mean() > 0.5
+    assert (after.decision[before.decision == "provisional"] == "accept").mean() > 0.8
+    afresh = decided(rows, f"{year}-09-30")
+    beyond_calibration = afresh.accepted_on > pd.Timestamp(year, 7, 31)
+    assert set(afresh.decision[beyond_calibration]) <= {"provisional"}
+    assert (decided(ROWS, "2019-09-30").decision == "accept").mean() > 0.5
+
+
+def test_too_few_labels_defer_and_say_how_many_more(decided, trained, tmp_path, run):
+    rows = parcel_rows(60, year=2020, seed=5)
+    code, out, _ = run("parcels", "calibrate", trained, saved(rows, tmp_path / "few.csv"))
+    assert code == 0
+    assert "more labelled parcels" in " ".join(out.split())
+    assert set(decided(rows, "2020-09-30").decision) == {"defer"}
+
+
+def test_calibration_leaves_out_what_training_used(home, trained):
+    roles = pd.read_parquet(trained / "parcels.parquet").role
+    report = calibrate(trained, home / "table.parquet", risk=0.1)
+    assert report.calibration.parcels == (roles == "calibration").sum()
+
+
+def test_declarations_and_unobserved_parcels(decided):
+    declared = TRUTH.mask(TRUTH.index < 40, "Wheat").mask(TRUTH.index == 50, "hemp")
+    unobserved = ROWS[["id", "lon", "lat"]][:1].assign(id=999)
+    rows = decided(
+        pd.concat([ROWS.assign(declared=ROWS.id.map(declared)), unobserved]), "2019-09-30"
+    )
+    expected = (rows.decision == "accept") & (rows.accepted_class != rows.declared)
+    assert rows.contradicts_declared.dropna().tolist() == expected.drop([50, 999]).tolist()
+    assert rows.contradicts_declared.sum() > 10
+    assert rows.decision[999] == "defer"
+    assert pd.isna(rows.predicted[999])
+
+
+def test_geometry_reaches_the_decisions(decided):
+    shapes = shapely.buffer(shapely.points(ROWS.id * 100.0, 5e6), 10, quad_segs=1)
+    rows = gpd.GeoDataFrame(ROWS, geometry=shapes, crs=32632)
+    mapped = gpd.read_file(decided(rows, "2019-09-30", "map.gpkg"))
+    assert mapped.crs == rows.crs
+    np.testing.assert_allclose(mapped.centroid.x, mapped.id * 100, atol=1e-6)
+
+
+def test_mistakes_get_a_message(decided, trained, tmp_path):
+    decided(ROWS, "2019-06-30", "taken.csv")
+    for arguments, cause in (
+        ((ROWS, "2019-06-30", "taken.csv"), "--overwrite"),
+        ((ROWS, "2019-06-30", "d.xlsx"), "End --out"),
+        ((ROWS, "2022-06-30"), "no observation .* season 2022"),
+        ((ROWS.drop(columns="B04"), "2019-06-30"), "lacks B04"),
+    ):
+        with pytest.raises(CubeError, match=cause):
+            decided(*arguments)
+    (trained / "calibrations.json").write_text("[]")
+    with pytest.raises(CubeError, match="damaged"):
+        decided(ROWS, "2019-06-30")

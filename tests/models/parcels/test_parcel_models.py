@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from cropcube.cube.parcels import read_parcels
+from cropcube.cube.parcels.season import Season
+from cropcube.models.parcel.blocks import Architecture, Encoding
+from cropcube.models.parcel.boosting import Forest, gap_filled
+from cropcube.models.parcel.gcat import CrossAttention
+from cropcube.models.parcel.inputs import Features, Inputs
+from cropcube.models.parcel.registry import MODELS, create, predict, sensors_read
+
+from ...cube.parcels.made_up import parcel_rows, saved
+
+SEASON, CPU = Season(2019), torch.device("cpu")
+NETWORKS = [name for name in MODELS if name not in ("boosting", "ensemble")]
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    rows = parcel_rows(12).query("id != 0 or sensor == 's2'").query("id != 1 or sensor == 's1a'")
+    return read_parcels(saved(rows, tmp_path_factory.mktemp("table") / "t.parquet"))
+
+
+def made(name, table):
+    inputs = Inputs.fit(table.only(sensors_read(name, table.series)), SEASON, Features())
+    torch.manual_seed(0)
+    return create(name, inputs, 3, 7, Architecture(width=16)).eval(), inputs
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_cutoff_equals_a_truncated_series_alone(name, table):
+    model, inputs = made(name, table)
+    days = np.array([0, 86, 150, 300])
+    together = predict(model, inputs.encode(table, SEASON), days)
+    assert np.isfinite(together).all()
+    assert not np.allclose(together[:, 2], together[:, 3])
+    for at, day in enumerate(days):
+        for parcel in range(3):
+            one = table.select(np.arange(12) == parcel)
+            one = inputs.encode(one.between(SEASON.date_of(0), SEASON.date_of(day)), SEASON)
+            alone = predict(model, one, np.array([999]))
+            np.testing.assert_allclose(alone[0, 0], together[parcel, at], atol=1e-5)
+
+
+@pytest.mark.parametrize("sensors", [["s2"], ["s1d"], ["s2", "s1a", "s1d"]])
+def test_every_weight_of_gcat_learns_with_any_sensors(sensors, table):
+    model, inputs = made("gcat", table.only(sensors))
+    batch = inputs.encode(table, SEASON).batch(np.arange(12), CPU)
+    loss = model.members["gcat"].loss
+    loss(batch, torch.full((12, 2), 200.0), torch.arange(12) % 3, torch.ones(3)).backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+
+
+def test_cross_attention_equals_torchs():
+    ours, theirs = CrossAttention(16, True), torch.nn.MultiheadAttention(16, 4, batch_first=True)
+    projections = (ours.query, ours.key, ours.value)
+    theirs.in_proj_weight.data = torch.cat([layer.weight for layer in projections])
+    theirs.in_proj_bias.data = torch.cat([layer.bias for layer in projections])
+    theirs.out_proj.weight.data = ours.out.weight
+    summary, states = torch.randn(2, 1, 16), torch.randn(2, 5, 16)
+    seen = torch.arange(5) < torch.tensor([[2], [5]])
+    expected = ours.norm(summary + theirs(summary, states, states, key_padding_mask=~seen)[0])
+    torch.testing.assert_close(ours(summary, Encoding(summary, states, seen[:, None])), expected)
+
+
+def test_deviations_are_scaled_by_their_band_and_not_centred(table):
+    stream, series = Inputs.fit(table, SEASON, Features()).streams["s2"], table.series["s2"]
+    assert stream.columns == ("B04", "B08", "B08_std", "NDVI")
+    assert stream.centre[1:3] == pytest.approx([series.values[:, 1].mean(), 0])
+    assert stream.scale[1:3] == pytest.approx([series.values[:, 1].std()] * 2)
+
+
+def test_gap_filling_equals_numpys(table):
+    inputs = Inputs.fit(table.only(["s2"]), SEASON, Features())
+    batch, grid = (
+        inputs.encode(table, SEASON).batch(np.arange(12), CPU),
+        torch.arange(60.0, 220, 10),
+    )
+    filled = gap_filled(batch, grid, torch.full((12,), 180.0)).view(12, len(grid), -1)
+    values, days, _ = (part[2] for part in batch["s2"])
+    expected = np.interp(grid, days[days <= 180], values[days <= 180, 1])
+    np.testing.assert_allclose(filled[2, :, 1], expected, atol=1e-6)
+    assert not filled[1].any()
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_saved_trees_equal_scikit_learns(classes):
+    random = np.random.default_rng(0)
+    features = random.normal(size=(3000, 6)).round(1).astype(np.float32)
+    labels = (features[:, :classes] + random.normal(size=(3000, classes))).argmax(1)
+    fitted = HistGradientBoostingClassifier(max_iter=6).fit(features, labels)
+    adopted, loaded = Forest(), Forest()
+    adopted.adopt(fitted, torch.zeros(1))
+    loaded.load_state_dict(adopted.state_dict())
+    features = np.vstack([features, features + np.float32(0.05)])  # Some lie on thresholds.
+    ours = loaded(torch.from_numpy(features)).softmax(1)
+    np.testing.assert_allclose(ours, fitted.predict_proba(features), atol=1e-6)

@@ -1,0 +1,139 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from cropcube.cube.errors import CubeError
+from cropcube.cube.parcels.blocks import spatial_blocks
+from cropcube.evaluation.parcels import calibrate, decide, evaluate
+from cropcube.models.parcel.registry import MODELS
+from cropcube.training.parcels import train
+from cropcube.training.parcels.prefixes import PrefixTask, class_weights
+
+from ...cube.parcels.made_up import parcel_rows, saved
+
+ROWS = parcel_rows(240)
+SMALL = """
+boosting_rounds = 3
+architecture.width = 16
+optimisation = { epochs = 4, learning_rate = 0.02 }
+"""
+
+
+@pytest.fixture
+def trained(tmp_path):
+    (tmp_path / "small.toml").write_text(SMALL)
+
+    def trained(rows=ROWS, out="run", **options):
+        options = {"recipe": tmp_path / "small.toml", "checkpoints": "06-30,09-30"} | options
+        return train(saved(rows, tmp_path / "t.parquet"), out=tmp_path / out, **options)
+
+    return trained
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_learns(trained, model):
+    report = trained(model=model)
+    assert report.validation_macro_f1["09-30"] > 0.8
+    kinds = {path.suffix for path in report.run.rglob("*") if path.is_file()}
+    assert kinds <= {".json", ".safetensors", ".parquet", ".csv", ""}
+
+
+def test_subsets_are_whole_blocks_and_rare_classes_are_merged(trained, capsys):
+    report = trained(ROWS.assign(label=ROWS.label.mask(ROWS.id < 4, ROWS.id.astype(str))), epochs=1)
+    used = pd.read_parquet(report.run / "parcels.parquet")
+    assert (used.groupby(spatial_blocks(used)[0]).role.nunique() == 1).all()
+    assert report.classes == ("maize", "other", "soybean", "wheat")
+    assert "4 rare classes" in capsys.readouterr().err
+
+
+def test_the_papers_recipe_and_folds(trained, tmp_path):
+    rows = ROWS.assign(fold=ROWS.id % 5 + 1, block=ROWS.id % 40)
+    report = trained(rows, recipe="gcat-paper", fold=1, epochs=1)
+    used = pd.read_parquet(report.run / "parcels.parquet")
+    folds = (used.id % 5 + 1).groupby(used.role).agg(set).to_dict()
+    assert folds == {
+        "test": {1},
+        "training": {2, 3, 4},
+        "validation": {5},
+        "calibration": {5},
+        "spare": {5},
+    }
+    assert (report.model, report.calibration.control.rule) == ("gcat", "four-bin")
+    calibrate(report.run, tmp_path / "t.parquet", rule="cluster")
+    assert evaluate(report.run, tmp_path / "t.parquet").parcels == 48
+
+
+def test_class_weights_are_capped_after_normalising():
+    weights = class_weights(np.repeat(np.arange(8), [1] + [100] * 7), 8, "inverse")
+    assert weights == pytest.approx([5] + [0.08 / 1.07] * 7)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(trained, monkeypatch):
+    whole, validate, calls = trained(out="whole", epochs=2), PrefixTask.validate, iter(range(3))
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(PrefixTask, "validate", lambda task: 0 * next(calls) + validate(task))
+        trained(epochs=2)
+    resumed = trained(epochs=2)
+    weights = [(report.run / "weights.safetensors").read_bytes() for report in (whole, resumed)]
+    assert weights[0] == weights[1]
+    with pytest.raises(CubeError, match=r"other settings \(table\)"):
+        trained(ROWS[1:], epochs=2)
+
+
+def test_a_table_that_ends_midway_keeps_the_checkpoints_that_it_reaches(trained):
+    report = trained(ROWS[ROWS.date < "2019-07-10"], model="boosting")
+    assert list(report.validation_macro_f1) == ["06-30"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "cause"),
+    [
+        (ROWS.drop(columns="label"), {}, "lacks the column label"),
+        (ROWS.assign(label="rye"), {}, "two classes"),
+        (ROWS.assign(block=1), {}, "too few"),
+        (ROWS[ROWS.sensor == "s2"], {"model": "s1-gru"}, "needs Sentinel-1"),
+        (ROWS.drop(columns="cloud"), {"model": "q-gcat"}, "`cloud` column"),
+        (ROWS, {"model": "gact"}, "Did you mean 'gcat'"),
+        (ROWS, {"year": 2021}, "--year"),
+        (ROWS, {"fold": 1}, "`fold` column"),
+        (ROWS, {"risk": 5}, "risk"),
+    ],
+)
+def test_mistakes_get_a_message_and_leave_nothing(trained, tmp_path, rows, options, cause):
+    with pytest.raises(CubeError, match=cause):
+        trained(rows, **options)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("full", [False, pytest.param(True, marks=pytest.mark.acceptance)])
+def test_france_trains_with_both_sensors(real_data, tmp_path, capsys, full):
+    options = {} if full else {"model": "gcat", "epochs": 1}
+    report = train(real_data / "france-2023.parquet", out=tmp_path / "run", **options)
+    assert report.calibration.scope.sensors == ("s2", "s1")
+    assert report.calibration.scope.season == 2023
+    assert "35 rare classes" in capsys.readouterr().err
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("seed", range(3))
+def test_arkansas(real_data, tmp_path, seed):
+    rows, run = pd.read_parquet(real_data / "arkansas-2021.parquet"), tmp_path / "run"
+    north, south = (rows[rows.zone == zone] for zone in ("north", "south"))
+    north, everyone = saved(north, tmp_path / "north.parquet"), saved(south, tmp_path / "s.parquet")
+    scores = []
+    for folder, model in ((run, None), (tmp_path / "trees", "boosting")):
+        train(north, out=folder, seed=seed, model=model)
+        stages = evaluate(folder, everyone).checkpoints
+        scores.append([s.macro_f1.value for day, s in stages.items() if day.month in (6, 7, 9)])
+    assert np.all(np.greater_equal(*scores))
+    assert scores[0][-1] >= 0.92
+
+    squares = south.lon // 0.1 * 1000 + south.lat // 0.1
+    surveyed = squares.isin(squares.drop_duplicates().sample(frac=0.5, random_state=seed))
+    calibrate(run, saved(south[surveyed], tmp_path / "sample.parquet"))
+    rest = saved(south[~surveyed], tmp_path / "rest.parquet")
+    decide(run, rest, as_of="2021-09-30", out=tmp_path / "d.parquet")
+    decisions = pd.read_parquet(tmp_path / "d.parquet").set_index("id")
+    accepted = decisions.accepted_class[decisions.decision == "accept"]
+    assert len(accepted) >= len(decisions) / 2
+    assert (accepted != south.groupby("id").label.first()[accepted.index]).mean() <= 0.05
