@@ -10,6 +10,8 @@ COMMANDS = {
     "train": ("training:train", "Train a network on patches of a cube."),
     "predict": ("evaluation:predict", "Map a cube with a trained network."),
     "evaluate": ("evaluation:evaluate", "Score a map against a cube's labels."),
+    "sample": ("evaluation:sample", "Draw a stratified sample of a map, to be labelled."),
+    "area": ("evaluation:area", "Report mapped and error-adjusted hectares per class."),
     "parcels extract": ("cube.parcels:extract", "Read each parcel's time series from a catalog."),
     "parcels import": ("cube.parcels:import_dataset", "Make a table of PASTIS-R or Brandenburg."),
     "parcels train": ("training.parcels:train", "Train and calibrate a parcel classifier."),

@@ -25,6 +25,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
+def call(arguments: list[str]) -> Any:
+    """Run a command line, and return its report rather than print it."""
+    _, bound, _ = _app(arguments).parse_args(arguments)
+    return _function(arguments)(*bound.args, **bound.kwargs)
+
+
+def _function(arguments: list[str]) -> Any:
+    for name, (target, _) in COMMANDS.items():
+        if arguments[: len(name.split())] == name.split():
+            module, _, function = target.partition(":")
+            return getattr(import_module(f"cropcube.{module}"), function)
+
+
 def _app(arguments: list[str]) -> App:
     root = App(
         name="cube",
@@ -34,7 +47,7 @@ def _app(arguments: list[str]) -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for order, (name, (target, summary)) in enumerate(COMMANDS.items()):
+    for order, (name, (_, summary)) in enumerate(COMMANDS.items()):
         words = name.split()
         parent = root
         for group in words[:-1]:
@@ -42,9 +55,7 @@ def _app(arguments: list[str]) -> App:
                 parent.command(App(name=group, help=GROUPS[group], sort_key=order))
             parent = parent[group]
         if arguments[: len(words)] == words:
-            module, _, function = target.partition(":")
-            command = _as_command(getattr(import_module(f"cropcube.{module}"), function))
-            parent.command(command, name=words[-1])
+            parent.command(_as_command(_function(arguments)), name=words[-1])
         else:
             parent.command(App(name=words[-1], help=summary, sort_key=order))
     return root

@@ -65,11 +65,11 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for position, column in enumerate(columns):
         result.add_column(Text(column), justify="right" if position else "left", overflow="fold")
     for row in rows:
-        result.add_row(*(Text(_cell(value)) for value in row))
+        result.add_row(*(Text(cell_text(value)) for value in row))
     return result
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
     if value is None or value != value:
         return "undefined"
     if isinstance(value, float):

@@ -67,6 +67,9 @@ class Legend:
     def __len__(self) -> int:
         return len(self.names)
 
+    def position(self, name: object) -> int:
+        return self.names.index(class_name(name))
+
     @property
     def colours(self) -> tuple[str, ...]:
         spare = cycle(_SPARE_COLOURS)
@@ -79,3 +82,9 @@ class Legend:
             if name in other.names:
                 lookup[position] = other.names.index(name)
         return lookup
+
+    def translate(self, pixels: np.ndarray, other: "Legend") -> np.ndarray:
+        """Pixels of this legend in `other`; the same array where no class moves."""
+        if self.names == other.names[: len(self)]:
+            return pixels
+        return self.lookup_into(other)[pixels]

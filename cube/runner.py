@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+import dask.config
 import psutil
 
 from .console import note, progress_bar
@@ -17,11 +18,12 @@ from .errors import CubeError, ReadError
 if TYPE_CHECKING:
     from distributed import Client
 
-BYTES_PER_WORKER = 1.5e9
 CONNECT_SECONDS = 10
 MAX_WORKERS = 512
 # One bad tile should not cost the night's work, but a dead network should not take all night.
 _FAILURES_BEFORE_STOPPING = 5
+
+_LARGE_GRAPH = "distributed.admin.large-graph-warning-threshold"
 
 Shared = TypeVar("Shared")
 Job = TypeVar("Job")
@@ -38,19 +40,29 @@ class _Failure:
 class Runner:
     """Runs jobs on `scheduler`, on the current Dask client, or on `workers` local threads."""
 
-    def __init__(self, workers: int | None = None, scheduler: str | None = None) -> None:
+    def __init__(
+        self,
+        workers: int | None = None,
+        scheduler: str | None = None,
+        bytes_per_worker: float = 1.5e9,
+    ) -> None:
         if workers is not None and scheduler:
             raise CubeError("Give --workers or --scheduler, not both.")
         if workers is not None and not 1 <= workers <= MAX_WORKERS:
             raise CubeError(f"--workers must be between 1 and {MAX_WORKERS}.")
         self._workers, self._scheduler = workers, scheduler
-        self._resources = ExitStack()
+        self._bytes_per_worker, self._resources = bytes_per_worker, ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._resources.close()
+        vars(self).pop("client", None)
+
+    @property
+    def threads(self) -> int:
+        return sum(self.client.nthreads().values())  # pyright: ignore[reportAttributeAccessIssue]
 
     def connect(self) -> None:
         """Fail now if the scheduler is unreachable, before anything is changed."""
@@ -79,11 +91,10 @@ class Runner:
                 return default_client()
             except ValueError:
                 pass
-        return self._local_client(self._workers or default_workers())
+        return self._local_client(self._workers or default_workers(self._bytes_per_worker))
 
     def _local_client(self, threads: int) -> "Client":
         """Threads, since the work releases the GIL: no start-up cost and no `__main__` guard."""
-        import dask.config
         from distributed import Client, LocalCluster
         from distributed.comm import inproc
 
@@ -114,19 +125,26 @@ class Runner:
 
     def map(
         self,
-        work: Callable[[Shared, Job], Result],
+        work: Callable[[Shared, Any], Result],
         shared: Shared,
         jobs: Sequence[Job],
         *,
         title: str,
         size: Callable[[Job], float] = lambda job: 1,
+        load: Callable[[Job], Any] = lambda job: job,
     ) -> Iterator[tuple[Job, Result]]:
-        """Yield each job with `work(shared, job)`, as they finish. `shared` goes to a worker once."""
+        """Yield each job with `work(shared, load(job))`, as they finish.
+
+        `shared` goes to each worker once. `load` runs here, just before a job is sent, for data
+        that only this process can read.
+        """
         if not jobs:
             return
         from distributed import KilledWorker, as_completed
 
         client = self.client
+        # Jobs carry pixels and weights on purpose.
+        self._resources.enter_context(dask.config.set({_LARGE_GRAPH: "2GB"}))
         # A task, not scattered data: the scheduler can then replace it when a worker is lost.
         common = client.submit(partial(_identity, shared), pure=False)
         waiting = deque((job, False) for job in jobs)
@@ -134,10 +152,10 @@ class Runner:
         failures: list[Exception] = []
 
         def top_up() -> None:
-            room = 2 * sum(client.nthreads().values()) + 1  # pyright: ignore[reportAttributeAccessIssue]
+            room = 2 * self.threads + 1
             while waiting and len(submitted) < room and len(failures) < _FAILURES_BEFORE_STOPPING:
                 entry = waiting.popleft()
-                future = client.submit(partial(_guarded, work, entry[0]), common, pure=False)
+                future = client.submit(partial(_guarded, work, load(entry[0])), common, pure=False)
                 submitted[future] = entry
                 running.add(future)
 
@@ -160,8 +178,8 @@ class Runner:
                         top_up()
         except KilledWorker:
             raise CubeError(
-                "Workers keep dying on one tile. Give each thread 1.5 GB of memory, and run the "
-                "same command again."
+                f"Workers keep dying on one tile. Give each thread {self._bytes_per_worker / 1e9:g} GB "
+                "of memory, and run the same command again."
             ) from None
         except CancelledError:
             raise CubeError("The scheduler was lost. Run the same command again.") from None
@@ -169,10 +187,10 @@ class Runner:
             raise failures[0]
 
 
-def default_workers() -> int:
+def default_workers(bytes_each: float) -> int:
     from dask.system import CPU_COUNT
 
-    return max(1, min(CPU_COUNT, int(psutil.virtual_memory().available / BYTES_PER_WORKER)))
+    return max(1, min(CPU_COUNT, int(psutil.virtual_memory().available / bytes_each)))
 
 
 def _identity(value: Shared) -> Shared:

@@ -1,1 +1,24 @@
-"""Using a trained model: maps, metrics and decisions."""
+"""Using a trained model: maps, scores, areas and decisions."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import parcels
+    from .areas.area import area
+    from .areas.sample import sample
+    from .mapping.predict import predict
+    from .scoring.evaluate import evaluate
+
+__all__ = ["area", "evaluate", "parcels", "predict", "sample"]
+
+_HOMES = {"area": "areas", "sample": "areas", "predict": "mapping", "evaluate": "scoring"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that scoring a map does not wait for torch."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in _HOMES:
+        return getattr(import_module(f".{_HOMES[name]}.{name}", __name__), name)
+    return import_module(f".{name}", __name__)

@@ -1,5 +1,6 @@
 """A saved model: a folder with safetensors weights and a JSON card. Loading never unpickles."""
 
+import hashlib
 import json
 from importlib.metadata import version
 from pathlib import Path
@@ -78,3 +79,7 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
         raise CubeError(
             f"Cannot read {folder / WEIGHTS} ({error}). Restore it, or train again."
         ) from error
+
+
+def weights_fingerprint(folder: Path) -> str:
+    return hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()[:16]

@@ -1,5 +1,8 @@
 """Where a network runs, and at what precision."""
 
+from importlib.util import find_spec
+from shutil import which
+
 import torch
 
 
@@ -12,3 +15,10 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     on_gpu = device.type == "cuda"
     old_gpu = on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast(device.type, torch.float16 if old_gpu else torch.bfloat16, on_gpu)
+
+
+def can_compile(device: torch.device) -> bool:
+    """`torch.compile` on a GPU needs Triton, a C compiler, and a Volta card or later."""
+    if device.type != "cuda" or not find_spec("triton") or not (which("gcc") or which("clang")):
+        return False
+    return torch.cuda.get_device_capability(device) >= (7, 0)

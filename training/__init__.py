@@ -1,1 +1,5 @@
 """Making a trained model."""
+
+from .dense.train import train
+
+__all__ = ["train"]

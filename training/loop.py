@@ -21,6 +21,7 @@ from ..cube.errors import CubeError
 from ..cube.files import write_atomically
 from ..models.bundle import write_tensors
 from ..models.device import mixed_precision
+from . import team
 from .run_folder import CHECKPOINT, LOG
 
 CHECKPOINT_EVERY_SECONDS = 300
@@ -109,7 +110,9 @@ class _Trainer:
                 if monotonic() - saved > CHECKPOINT_EVERY_SECONDS:
                     self.save()
                     saved = monotonic()
-        loss = float(position.loss_sum) / steps
+        total = torch.as_tensor(position.loss_sum, device=self.device)
+        loss = float(team.summed(total)) / steps / team.size()
+        team.average(each for each in self.model.buffers() if each.is_floating_point())
         if not math.isfinite(loss):
             raise CubeError("Training diverged. Lower learning_rate in the recipe.")
         self.model.eval()
@@ -124,13 +127,15 @@ class _Trainer:
 
     def step(self, batch: Any, step: int) -> Any:
         # Seeding each step makes dropout and augmentation the same after an interruption.
-        torch.manual_seed(int(np.random.SeedSequence([self.seed, step]).generate_state(1)[0]))
+        seeds = np.random.SeedSequence([self.seed, step, team.rank()])
+        torch.manual_seed(int(seeds.generate_state(1)[0]))
         for group in self.optimiser.param_groups:
             group["lr"] = self.learning_rate(step)
         with mixed_precision(self.device):
             loss = self.task.loss(batch)
         self.optimiser.zero_grad()
         self.scaler.scale(loss).backward()
+        team.average(each.grad for each in self.model.parameters() if each.grad is not None)
         self.scaler.unscale_(self.optimiser)
         nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.gradient_norm)
         self.scaler.step(self.optimiser)
@@ -146,6 +151,8 @@ class _Trainer:
         return peak * warm_up * (1 + math.cos(math.pi * step / total)) / 2
 
     def save(self) -> None:
+        if not team.is_leader():
+            return
         tensors = {f"model/{k}": v for k, v in self.model.state_dict().items()}
         tensors |= {f"best/{k}": v for k, v in self.best_weights.items()}
         for parameter, state in self.optimiser.state_dict()["state"].items():
@@ -184,8 +191,11 @@ def fit(task: Task, settings: Optimisation, *, folder: Path, seed: int) -> Epoch
     if (folder / CHECKPOINT).is_file():
         trainer.resume()
         note(f"Resuming in epoch {len(trainer.position.history) + 1}.")
+    team.wait()
     while not trainer.finished:
         epoch = trainer.run_epoch()
+        if not team.is_leader():
+            continue
         left = duration(epoch.seconds * (settings.epochs - epoch.epoch))
         note(
             f"Epoch {epoch.epoch}/{settings.epochs}: loss {epoch.loss:.3f}, "

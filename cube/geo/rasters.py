@@ -38,3 +38,9 @@ def read_window(
         return raster.read(bands, window=tuple((each.start, each.stop) for each in slices))
     except RasterioError as error:
         raise CubeError(f"Cannot read {raster.name}: it is damaged ({error}).") from None
+
+
+def class_names(tags: dict[str, str]) -> dict[int, str]:
+    """The names in a band's CLASS_n tags, which our own maps carry."""
+    named = {key.removeprefix("CLASS_"): name for key, name in tags.items() if key[:6] == "CLASS_"}
+    return {int(code): name for code, name in named.items() if code.isdecimal()}

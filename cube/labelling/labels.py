@@ -70,7 +70,7 @@ def labels(
     source
         A raster or vector file in any CRS. crop10m and usda-cdl need none.
     codes
-        The class of each value, as 0=rice,1=maize. `9=none` drops a value; `*=other` takes the rest.
+        The class of each value, as 0=rice,1=maize. `9=none` drops one; `*=other` takes the rest.
     column
         The column of a vector file that holds the class.
     background
@@ -123,7 +123,8 @@ def labels(
         result = LabelSource(
             classes=legend.names,
             pixels=tuple(pixels),
-            source=str(collection or source),
+            source=str(source or collection),
+            codes={code: k for code, k in lookup.items() if code > UNKNOWN and k != NO_LABEL},
             fingerprint=fingerprint(sorted(digests.items()), sorted(lookup.items()), legend.names),
         )
         _store(store, name, result, lookup, jobs, runner, overwrite)
@@ -193,6 +194,7 @@ def _store(
     others = dict(store.manifest.labels)
     if existing := others.pop(name, None):
         if existing.fingerprint == result.fingerprint:
+            store.save(store.manifest.changed(labels=store.manifest.labels | {name: result}))
             return
         if not overwrite:
             raise CubeError(

@@ -15,7 +15,7 @@ from ..catalog.stac import Catalog
 from ..errors import CubeError, unknown
 from ..geo.grid import box, burn, in_lon_lat
 from ..geo.projection import moved
-from ..geo.rasters import open_raster, place_of, read_window
+from ..geo.rasters import class_names, open_raster, place_of, read_window
 from ..geo.vectors import read_vectors
 from ..geo.warp import Lattice, Warp
 from ..geo.window import Window
@@ -130,12 +130,6 @@ def from_raster(path: Path) -> Rasters:
         return Rasters([str(path)], raster.nodata, names=class_names(raster.tags(1)))
 
 
-def class_names(tags: dict[str, str]) -> dict[int, str]:
-    """The names in a band's CLASS_n tags, which our own maps carry."""
-    named = {key.removeprefix("CLASS_"): name for key, name in tags.items() if key[:6] == "CLASS_"}
-    return {int(code): name for code, name in named.items() if code.isdecimal()}
-
-
 def from_vectors(path: Path, column: str | None, store: Store) -> Shapes:
     features = read_vectors(path, store.manifest.crs)
     columns = {str(c).casefold(): c for c in features.columns if c != features.geometry.name}
@@ -155,6 +149,12 @@ def from_vectors(path: Path, column: str | None, store: Store) -> Shapes:
     shapes: Any = moved(features.geometry.to_numpy(), ~store.grid.transform)
     kept = (codes >= 0) & ~shapely.is_empty(shapes)
     return Shapes(shapes[kept], codes[kept], dict(enumerate(names)))
+
+
+def from_polygons(path: Path, store: Store) -> Shapes:
+    """Every feature as code 1, whatever its columns say."""
+    shapes: Any = read_vectors(path, store.manifest.crs).geometry.to_numpy()
+    return Shapes(moved(shapes, ~store.grid.transform), np.ones(len(shapes), np.int32), {})
 
 
 def from_collection(

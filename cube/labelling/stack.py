@@ -55,9 +55,7 @@ class LabelStack:
         stack = np.empty((len(self.names), *window.shape), np.uint8)
         for name, out in zip(self.names, stack, strict=True):
             self.store.labels(name).read(window, out=out)
-            own = self.store.manifest.labels[name].legend
-            if own.names != self.legend.names[: len(own)]:
-                out[:] = own.lookup_into(self.legend).take(out)
+            out[:] = self.store.manifest.labels[name].legend.translate(out, self.legend)
         return stack
 
     def labels(self, window: Window) -> np.ndarray:

@@ -27,7 +27,7 @@ DEFAULT_SEED = 42
 _LARGEST_BLOCK = {"quota": 4096, "hash": 8192}
 _SMALLEST_BLOCK = 8
 _MOST_BLOCKS_A_SIDE = 1024
-_ENOUGH_BLOCKS = 25
+_ENOUGH_BLOCKS = 20
 
 Method = Literal["quota", "hash"]
 

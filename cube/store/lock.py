@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from threading import Event, Thread
 from uuid import uuid4
 
@@ -23,13 +23,26 @@ _SETTLE_SECONDS = 0.5
 
 
 @contextmanager
-def writing(storage: Storage) -> Iterator[None]:
-    with _file_lock(storage) if isinstance(storage, LocalStorage) else _lease(storage):
+def writing(storage: Storage, wait: bool = False) -> Iterator[None]:
+    with ExitStack() as held:
+        while True:
+            lock = _file_lock(storage) if isinstance(storage, LocalStorage) else _lease(storage)
+            try:
+                held.enter_context(lock)
+                break
+            except _Busy:
+                if not wait:
+                    raise
+                time.sleep(_SETTLE_SECONDS)
         yield
 
 
-def _busy(storage: Storage) -> CubeError:
-    return CubeError(
+class _Busy(CubeError):
+    pass
+
+
+def _busy(storage: Storage) -> _Busy:
+    return _Busy(
         f"Another process is writing to {storage.location}. Wait for it to end, or stop it."
     )
 

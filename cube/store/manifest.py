@@ -27,6 +27,8 @@ class LabelSource(_Frozen):
     classes: tuple[str, ...]
     pixels: tuple[int, ...]
     source: str
+    codes: dict[int, int]
+    """The position in `classes` of each of the source's own values."""
     fingerprint: str
 
     @property

@@ -56,9 +56,9 @@ class Store:
 
     @classmethod
     @contextmanager
-    def edit(cls, location: str | Path) -> Iterator["Store"]:
+    def edit(cls, location: str | Path, *, wait: bool = False) -> Iterator["Store"]:
         """A finished cube, held against other writers."""
-        with writing(cls.open(location).storage):
+        with writing(cls.open(location).storage, wait):
             yield cls.open(location)
 
     @property

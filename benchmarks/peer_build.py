@@ -1,0 +1,65 @@
+"""The tuned peer for building: odc-stac, with bottleneck's median. Run by build.py."""
+
+import json
+import sys
+from typing import Any
+
+import bottleneck
+import dask.config
+import numpy as np
+import odc.stac
+import pystac
+import xarray as xr
+from affine import Affine
+from odc.geo.geobox import GeoBox
+
+BANDS = ["B02", "B03", "B04", "B05", "B08", "B11", "B12"]
+CHUNK = 1024
+
+
+def monthly_median(values: xr.DataArray) -> xr.DataArray:
+    def median(month: xr.DataArray) -> xr.DataArray:
+        return xr.apply_ufunc(
+            bottleneck.nanmedian,
+            month.chunk(time=-1),
+            input_core_dims=[["time"]],
+            kwargs={"axis": -1},
+            dask="parallelized",
+            output_dtypes=[np.float32],
+        )
+
+    return values.groupby("time.month").map(median)
+
+
+def passes(items: list[pystac.Item], bands: list[str], grid: GeoBox) -> xr.Dataset:
+    chunks: Any = {"x": CHUNK, "y": CHUNK}
+    return odc.stac.load(
+        items, bands, geobox=grid, chunks=chunks, groupby="time", resampling="nearest"
+    )
+
+
+def main(catalog: str, out: str, grid_json: str, threads: str) -> None:
+    shape, transform, crs = json.loads(grid_json)
+    grid = GeoBox(tuple(shape), Affine(*transform), crs)
+    items = list(pystac.Catalog.from_file(catalog).get_items())
+    for item in items:
+        item.make_asset_hrefs_absolute()
+    optical = [item for item in items if item.properties.get("eo:cloud_cover", 100) < 80]
+    scenes = passes(optical, [*BANDS, "SCL"], grid)
+    offsets = {
+        i.datetime: 1000 * (i.properties["s2:processing_baseline"] >= "04.00") for i in optical
+    }
+    offset = xr.DataArray(np.float32([offsets[time] for time in sorted(offsets)]), dims="time")
+    clear = ~scenes["SCL"].isin([0, 1, 3, 8, 9, 10, 11])
+    result = {b: monthly_median(scenes[b].where(clear & (scenes[b] > 0)) - offset) for b in BANDS}
+    radar = passes([item for item in items if "vv" in item.assets], ["vv", "vh"], grid)
+    for band in ("vv", "vh"):
+        result[band.upper()] = monthly_median(1000 * np.log10(radar[band].where(radar[band] > 0)))
+    packed = xr.Dataset(result).round().fillna(-32768).astype(np.int16).drop_attrs()
+    odc.stac.configure_rio(cloud_defaults=True)
+    with dask.config.set(scheduler="threads", num_workers=int(threads)):
+        packed.to_zarr(out, consolidated=False)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,54 @@
+"""Random 4 x 256 x 256 patches a second in one process, against xbatcher on float32 zarr."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import xbatcher
+from common import DATA, Targets, labelled_cube
+
+from cropcube import cube
+
+SIDE, PATCH, READS = 4096, 256, 150
+
+
+def rate(read: Callable[[int], Any], numbers: np.ndarray) -> float:
+    read(int(numbers[0]))
+    started = time.perf_counter()
+    for number in numbers:
+        read(int(number))
+    return len(numbers) / (time.perf_counter() - started)
+
+
+def main() -> None:
+    path, floats, targets = labelled_cube(SIDE), DATA / f"features-{SIDE}.zarr", Targets()
+    if not floats.exists():
+        features = cube.open(path)["features"].reset_coords(drop=True).drop_vars("channel")
+        features.chunk(time=-1, y=PATCH, x=PATCH).drop_encoding().to_zarr(
+            floats, consolidated=False
+        )
+    stored = xr.open_zarr(floats, chunks=None, consolidated=False)["features"]
+    whole = {"time": 4, "channel": 16, "y": PATCH, "x": PATCH}
+    peer = xbatcher.BatchGenerator(stored, whole, preload_batch=True)
+    counts, derived = cube.patches(path), cube.patches(path, features=True)
+    place = (counts.corners // PATCH) @ (SIDE // PATCH, 1)
+    numbers = np.random.default_rng(0).integers(len(counts), size=READS)
+    for number in numbers[:5]:
+        np.testing.assert_allclose(derived[number]["features"], peer[int(place[number])], rtol=1e-5)
+
+    readers = [lambda n: peer[int(place[n])].values, counts.__getitem__, derived.__getitem__]
+    theirs, ours, with_features = np.median(
+        [[rate(r, numbers) for r in readers] for _ in range(3)], 0
+    )
+    print(
+        f"Patches a second: xbatcher {theirs:.0f}, cropcube {ours:.0f}, with features {with_features:.0f}"
+    )
+    targets.at_least("times faster", ours / theirs, 4)
+    targets.at_least("times faster with features derived on the CPU", with_features / theirs, 3)
+    targets.exit()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""`cube demo`: the ordinary commands, on simulated data."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+from rich.console import RenderableType
+
+from ..cube.console import Report, note, stderr
+from ..cube.errors import CubeError
+from ..cube.geo.window import Window
+from ..cube.plots import draw_classes, draw_composite, panels
+from ..cube.simulation import Simulation, simulate
+from ..cube.store.store import Store
+from ..evaluation.class_map import ClassMap
+from .main import call
+
+SOURCES = ("primary", "secondary", "coarse")
+_SCENES = Path("simulated")
+
+
+class DemoReport(Report):
+    simulated: bool = True
+    map: str
+    picture: str
+    report: str
+    macro_f1: float
+
+    def lines(self) -> Iterator[RenderableType]:
+        yield f"\nTest macro F1 is {self.macro_f1:.3f}. The data is simulated, not observed."
+        yield f"Map: {self.map}\nPicture: {self.picture}\nReport: {self.report}"
+
+
+def demo(*, out: str | Path = "cube-demo") -> DemoReport:
+    """Map a simulated piece of Jilin from end to end. It needs no network.
+
+    Parameters
+    ----------
+    out
+        The folder to work in.
+    """
+    folder = Path(out).expanduser().resolve()
+    marker = folder / _SCENES / "README.txt"
+    if folder.exists() and not marker.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise CubeError(f"{out} holds something else. Choose another --out.")
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    marker.write_text("Everything here is simulated by `cube demo`. Nothing was observed.\n")
+    note(f"This demo's data is simulated: 59 km² of Jilin in 2019. Working in {folder}.")
+    with chdir(folder):
+        files = Simulation(_SCENES)
+        if not files.catalog.exists():
+            simulate(files.folder)
+        _run(f"build --region {files.region} --year 2019 --catalog {files.catalog} --out cube.zarr")
+        for name in SOURCES:
+            _run(f"labels cube.zarr {name} {files.labels(name)} --codes {files.codes(name)}")
+        _run("split cube.zarr")
+        _run("train cube.zarr --labels primary --recipe quick --out run")
+        _run("predict run cube.zarr --out map.tif")
+        report = "" if Path("report.html").exists() else " --report report.html"
+        scores = _run(f"evaluate map.tif cube.zarr{report}")
+        _run("area map.tif")
+        _draw(Path("map.png"))
+    paths = {"map": "map.tif", "picture": "map.png", "report": "report.html"}
+    return DemoReport(
+        macro_f1=scores.macro_f1, **{k: str(folder / name) for k, name in paths.items()}
+    )
+
+
+def _run(command: str) -> Any:
+    words = command.split()
+    stderr.print(f"\n$ cube {shlex.join(words)}", style="bold", soft_wrap=True)
+    stderr.print(report := call(words))
+    return report
+
+
+def _draw(path: Path) -> None:
+    store = Store.open("cube.zarr")
+    whole = Window.whole(store.manifest.shape)
+    figure, axes = panels("Sentinel-2, August (simulated)", "Labels (simulated)", "Map")
+    draw_composite(axes[0], store.counts(whole, store.months([8]))[0][0])
+    draw_classes(
+        axes[1], store.labels("primary").read(whole), store.manifest.labels["primary"].legend
+    )
+    with ClassMap.open("map.tif") as classes:
+        draw_classes(axes[2], classes.read(whole), classes.legend)
+    figure.savefig(path, dpi=110)

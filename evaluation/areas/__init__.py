@@ -1,0 +1,1 @@
+"""Mapped and error-adjusted areas."""

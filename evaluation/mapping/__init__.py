@@ -1,0 +1,1 @@
+"""From a run and a cube to a map."""

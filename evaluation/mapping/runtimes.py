@@ -1,0 +1,140 @@
+"""What runs the network: OpenVINO on a CPU, and PyTorch on a GPU."""
+
+import io
+import logging
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Lock, local
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load
+from torch import Tensor, nn
+
+from ...models.dense.run import DenseCard, DenseRun, Standardiser, channels_last
+from ...models.device import best_device, can_compile, mixed_precision
+
+_ROWS_AT_ONCE = 64
+
+Exported = tuple[bytes, bytes]
+"""OpenVINO's graph and weights."""
+
+
+def openvino() -> Any:
+    # OpenVINO and NNCF fall back to a silent stub when their telemetry package cannot be imported.
+    sys.modules["openvino_telemetry"] = None  # pyright: ignore[reportArgumentType]
+    import openvino
+
+    return openvino
+
+
+class _Probabilities(nn.Module):
+    def __init__(self, network: nn.Module, months: Sequence[int]) -> None:
+        super().__init__()
+        self.network, self.months = network, tuple(months)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs, self.months).float().softmax(1)
+
+
+def export(run: DenseRun, months: Sequence[int], calibration: Iterable[Tensor] = ()) -> Exported:
+    """The network for these months; in int8, if there are inputs to calibrate on."""
+    ov, side = openvino(), run.network.window or 32
+    example = torch.zeros(2, len(months), len(run.card.channels), side, side)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The tracer's, about our checks of the input's shape.
+        model = ov.convert_model(
+            _Probabilities(run.network, months).eval(),
+            example_input=example,
+            input=[-1, *example.shape[1:3], -1, -1],
+        )
+        if samples := [each.numpy() for each in calibration]:
+            model = _quantised(model, samples)
+    with TemporaryDirectory() as folder:
+        ov.save_model(model, graph := Path(folder, "model.xml"), compress_to_fp16=False)
+        return graph.read_bytes(), graph.with_suffix(".bin").read_bytes()
+
+
+def _quantised(model: Any, samples: list[np.ndarray]) -> Any:
+    import nncf
+
+    nncf.set_log_level(logging.ERROR)
+    with redirect_stdout(io.StringIO()):  # Its progress bars would spoil --json.
+        return nncf.quantize(
+            model,
+            nncf.Dataset(samples),
+            subset_size=len(samples),
+            preset=nncf.QuantizationPreset.MIXED,
+        )
+
+
+@dataclass
+class Engine:
+    """Stored counts in, class probabilities out. It travels to each worker once, as bytes."""
+
+    card: DenseCard
+    weights: bytes
+    months: tuple[int, ...]
+    exported: Exported | None = None
+    compile: bool = False
+
+    def __post_init__(self) -> None:
+        self._threads, self._lock = local(), Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.card, self.weights, self.months, self.exported, self.compile)
+
+    def __call__(self, optical: np.ndarray, sar: np.ndarray) -> np.ndarray:
+        """From (batch, time, band, y, x) to (batch, class, y, x)."""
+        device = best_device()
+        if device.type == "cpu" and self.exported:
+            inputs = self.inputs(optical, sar).numpy()
+            return self._request(inputs.shape).infer(inputs, share_inputs=True)[0]
+        # One window at a time on a GPU, while the other threads read theirs.
+        with self._lock, torch.inference_mode(), mixed_precision(device):
+            standardise, network = self._on_device
+            counts = (torch.from_numpy(each).to(device) for each in (optical, sar))
+            return network(channels_last(standardise(*counts, self.months))).cpu().numpy()
+
+    def inputs(self, optical: np.ndarray, sar: np.ndarray) -> Tensor:
+        inputs = torch.empty(*optical.shape[:2], len(self.card.channels), *optical.shape[3:])
+        for top in range(0, optical.shape[3], _ROWS_AT_ONCE):  # Strips stay in the cache.
+            rows = np.s_[..., top : top + _ROWS_AT_ONCE, :]
+            counts = torch.from_numpy(optical[rows]), torch.from_numpy(sar[rows])
+            inputs[rows] = self._standardise(*counts, self.months)
+        return inputs
+
+    @cached_property
+    def _standardise(self) -> Standardiser:
+        return Standardiser(self.card)
+
+    @cached_property
+    def _on_device(self) -> tuple[Standardiser, Any]:
+        run = DenseRun.of(self.card, load(self.weights)).to(device := best_device())
+        network = _Probabilities(run.network, self.months)
+        return run.standardise, torch.compile(network) if self.compile and can_compile(
+            device
+        ) else network
+
+    def _request(self, shape: tuple[int, ...]) -> Any:
+        """One single-threaded model for each worker thread. A fixed shape is up to 25% faster."""
+        if getattr(self._threads, "shape", None) != shape:
+            self._threads.request = self._threads.shape = None
+            core = openvino().Core()
+            model = core.read_model(*self.exported or ())
+            model.reshape(list(shape))
+            settings = {
+                "INFERENCE_NUM_THREADS": 1,
+                "ENABLE_CPU_PINNING": False,
+                "INFERENCE_PRECISION_HINT": "f32",  # Or some processors would drop to 16 bits.
+            }
+            compiled = core.compile_model(model, "CPU", settings)
+            self._threads.request, self._threads.shape = compiled.create_infer_request(), shape
+        return self._threads.request

@@ -1,0 +1,104 @@
+"""Scoring against a label map on its own, coarser grid."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...cube.errors import CubeError
+from ...cube.geo.projection import apply, transformer
+from ...cube.geo.rasters import open_raster, place_of, read_window
+from ...cube.geo.warp import Lattice, Warp
+from ...cube.geo.window import Window
+from ...cube.labelling.sources import is_raster
+from ...cube.legend import NO_LABEL
+from ..confusion import Confusion
+from .tally import Scorer, Tally
+from .voting import vote
+
+TILE = 512
+_WIDEST_CELL = 64
+
+
+class NativeInput(NamedTuple):
+    tile: Window
+    maps: np.ndarray
+    cells: Window
+    labels: np.ndarray
+
+
+@dataclass
+class NativeScorer:
+    scorer: Scorer
+    path: Path
+    lattice: Lattice
+    place: Window
+    margin: int
+    """Enough pixels around a tile to hold every cell whose centre is in it."""
+
+    @classmethod
+    def of(cls, scorer: Scorer) -> "NativeScorer":
+        store, names = scorer.stack.store, scorer.stack.names
+        path = Path(store.manifest.labels[names[0]].source)
+        if len(names) > 1 or not is_raster(path) or not path.exists():
+            raise CubeError(
+                f"--native needs one label source and its raster, which for '{names[0]}' was "
+                f"{path}. If that has moved, run `cube labels` again with the new path."
+            )
+        with open_raster(path) as raster:
+            native = cls(scorer, path, *place_of(raster), 0)
+        corner = Warp(native.lattice, store.lattice, Window(0, 0, 1, 1)).needs
+        x, y = native._corners(Window.square(corner.top, corner.left, 1))
+        native.margin = int(1.2 * max(np.ptp(x), np.ptp(y))) + 2
+        if native.margin > _WIDEST_CELL:
+            raise CubeError(f"The cells of {path} are too large to vote on. Drop --native.")
+        return native
+
+    def load(self, tile: Window, maps: np.ndarray) -> NativeInput:
+        stack = self.scorer.stack
+        cells = Warp(self.lattice, stack.store.lattice, tile).needs.padded(1) & self.place
+        labels = np.full(cells.shape, NO_LABEL, np.uint8)
+        if cells.pixels:
+            with open_raster(self.path) as raster:
+                codes = read_window(raster, cells.within(self.place))
+            for code, position in stack.store.manifest.labels[stack.names[0]].codes.items():
+                labels[codes == code] = position
+        return NativeInput(tile, maps, cells, stack.legend.translate(labels, self.scorer.legend))
+
+    def __call__(self, job: NativeInput) -> tuple[Tally, None]:
+        tile, maps, cells, labels = job
+        around, classes, side = tile.padded(self.margin), len(self.scorer.legend), self.scorer.block
+        maps = np.where(self.scorer.in_subset(around), maps, np.uint8(NO_LABEL))
+        if not cells.pixels or maps.min() == NO_LABEL:
+            return Tally(), None
+        x, y = self._corners(cells)
+        voted = np.stack([vote(each, classes, x - around.left, y - around.top) for each in maps])
+        rows, columns = (np.floor((c[1:, 1:] + c[:-1, :-1]) / 2).astype(int) for c in (y, x))
+        own = (
+            (rows >= tile.top)
+            & (rows < tile.bottom)
+            & (columns >= tile.left)
+            & (columns < tile.right)
+        )
+        own &= (labels != NO_LABEL) & (voted.max(0) != NO_LABEL)
+        tally = Tally()
+        for block in tile.cells(side):
+            key = block.top // side, block.left // side
+            if (chosen := own & (rows // side == key[0]) & (columns // side == key[1])).any():
+                counts = [
+                    Confusion.of(labels[chosen], each[chosen], classes).counts for each in voted
+                ]
+                tally.blocks[key] = np.stack(counts)
+        return tally, None
+
+    def _corners(self, cells: Window) -> tuple[np.ndarray, np.ndarray]:
+        """In the cube's pixels."""
+        target = self.scorer.stack.store.lattice
+        corners = np.meshgrid(
+            np.arange(cells.left, cells.right + 1), np.arange(cells.top, cells.bottom + 1)
+        )
+        ground = transformer(self.lattice.crs, target.crs).transform(
+            *apply(self.lattice.transform, *corners)
+        )
+        return apply(~target.transform, *ground)

@@ -1,0 +1,79 @@
+"""Batches of patches, read ahead on threads. Reading releases the GIL, and nothing is forked."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from dask.system import CPU_COUNT
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from ...cube.remote.s3 import is_s3
+from ...cube.sampling.patches import Patch, Patches
+from .. import team
+
+_BATCHES_AHEAD = 3
+_REMOTE_THREADS = 48
+
+Batch = dict[str, Tensor]
+Key = tuple[int, Sequence[int]]
+"""A patch's number, and its shift."""
+
+
+def training_keys(
+    patches: Patches, batch: int, steps: Iterable[int], seed: int, shift: bool
+) -> Iterator[list[Key]]:
+    """This process's share of each step: a function of the step alone, so resuming is exact."""
+    reach = patches.side // 4 if shift else 0
+
+    @lru_cache(2)
+    def shuffled(cycle: int) -> np.ndarray:
+        return np.random.default_rng([seed, 0, cycle]).permutation(len(patches))
+
+    for step in steps:
+        places = (divmod(place, len(patches)) for place in range(step * batch, (step + 1) * batch))
+        numbers = [int(shuffled(cycle)[position]) for cycle, position in places]
+        shifts = np.random.default_rng([seed, 1, step]).integers(-reach, reach + 1, (batch, 2))
+        yield list(zip(numbers, shifts.tolist(), strict=True))[team.rank() :: team.size()]
+
+
+def validation_keys(patches: Patches, batch: int, most_steps: int | None) -> list[list[Key]]:
+    """When capped, the same random patches in every epoch."""
+    chosen = np.random.default_rng(0).permutation(len(patches))[: most_steps and most_steps * batch]
+    own = [(number, (0, 0)) for number in sorted(chosen.tolist())][team.rank() :: team.size()]
+    share = batch // team.size()
+    return [own[start : start + share] for start in range(0, len(own), share)]
+
+
+def batches(patches: Patches, keys: Iterable[list[Key]], device: torch.device) -> Iterator[Batch]:
+    remote = is_s3(patches.stack.store.location)
+    threads = _REMOTE_THREADS if remote else 1 if device.type == "cpu" else min(CPU_COUNT, 8)
+    with ThreadPoolExecutor(threads) as readers, ThreadPoolExecutor(1) as ahead:
+        loader = DataLoader(
+            _Threaded(patches, readers),  # pyright: ignore[reportArgumentType]
+            batch_sampler=keys,
+            collate_fn=_stacked,
+            pin_memory=device.type == "cuda",
+            generator=torch.Generator(),  # Or it would draw from the training step's own stream.
+        )
+        stream = iter(loader)
+        waiting = deque(ahead.submit(next, stream, None) for _ in range(_BATCHES_AHEAD))
+        while (batch := waiting.popleft().result()) is not None:
+            waiting.append(ahead.submit(next, stream, None))
+            yield {name: each.to(device, non_blocking=True) for name, each in batch.items()}
+
+
+class _Threaded:
+    def __init__(self, patches: Patches, readers: ThreadPoolExecutor) -> None:
+        self.patches, self.readers = patches, readers
+
+    def __getitems__(self, keys: list[Key]) -> list[Patch]:
+        return list(self.readers.map(lambda key: self.patches.read(*key), keys))
+
+
+def _stacked(patches: list[Any]) -> Batch:
+    return {name: torch.from_numpy(np.stack([p[name] for p in patches])) for name in patches[0]}
