@@ -150,7 +150,7 @@ def _csv_batches(
     wanted = {_plain(name) for name in columns}
     line, separator, header = max(
         (
-            (number, separator, next(csv.reader([text], delimiter=separator), []))
+            (number, separator, next(csv.reader([text[:100_000]], delimiter=separator), []))
             for number, text in enumerate(lines)
             for separator in ",;\t|"
         ),
@@ -203,6 +203,10 @@ class _Cells:
             values = pa.array(self.dates(values.to_pylist(), name), pa.date32())
         else:
             values = pc.replace_substring_regex(values, f"^'('*{_FORMULA})", r"\1")
+        if kind == "text":  # A column of codes with gaps is often saved as 1200.0.
+            values = pc.replace_substring_regex(
+                pc.utf8_normalize(values, "NFC"), r"^(\d+)\.0$", r"\1"
+            )
         return values.take(coded.indices)
 
     def text(self, cells: pa.Array, empty: pa.Array) -> pa.Array:

@@ -32,3 +32,37 @@ def run(capsys):
         return code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def simulation(tmp_path_factory):
+    """256 px of simulated scenes in two UTM zones, June to September."""
+    from cropcube.cube.simulation import simulate
+
+    return simulate(tmp_path_factory.mktemp("scenes"), side=256, block=128)
+
+
+@pytest.fixture(scope="session")
+def labelled_cube(simulation, tmp_path_factory):
+    """With the labels primary, secondary, coarse and truth, and a split. Copy it to change it."""
+    from cropcube import cube
+
+    path = tmp_path_factory.mktemp("cube") / "cube.zarr"
+    cube.build(region=simulation.region, year=2019, catalog=simulation.catalog, out=path)
+    for name in ("primary", "secondary", "coarse", "truth"):
+        cube.labels(path, name, simulation.labels(name), codes=simulation.codes(name))
+    cube.split(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def trained_run(labelled_cube, tmp_path_factory):
+    """A narrow MAOSTFNet, briefly trained on `primary`."""
+    from cropcube import training
+
+    folder = tmp_path_factory.mktemp("run")
+    (folder / "tiny.toml").write_text("learning_rate = 1e-2\n[options]\nwidth = 8\ndropout = 0.0")
+    sizes = {"patch": 32, "batch_size": 8, "epochs": 1, "steps_per_epoch": 60}
+    options = {"labels": "primary", "recipe": folder / "tiny.toml", "out": folder / "run"}
+    training.train(labelled_cube, **options, **sizes)
+    return folder / "run"

@@ -1,6 +1,7 @@
 """Nearest-neighbour warping as an index map, made once and shared by every date and band."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -60,11 +61,20 @@ class Warp:
 
     def __call__(self, pixels: np.ndarray, part: Window | None = None) -> np.ndarray:
         """Warp an array that holds `needs` to the window, or to a part of it. May be a view."""
-        rows, columns = (part or self.window).within(self.window)
-        if not self._separable:
-            return pixels.reshape(-1).take(self._index[rows, columns], mode="clip")
-        row_index, column_index = self._axes
-        return pick(pixels, row_index[rows], column_index[columns])
+        return self.onto(part or self.window)(pixels)
+
+    def onto(self, part: Window) -> Callable[[np.ndarray], np.ndarray]:
+        """The same as a function, which is faster for several arrays."""
+        rows, columns = part.within(self.window)
+        if self._separable:
+            return partial(pick, rows=self._axes[0][rows], columns=self._axes[1][columns])
+        index = self._index[rows, columns].astype(np.intp)
+        return lambda pixels: pixels.reshape(-1).take(index, mode="wrap")
+
+    def reached(self, source: Window) -> Window:
+        """A part of the window that holds every pixel whose source is in `source`."""
+        held = source & self.needs
+        return Warp(self.target, self.source, held).needs.padded(4) & self.window if held.pixels else held
 
     def to_source(self, shape: BaseGeometry) -> BaseGeometry:
         """A shape in target pixels, in source pixels."""

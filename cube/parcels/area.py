@@ -1,5 +1,7 @@
 """The area that a sample of parcels stands for."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import shapely
@@ -42,11 +44,23 @@ class Area(BaseModel):
         return np.asarray(shapely.intersects_xy(outline, *_kilometres(parcels, self.centre).T))
 
 
-def same_place(parcels: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
-    """For each parcel, the row of `others` at its very position, or -1. Ids differ by table."""
+def same_parcel(parcels: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
+    """For each parcel, its row in `others`, or -1.
+
+    Tables number their parcels as they like, so position decides. Where several of `others` share
+    a position, such as their village's, the id must agree too.
+    """
     centre = tuple(others[["lon", "lat"]].to_numpy(float)[0])
-    distance, row = KDTree(_kilometres(others, centre)).query(_kilometres(parcels, centre))
-    return np.where(distance <= SAME_PLACE_KM, row, -1)
+    places, place = np.unique(_kilometres(others, centre), axis=0, return_inverse=True)
+    distance, nearest = KDTree(places).query(_kilometres(parcels, centre))
+    shared = np.bincount(place) > 1
+
+    def keys(rows: pd.DataFrame, at: Any) -> list[tuple[int, str]]:
+        return list(zip(at.tolist(), np.where(shared[at], rows.id.astype(str), ""), strict=True))
+
+    row_of = {key: row for row, key in enumerate(keys(others, place))}
+    rows = [row_of.get(key, -1) for key in keys(parcels, nearest)]
+    return np.where(distance <= SAME_PLACE_KM, rows, -1)
 
 
 def _kilometres(parcels: pd.DataFrame, centre: tuple[float, ...]) -> np.ndarray:

@@ -1,8 +1,8 @@
 """The scene reader: each overpass's clear pixels over a window, mosaicked on their own lattices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
@@ -17,6 +17,9 @@ from .radiometry import is_clear, is_plain, power, reflectance_counts
 from .reader import Read, Reader
 from .scene import ESA_OFFSET, SCL, Scene
 
+Mask = bool | np.ndarray
+"""A block's clear pixels: all, none, or one bit for each."""
+
 
 @dataclass
 class Layer:
@@ -27,6 +30,14 @@ class Layer:
     sources: list[tuple[Scene, GeoTiff]]
     """In order of preference: a later scene only fills what earlier ones left."""
     pixels: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @cached_property
+    def extent(self) -> Window:
+        """The target pixels that its scenes can reach; all of them where warping costs nothing."""
+        if self.warp.source.crs == self.warp.target.crs:
+            return self.warp.window
+        edges = np.array([raster.window for _, raster in self.sources])
+        return self.warp.reached(Window(*edges[:, :2].min(0), *edges[:, 2:].max(0)))
 
 
 class Passes:
@@ -54,6 +65,8 @@ class Passes:
         self._rasters = {(s.id, band): r for (s, band), r in zip(keys, rasters, strict=True)}
         self._warps: dict[Lattice, Warp] = {}
         self._clear: dict[str, tuple[Window, np.ndarray]] = {}
+        self._masks: dict[tuple[str, Lattice, Window], Mask] = {}
+        self._reach: dict[Lattice, tuple[BaseGeometry, BaseGeometry]] = {}
         self._scratch = np.empty(0, np.uint8)
         plain = all(
             not scene.offset and is_plain(self._rasters[scene.id, band], scene.assets[band])
@@ -83,10 +96,9 @@ class Passes:
             self._read_classes()
         layers = self.layers(band)
         self._allocate(layers)
-        reaches = {warp: self._reach(warp) for warp in self._warps.values()}
         for rank in range(max((len(layer.sources) for layer in layers), default=0)):
             self._reader.read(
-                self._plan(layer, rank, band, *reaches[layer.warp])
+                self._plan(layer, rank, band)
                 for layer in layers
                 if rank < len(layer.sources)
             )
@@ -102,12 +114,6 @@ class Passes:
         for layer, start, stop in zip(layers, ends, ends[1:], strict=False):
             layer.pixels = self._scratch[start:stop].reshape(layer.warp.needs.shape)
 
-    def _reach(self, warp: Warp) -> tuple[BaseGeometry, BaseGeometry]:
-        """In source pixels: what is wanted, and the whole window."""
-        wanted = warp.to_source(self._wanted)
-        shapely.prepare(wanted)
-        return wanted, warp.to_source(box(self.window))
-
     def _read_classes(self) -> None:
         rasters = [self._rasters[scene.id, SCL] for scene in self._scenes]
         lattices = {raster.lattice for raster in rasters}
@@ -117,43 +123,55 @@ class Passes:
         for scene, window in zip(self._scenes, windows, strict=True):
             self._clear[scene.id] = window, is_clear(classes.pop(0))
 
-    def _plan(
-        self, layer: Layer, rank: int, band: str, wanted: BaseGeometry, whole: BaseGeometry
-    ) -> Read:
+    def _plan(self, layer: Layer, rank: int, band: str) -> Read:
         scene, raster = layer.sources[rank]
-        needs = layer.warp.needs
-        blocks = raster.blocks(needs)
-        edges = np.array([block.window for block in blocks]).reshape(-1, 4)
-        boxes = shapely.box(edges[:, 1], edges[:, 0], edges[:, 3], edges[:, 2])
-        chosen, shared = [], set()
-        for block, touches, inside in zip(
-            blocks, shapely.intersects(wanted, boxes), shapely.covers(whole, boxes), strict=True
-        ):
-            if touches and self._adds_pixels(layer, rank, block.window & needs):
-                chosen.append(block)
-                if not inside:
-                    shared.add(block.number)
-        return Read(raster, chosen, partial(self._place, layer, rank, band), shared)
+        chosen, shared, masks = [], set(), {}
+        for block, inside in self._wanted_blocks(layer.warp, raster):
+            part = block.window & layer.warp.needs
+            mask = self._mask(scene, raster, part)
+            if mask is False:
+                continue
+            if rank:
+                empty = layer.pixels[part.within(layer.warp.needs)] == 0
+                if not (empty & _unpacked(mask, part)).any():
+                    continue
+            chosen.append(block)
+            masks[block.number] = mask
+            if not inside:
+                shared.add(block.number)
+        return Read(raster, chosen, partial(self._place, layer, rank, band, masks), shared)
 
-    def _classes(self, scene: Scene, raster: GeoTiff, part: Window) -> tuple[Warp, np.ndarray]:
-        """The scene's clear mask around `part`, and the warp that brings it there."""
-        window, clear = self._clear[scene.id]
-        warp = Warp(self._rasters[scene.id, SCL].lattice, raster.lattice, part)
-        known = warp.needs & window
-        if known == warp.needs:
-            return warp, clear[known.within(window)]
-        padded = np.zeros(warp.needs.shape, bool)
-        padded[known.within(warp.needs)] = clear[known.within(window)]
-        return warp, padded
+    def _wanted_blocks(self, warp: Warp, raster: GeoTiff) -> list[tuple[Block, bool]]:
+        """The blocks that touch what is wanted, and whether each lies wholly in the window."""
+        if warp.source not in self._reach:
+            self._reach[warp.source] = warp.to_source(self._wanted), warp.to_source(box(self.window))
+            shapely.prepare(self._reach[warp.source])
+        wanted, whole = self._reach[warp.source]
+        blocks = raster.blocks(warp.needs)
+        top, left, bottom, right = np.array([block.window for block in blocks]).reshape(-1, 4).T
+        boxes = shapely.box(left, top, right, bottom)
+        places = zip(blocks, shapely.intersects(wanted, boxes), shapely.covers(whole, boxes), strict=True)
+        return [(block, inside) for block, touches, inside in places if touches]
 
-    def _adds_pixels(self, layer: Layer, rank: int, part: Window) -> bool:
-        empty = layer.pixels[part.within(layer.warp.needs)] == 0 if rank else None
+    def _mask(self, scene: Scene, raster: GeoTiff, part: Window) -> Mask:
+        """Bands of one resolution share their masks."""
         if not self._masking:
-            return empty is None or bool(empty.any())
-        warp, clear = self._classes(*layer.sources[rank], part)
-        return bool(clear.any() and (empty is None or (empty & warp(clear)).any()))
+            return True
+        if (key := (scene.id, raster.lattice, part)) not in self._masks:
+            window, clear = self._clear[scene.id]
+            warp = Warp(self._rasters[scene.id, SCL].lattice, raster.lattice, part)
+            known = warp.needs & window
+            clear = clear[known.within(window)]
+            if known != warp.needs:
+                clear, held = np.zeros(warp.needs.shape, bool), clear
+                clear[known.within(warp.needs)] = held
+            mixed = clear.any() and not clear.all()
+            self._masks[key] = np.packbits(warp(clear), axis=1) if mixed else bool(clear.any())
+        return self._masks[key]
 
-    def _place(self, layer: Layer, rank: int, band: str, block: Block, pixels: np.ndarray) -> None:
+    def _place(
+        self, layer: Layer, rank: int, band: str, masks: dict[int, Mask], block: Block, pixels: np.ndarray
+    ) -> None:
         scene, raster = layer.sources[rank]
         part = block.window & layer.warp.needs
         pixels, out = pixels[part.within(block.window)], layer.pixels[part.within(layer.warp.needs)]
@@ -162,24 +180,43 @@ class Passes:
             pixels = reflectance_counts(pixels, raster, scene.assets[band], shift)
         else:
             pixels = power(pixels, raster, scene.assets[band])
-        if self._masking:
-            warp, clear = self._classes(scene, raster, part)
-            if not clear.all():
-                pixels = pixels * warp(clear)
+        clear = _unpacked(masks[block.number], part)
         if rank:
-            out += pixels * (out == 0)
-        else:
+            out += pixels * ((out == 0) & clear)
+        elif clear is True:
             out[:] = pixels
+        else:
+            np.multiply(pixels, clear, out=out)
+
+
+def _unpacked(mask: Mask, part: Window) -> np.ndarray | bool:
+    if isinstance(mask, bool):
+        return mask
+    return np.unpackbits(mask, axis=1, count=part.shape[1]).view(bool)
 
 
 def warped_passes(layers: list[Layer], part: Window | None = None) -> dict[str, np.ndarray]:
-    """One array per pass on the target lattice, so that a pass counts once per pixel."""
+    """One array per pass on the target lattice, so that a pass counts once per pixel.
+
+    An array may be a view of a layer's own pixels.
+    """
     merged: dict[str, np.ndarray] = {}
+    gathers: dict[tuple[Warp, Window], Callable[[np.ndarray], np.ndarray]] = {}
     for layer in layers:
-        pixels = layer.warp(layer.pixels, part)
-        if (better := merged.get(layer.pass_id)) is not None:
-            pixels = better + pixels * (better == 0)
-        merged[layer.pass_id] = pixels
+        whole = part or layer.warp.window
+        held = layer.extent & whole
+        if (pixels := merged.get(layer.pass_id)) is None and held != whole:
+            pixels = merged[layer.pass_id] = np.zeros(whole.shape, layer.pixels.dtype)
+        if not held.pixels:
+            continue
+        if (layer.warp, held) not in gathers:
+            gathers[layer.warp, held] = layer.warp.onto(held)
+        found = gathers[layer.warp, held](layer.pixels)
+        if pixels is None:
+            merged[layer.pass_id] = found
+        else:
+            out = pixels[held.within(whole)]
+            out += found * (out == 0)
     return merged
 
 

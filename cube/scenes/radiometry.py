@@ -30,8 +30,12 @@ def is_plain(raster: GeoTiff, asset: Asset) -> bool:
 
 def reflectance_counts(pixels: np.ndarray, raster: GeoTiff, asset: Asset, shift: int) -> np.ndarray:
     """Reflectance x 10,000 as stored, plus `shift`, in uint16."""
-    if is_plain(raster, asset) and not shift:
-        return pixels
+    if is_plain(raster, asset) and shift >= 0:
+        if not shift:
+            return pixels
+        shifted = np.minimum(pixels, np.uint16(65535 - shift)) if pixels.max() > 65535 - shift else pixels
+        shifted = shifted + np.uint16(shift)
+        return shifted if pixels.min() else np.multiply(shifted, pixels > 0, out=shifted)
     measured = _measured(pixels, raster, asset)
     scale = asset.scale or (1 if pixels.dtype.kind == "f" else S2.scale)
     counts = np.where(measured, pixels, 0).astype(np.float32) * np.float32(scale / S2.scale)

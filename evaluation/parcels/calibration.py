@@ -119,7 +119,7 @@ class Calibration(BaseModel):
                 f"Calibrated on {sample}. Confidence {'/'.join(f'{t:.2f}' for t in shown)} accepts "
                 f"{policy.accepted / self.parcels:.0%} of them with {policy.errors:,} errors; the "
                 f"{control.rule} rule bounds the risk of all calls made by then at "
-                f"{policy.bound:.1%}."
+                f"{policy.bound:.1%}, within the target of {100 * control.risk:g}%."
             )
             return
         yield (

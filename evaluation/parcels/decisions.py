@@ -169,10 +169,9 @@ def _notes(
         yield f"{unobserved:,} parcels have no observation yet, and so no prediction."
     if absent := [sensor for sensor in run.card.inputs.streams if sensor not in latest]:
         yield f"The table has no {', '.join(absent)}, which the run was trained with."
-    for calibration in (run.calibrations[at] for at in rows.calibration.unique()):
-        if not calibration.policy:
-            yield from calibration.lines()
-        elif 0 < len(reached) < len(calibration.sample_risk) and "accept" in set(rows.decision):
+    for calibration in (run.calibrations[at] for at in sorted(set(rows.calibration))):
+        yield from calibration.lines()
+        if 0 < len(reached) < len(calibration.sample_risk) and "accept" in set(rows.decision):
             yield (
                 f"The bound is on all calls made by {calibration.scope.through}. Of those made by "
                 f"{reached[-1]}, {calibration.sample_risk[len(reached) - 1]:.1%} were wrong in "

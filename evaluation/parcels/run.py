@@ -15,14 +15,15 @@ from ...cube.console import note
 from ...cube.errors import CubeError
 from ...cube.files import write_atomically
 from ...cube.legend import OTHER
-from ...cube.parcels.area import same_place
+from ...cube.parcels.area import same_parcel
 from ...cube.parcels.season import REVISIT, Season
 from ...cube.parcels.table import ParcelTable, read_labelled
 from ...cube.tables import parse_date, read_table, write_table
 from ...models.bundle import read_card, read_weights
 from ...models.device import best_device
 from ...models.parcel.card import ParcelCard
-from ...models.parcel.registry import Ensemble, create, predict
+from ...models.parcel.inference import predict
+from ...models.parcel.registry import Ensemble, check_cloud, create
 from .calibration import Calibration, Evidence
 
 CALIBRATIONS = "calibrations.json"
@@ -87,6 +88,7 @@ class ParcelRun:
 
     def evidence(self, table: ParcelTable, season: Season, days: Sequence[date]) -> Evidence:
         """What the model makes of the parcels on these days, the first of which are checkpoints."""
+        check_cloud(self.card.model, table)
         logits = predict(self.model, self.card.inputs.encode(table, season), season.days(days))
         bins = np.zeros(logits.shape[:2], int)
         for at, (day, edges) in enumerate(zip(days, self.card.quality_edges, strict=False)):
@@ -119,7 +121,7 @@ class ParcelRun:
         used = used.loc[used["season"] == season.year]
         if used.empty:
             return np.full(len(table), "")
-        return np.append(used["role"].to_numpy(str), "")[same_place(table.parcels, used)]
+        return np.append(used["role"].to_numpy(str), "")[same_parcel(table.parcels, used)]
 
     def add(self, calibration: Calibration, sample: pd.DataFrame) -> None:
         """Record a calibration and its parcels, keeping every earlier one."""
@@ -137,7 +139,7 @@ class ParcelRun:
 
 def save_calibrations(folder: Path, calibrations: list[Calibration], used: pd.DataFrame) -> None:
     used = used.loc[:, ["id", "season", "lon", "lat", "role"]]
-    write_table(used.drop_duplicates(["season", "lon", "lat"], keep="last"), folder / USED)
+    write_table(used.drop_duplicates(["id", "season", "lon", "lat"], keep="last"), folder / USED)
     write_atomically(folder / CALIBRATIONS, _CALIBRATIONS.dump_json(calibrations, indent=2))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
-from itertools import chain
 
 import numpy as np
 import torch
@@ -10,15 +9,14 @@ from torch import Tensor, nn
 
 from ...cube.errors import CubeError, unknown
 from ...cube.parcels.columns import OPTICAL, RADAR, SENSORS
+from ...cube.parcels.table import ParcelTable
 from .blocks import Architecture, Shape
 from .boosting import Boosting
 from .elects import ELECTS
 from .gcat import GCAT
 from .gru import GRUClassifier
-from .inputs import Batch, Encoded, Inputs
+from .inputs import Batch, Inputs
 from .ltae import LTAE
-
-_BATCH = 512
 
 _NETWORKS: dict[str, Callable[[Shape, Architecture], nn.Module]] = {
     "gcat": GCAT,
@@ -32,7 +30,7 @@ _NETWORKS: dict[str, Callable[[Shape, Architecture], nn.Module]] = {
     "elects": ELECTS,
 }
 MODELS = (*_NETWORKS, "boosting", "decision-fusion", "ensemble")
-NEED_CLOUD = ("gcat-tq", "q-gcat")
+_NEED_CLOUD = ("gcat-tq", "q-gcat")
 _READS_ONLY = {"s1-gru": RADAR, "s2-gru": (OPTICAL,), "elects": (OPTICAL,)}
 
 
@@ -75,20 +73,13 @@ def sensors_read(name: str, available: Collection[str]) -> list[str]:
     return sensors
 
 
+def check_cloud(name: str, table: ParcelTable) -> None:
+    optical = table.series.get(OPTICAL)
+    if name in _NEED_CLOUD and (optical is None or np.isnan(optical.cloud).all()):
+        raise CubeError(f"{name} needs Sentinel-2 rows with a `cloud` column. Add it, or use gcat.")
+
+
 def _members(name: str, sensors: Collection[str]) -> list[str]:
     if name == "decision-fusion":
         return [gru for gru in ("s2-gru", "s1-gru") if set(_READS_ONLY[gru]) & set(sensors)]
     return ["gcat", "ltae", "boosting"] if name == "ensemble" else [name]
-
-
-@torch.no_grad()
-def predict(model: nn.Module, encoded: Encoded, days: np.ndarray) -> np.ndarray:
-    """Logits shaped (parcel, day, class), each from the observations up to that day."""
-    device = next(chain(model.parameters(), model.buffers())).device
-    days, repeats = np.unique(days, return_inverse=True)
-    cutoffs = torch.tensor(days, dtype=torch.float32, device=device)
-    logits = []
-    for start in range(0, encoded.parcels, _BATCH):
-        rows = np.arange(start, min(start + _BATCH, encoded.parcels))
-        logits.append(model(encoded.batch(rows, device), cutoffs.expand(len(rows), -1)).float())
-    return torch.cat(logits).cpu().numpy()[:, repeats]

@@ -61,6 +61,11 @@ def test_what_is_ambiguous_or_broken_is_named(tmp_path, content, cause):
         read(tmp_path, content)
 
 
+def test_one_label_has_one_spelling(tmp_path):
+    rows = read(tmp_path, "id,date,label\n1,,1200.0\n2,,mai\u0308s\n")
+    assert rows["label"].tolist() == ["1200", "ma\u00efs"]
+
+
 def test_parquet_keeps_whole_ids_and_codes(tmp_path):
     path = tmp_path / "table.parquet"
     days = pd.to_datetime(["2019-06-03", "2019-06-30"]).tz_localize("Asia/Shanghai")

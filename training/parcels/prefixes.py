@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ...evaluation.confusion import Confusion
 from ...models.parcel.blocks import ParcelNetwork
+from ...models.parcel.inference import predict
 from ...models.parcel.inputs import NEVER, Batch, Encoded, Steps
-from ...models.parcel.registry import predict
 
 MAX_CLASS_WEIGHT = 5.0
 _LEAD_IN_DAYS = 30

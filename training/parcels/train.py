@@ -19,6 +19,7 @@ from ...models.device import best_device
 from ...models.parcel.blocks import ParcelNetwork
 from ...models.parcel.boosting import Boosting
 from ...models.parcel.card import ParcelCard
+from ...models.parcel.inference import single_threaded
 from ...models.parcel.inputs import Inputs
 from ...models.parcel.registry import Ensemble, create
 from ..loop import fit
@@ -145,7 +146,8 @@ def _fit(data: Dataset, inputs: Inputs, recipe: Recipe, folder: Path) -> Ensembl
             task = PrefixTask(
                 member, training, validation, classes, stages, recipe.sampling, recipe.seed
             )
-            fit(task, recipe.optimisation, folder=folder / MEMBERS / name, seed=recipe.seed)
+            with single_threaded():
+                fit(task, recipe.optimisation, folder=folder / MEMBERS / name, seed=recipe.seed)
     return model.to(best_device()).eval()
 
 

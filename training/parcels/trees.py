@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import threadpool_limits
 
 from ...cube.console import progress_bar
 from ...models.parcel.boosting import GRID_DAYS, LEAVES, Boosting, gap_filled
@@ -11,6 +12,7 @@ from .prefixes import Examples
 
 _CHUNK = 4096
 _LEVELS = 63
+_WORTH_THREADS = 20_000  # parcels
 
 
 def fit_boosting(
@@ -19,7 +21,8 @@ def fit_boosting(
     """Fit one forest for each stage, on the observations up to its day, with classes balanced."""
     chunks = np.array_split(np.arange(len(training.labels)), len(training.labels) // _CHUNK + 1)
     batches = [(training.encoded.batch(rows, torch.device("cpu")), len(rows)) for rows in chunks]
-    with progress_bar("Boosting", len(stages)) as advance:
+    threads = threadpool_limits(1 if len(training.labels) < _WORTH_THREADS else None, "openmp")
+    with threads, progress_bar("Boosting", len(stages)) as advance:
         for forest, day in zip(model.stages, stages.tolist(), strict=True):
             grid = torch.arange(day, min(inputs.first_day, day) - 1, -GRID_DAYS).flip(0)
             features = [gap_filled(batch, grid, grid[-1].expand(size)) for batch, size in batches]

@@ -57,7 +57,7 @@ class Parts:
         except Timeout:
             raise CubeError(f"Another process is extracting {self.out}. Wait for it.") from None
         with lock:
-            if overwrite:
+            if overwrite or not (self.folder / _RECORD).is_file():
                 shutil.rmtree(self.folder / "tiles", ignore_errors=True)
             self._record(self.out)
             yield

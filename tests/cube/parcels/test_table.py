@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cropcube.cube.errors import CubeError
 from cropcube.cube.parcels import read_parcels, table
-from cropcube.cube.parcels.area import Area
+from cropcube.cube.parcels.area import Area, same_parcel
 from cropcube.cube.parcels.blocks import deal_blocks, spatial_blocks
 from cropcube.cube.parcels.season import MONTH_ENDS, Season, parse_checkpoints
 
@@ -103,3 +103,9 @@ def test_an_area_leaves_out_gaps_and_the_land_beyond(west):
     assert area.holds(placed(0, 2)).mean() > 0.95
     assert not area.holds(placed(2, 3)).any()
     assert not area.holds(placed(-1.05, 4)).any()
+
+
+def test_a_parcel_is_known_by_its_place_and_where_that_is_shared_by_its_id():
+    used = pd.DataFrame({"id": [1, 2, 3], "lon": [10, 11, 11], "lat": 45})
+    new = pd.DataFrame({"id": ["x", "1", "3", "4"], "lon": [10.00001, 12, 11, 11], "lat": 45})
+    assert same_parcel(new, used).tolist() == [0, -1, 2, -1]

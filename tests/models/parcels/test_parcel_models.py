@@ -8,8 +8,9 @@ from cropcube.cube.parcels.season import Season
 from cropcube.models.parcel.blocks import Architecture, Encoding
 from cropcube.models.parcel.boosting import Forest, gap_filled
 from cropcube.models.parcel.gcat import CrossAttention
+from cropcube.models.parcel.inference import predict
 from cropcube.models.parcel.inputs import Features, Inputs
-from cropcube.models.parcel.registry import MODELS, create, predict, sensors_read
+from cropcube.models.parcel.registry import MODELS, create, sensors_read
 
 from ...cube.parcels.made_up import parcel_rows, saved
 

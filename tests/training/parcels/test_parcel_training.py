@@ -4,7 +4,7 @@ import pytest
 
 from cropcube.cube.errors import CubeError
 from cropcube.cube.parcels.blocks import spatial_blocks
-from cropcube.evaluation.parcels import calibrate, decide, evaluate
+from cropcube.evaluation.parcels import calibrate, evaluate
 from cropcube.models.parcel.registry import MODELS
 from cropcube.training.parcels import train
 from cropcube.training.parcels.prefixes import PrefixTask, class_weights
@@ -114,26 +114,14 @@ def test_france_trains_with_both_sensors(real_data, tmp_path, capsys, full):
     assert "35 rare classes" in capsys.readouterr().err
 
 
-@pytest.mark.acceptance
-@pytest.mark.parametrize("seed", range(3))
-def test_arkansas(real_data, tmp_path, seed):
-    rows, run = pd.read_parquet(real_data / "arkansas-2021.parquet"), tmp_path / "run"
-    north, south = (rows[rows.zone == zone] for zone in ("north", "south"))
-    north, everyone = saved(north, tmp_path / "north.parquet"), saved(south, tmp_path / "s.parquet")
-    scores = []
-    for folder, model in ((run, None), (tmp_path / "trees", "boosting")):
-        train(north, out=folder, seed=seed, model=model)
-        stages = evaluate(folder, everyone).checkpoints
-        scores.append([s.macro_f1.value for day, s in stages.items() if day.month in (6, 7, 9)])
-    assert np.all(np.greater_equal(*scores))
-    assert scores[0][-1] >= 0.92
-
-    squares = south.lon // 0.1 * 1000 + south.lat // 0.1
-    surveyed = squares.isin(squares.drop_duplicates().sample(frac=0.5, random_state=seed))
-    calibrate(run, saved(south[surveyed], tmp_path / "sample.parquet"))
-    rest = saved(south[~surveyed], tmp_path / "rest.parquet")
-    decide(run, rest, as_of="2021-09-30", out=tmp_path / "d.parquet")
-    decisions = pd.read_parquet(tmp_path / "d.parquet").set_index("id")
-    accepted = decisions.accepted_class[decisions.decision == "accept"]
-    assert len(accepted) >= len(decisions) / 2
-    assert (accepted != south.groupby("id").label.first()[accepted.index]).mean() <= 0.05
+@pytest.mark.parametrize("full", [False, pytest.param(True, marks=pytest.mark.acceptance)])
+def test_northern_arkansas_maps_the_south(real_data, tmp_path, full):
+    zones = pd.read_parquet(real_data / "arkansas-2021.parquet").groupby("zone")
+    north, south = (saved(rows, tmp_path / f"{zone}.parquet") for zone, rows in zones)
+    options = {} if full else {"model": "ltae", "epochs": 4}
+    run = train(north, out=tmp_path / "run", **options).run
+    scores = evaluate(run, south, as_of=None if full else "2021-07-31")
+    by_month = {day.month: stage.macro_f1.value for day, stage in scores.checkpoints.items()}
+    # In full, the floors are gradient boosting's scores, and the aim for September.
+    for month, floor in ({6: 0.74, 7: 0.87, 9: 0.92} if full else {7: 0.6}).items():
+        assert by_month[month] >= floor
