@@ -35,19 +35,9 @@ def compare(files: Simulation, catalog: object, peer_threads: int, targets: Targ
     targets.at_least("share of values within one count", agreement(ours, theirs), least)
 
 
-def options(files: Simulation, catalog: object, out: Path) -> list[object]:
-    return [
-        "--region",
-        files.region,
-        "--year",
-        2019,
-        "--months",
-        "7,8",
-        "--catalog",
-        catalog,
-        "--out",
-        out,
-    ]
+def options(files: Simulation, catalog: object, out: Path) -> list[str]:
+    values = {"region": files.region, "year": 2019, "months": "7,8", "catalog": catalog, "out": out}
+    return [f"--{name}={value}" for name, value in values.items()]
 
 
 def agreement(ours: Path, theirs: Path) -> float:
@@ -62,7 +52,7 @@ def agreement(ours: Path, theirs: Path) -> float:
 
 
 def needed_bytes(files: Simulation) -> int:
-    """Every block of the one-zone scenes touches the region; those with no clear pixel are not needed."""
+    """Every block of the one-zone scenes touches the region, and is needed if partly clear."""
     total = 0
     for scene in files.folder.glob("S[12]_*"):
         clear = None

@@ -42,9 +42,7 @@ def main() -> None:
     theirs, ours, with_features = np.median(
         [[rate(r, numbers) for r in readers] for _ in range(3)], 0
     )
-    print(
-        f"Patches a second: xbatcher {theirs:.0f}, cropcube {ours:.0f}, with features {with_features:.0f}"
-    )
+    print(f"Patches a second: xbatcher {theirs:.0f}, ours {ours:.0f}, derived {with_features:.0f}")
     targets.at_least("times faster", ours / theirs, 4)
     targets.at_least("times faster with features derived on the CPU", with_features / theirs, 3)
     targets.exit()

@@ -62,9 +62,11 @@ def demo(*, out: str | Path = "cube-demo") -> DemoReport:
         scores = _run(f"evaluate map.tif cube.zarr{report}")
         _run("area map.tif")
         _draw(Path("map.png"))
-    paths = {"map": "map.tif", "picture": "map.png", "report": "report.html"}
     return DemoReport(
-        macro_f1=scores.macro_f1, **{k: str(folder / name) for k, name in paths.items()}
+        map=str(folder / "map.tif"),
+        picture=str(folder / "map.png"),
+        report=str(folder / "report.html"),
+        macro_f1=scores.macro_f1,
     )
 
 

@@ -1,4 +1,4 @@
-"""The sixteen features, derived from stored counts. One set of formulas for NumPy, Dask and torch."""
+"""The sixteen features, derived from stored counts by one set of formulas for NumPy and torch."""
 
 import math
 import sys

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import date
+from itertools import pairwise
 from typing import Any
 
 from .errors import CubeError
@@ -23,7 +24,7 @@ def parse_months(months: str | Sequence[int]) -> tuple[int, ...]:
         if len(ends) > 2 or not all(ends):
             raise CubeError(f"Cannot read the months '{text}'. Write them as 6-9, 7,8 or 10-4.")
         found += [(ends[0] - 1 + step) % 12 + 1 for step in range((ends[-1] - ends[0]) % 12 + 1)]
-    crosses_new_year = (12, 1) in zip(found, found[1:], strict=False)
+    crosses_new_year = (12, 1) in pairwise(found)
     start = found[0] if crosses_new_year else 1
     return tuple(sorted(set(found), key=lambda month: (month - start) % 12))
 

@@ -113,7 +113,7 @@ class Runner:
             threads_per_worker=threads,
             processes=False,
             memory_limit=0,
-            dashboard_address=None,
+            dashboard_address=None,  # pyright: ignore[reportArgumentType]
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             worker_dashboard_address=None,
             silence_logs=logging.CRITICAL,
@@ -178,8 +178,8 @@ class Runner:
                         top_up()
         except KilledWorker:
             raise CubeError(
-                f"Workers keep dying on one tile. Give each thread {self._bytes_per_worker / 1e9:g} GB "
-                "of memory, and run the same command again."
+                "Workers keep dying on one tile. Give each thread "
+                f"{self._bytes_per_worker / 1e9:g} GB of memory, and run the same command again."
             ) from None
         except CancelledError:
             raise CubeError("The scheduler was lost. Run the same command again.") from None

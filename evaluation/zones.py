@@ -25,7 +25,7 @@ class Zones:
 
     @classmethod
     def read(cls, path: str | Path, column: str | None, lattice: Lattice, whole: Window) -> "Zones":
-        features = read_vectors(Path(path).expanduser(), lattice.crs)
+        features: Any = read_vectors(Path(path).expanduser(), lattice.crs)
         columns = {str(c).casefold(): c for c in features.columns if c != features.geometry.name}
         if column and column.casefold() not in columns:
             raise unknown("column", column, map(str, columns.values()))
@@ -36,7 +36,7 @@ class Zones:
         names = np.array(
             [str(n) for n in (features[columns[chosen]] if chosen else features.index + 1)]
         )
-        shapes: Any = moved(features.geometry.to_numpy(), ~lattice.transform)
+        shapes = moved(features.geometry.to_numpy(), ~lattice.transform)
         if not (shapely.area(shapes) > 0).all():
             raise CubeError(f"{path} has features that are not polygons. Zones need an area.")
         if not shapely.intersects(box(whole), shapes).any():

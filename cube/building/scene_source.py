@@ -40,7 +40,7 @@ class SceneSource:
                 )
                 return Composite(values, counts, tuple(skipped))
             except ReadError as error:
-                bad = [s for s in scenes if error.href in (a.href for a in s.assets.values())]
+                bad = [s for s in scenes if error.href in [a.href for a in s.assets.values()]]
                 if not (bad and self.skip_unreadable):
                     raise ReadError(
                         f"{error} Run the same command again to resume, or leave such scenes out "

@@ -110,6 +110,7 @@ class Catalog:
             return
         # A server that does not declare the query extension may answer one with nothing.
         declared = any(uri.endswith("item-search#query") for uri in self.root.get("conformsTo", []))
+        items: list[Json] = []
         for size in PAGE_SIZES:
             try:
                 items = self._search(collection, bbox, interval, query if declared else None, size)

@@ -1,6 +1,7 @@
 """Moving coordinates and shapes between coordinate systems and pixels."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import shapely
@@ -21,7 +22,8 @@ def apply(transform: Affine, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, 
     return a * x + b * y + c, d * x + e * y + f
 
 
-def moved(shape: BaseGeometry, transform: Affine) -> BaseGeometry:
+def moved(shape: Any, transform: Affine) -> Any:
+    """A geometry, or an array of them, under an affine transform."""
     return shapely.transform(shape, lambda xy: np.column_stack(apply(transform, *xy.T)))
 
 

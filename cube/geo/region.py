@@ -36,7 +36,7 @@ def find_region(region: str | Path | Sequence[float]) -> Region:
     if re.fullmatch(r"[-+\d.,;\s()\[\]]+", text):
         return _from_bounds(text)
     raise CubeError(
-        f"{unknown('region', text, named)} Or give W,S,E,N in degrees, or a vector file that exists."
+        f"{unknown('region', text, named)} Or give W,S,E,N in degrees, or an existing file."
     )
 
 

@@ -74,7 +74,11 @@ class Warp:
     def reached(self, source: Window) -> Window:
         """A part of the window that holds every pixel whose source is in `source`."""
         held = source & self.needs
-        return Warp(self.target, self.source, held).needs.padded(4) & self.window if held.pixels else held
+        return (
+            Warp(self.target, self.source, held).needs.padded(4) & self.window
+            if held.pixels
+            else held
+        )
 
     def to_source(self, shape: BaseGeometry) -> BaseGeometry:
         """A shape in target pixels, in source pixels."""

@@ -146,14 +146,14 @@ def from_vectors(path: Path, column: str | None, store: Store) -> Shapes:
     names = sorted(set(values) - {""}, key=lambda name: (len(name) * name.isdecimal(), name))
     position = {name: code for code, name in enumerate(names)}
     codes = np.array([position.get(value, -1) for value in values], np.int32)
-    shapes: Any = moved(features.geometry.to_numpy(), ~store.grid.transform)
+    shapes = moved(features.geometry.to_numpy(), ~store.grid.transform)
     kept = (codes >= 0) & ~shapely.is_empty(shapes)
     return Shapes(shapes[kept], codes[kept], dict(enumerate(names)))
 
 
 def from_polygons(path: Path, store: Store) -> Shapes:
     """Every feature as code 1, whatever its columns say."""
-    shapes: Any = read_vectors(path, store.manifest.crs).geometry.to_numpy()
+    shapes = read_vectors(path, store.manifest.crs).geometry.to_numpy()
     return Shapes(moved(shapes, ~store.grid.transform), np.ones(len(shapes), np.int32), {})
 
 

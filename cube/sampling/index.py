@@ -67,8 +67,10 @@ def patch_index(
     key = f"{PROVENANCE}/cache/index-{fingerprint(inputs, cell, sar_ratio)}.npz"
     if cached := store.storage.get(key):
         return PatchIndex(**np.load(io.BytesIO(cached)))
-    tiles, shared = store.tiles(_JOB_SIDE), (stack, split, cell, sar_ratio)
-    found = dict(runner.map(_index_tile, shared, tiles, title="Indexing patches"))
+    tiles = store.tiles(_JOB_SIDE)
+    found = dict(
+        runner.map(_index_tile, (stack, split, cell, sar_ratio), tiles, title="Indexing patches")
+    )
     index = _joined([found[tile] for tile in tiles])
     np.savez_compressed(content := io.BytesIO(), **vars(index))
     with suppress(CubeError):  # A read-only cube can still be trained on.

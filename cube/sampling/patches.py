@@ -57,12 +57,12 @@ class Patches:
 
     def read(self, index: int, shift: Sequence[int] = (0, 0)) -> Patch:
         """A small patch can be shifted, but stays inside its chunk, so it costs no more to read."""
-        window = Window.square(*self.corners[index].tolist(), self.side)
+        window = Window.square(*self.corners[index].tolist(), side=self.side)
         chunk = next(window.cells(CHUNK))
         if self.side < CHUNK and window & chunk == window:
             last = np.minimum(chunk[2:], self.stack.store.manifest.shape) - self.side
             corner = np.add(window[:2], shift).clip(chunk[:2], np.maximum(last, window[:2]))
-            part = Window.square(*corner.tolist(), self.side).within(chunk)
+            part = Window.square(*corner.tolist(), side=self.side).within(chunk)
             optical, sar, sources = (array[..., *part].copy() for array in self._chunk(chunk))
         else:
             optical, sar, sources = self._read(window)

@@ -98,9 +98,7 @@ class Passes:
         self._allocate(layers)
         for rank in range(max((len(layer.sources) for layer in layers), default=0)):
             self._reader.read(
-                self._plan(layer, rank, band)
-                for layer in layers
-                if rank < len(layer.sources)
+                self._plan(layer, rank, band) for layer in layers if rank < len(layer.sources)
             )
         return layers
 
@@ -144,13 +142,18 @@ class Passes:
     def _wanted_blocks(self, warp: Warp, raster: GeoTiff) -> list[tuple[Block, bool]]:
         """The blocks that touch what is wanted, and whether each lies wholly in the window."""
         if warp.source not in self._reach:
-            self._reach[warp.source] = warp.to_source(self._wanted), warp.to_source(box(self.window))
+            self._reach[warp.source] = (
+                warp.to_source(self._wanted),
+                warp.to_source(box(self.window)),
+            )
             shapely.prepare(self._reach[warp.source])
         wanted, whole = self._reach[warp.source]
         blocks = raster.blocks(warp.needs)
         top, left, bottom, right = np.array([block.window for block in blocks]).reshape(-1, 4).T
         boxes = shapely.box(left, top, right, bottom)
-        places = zip(blocks, shapely.intersects(wanted, boxes), shapely.covers(whole, boxes), strict=True)
+        places = zip(
+            blocks, shapely.intersects(wanted, boxes), shapely.covers(whole, boxes), strict=True
+        )
         return [(block, inside) for block, touches, inside in places if touches]
 
     def _mask(self, scene: Scene, raster: GeoTiff, part: Window) -> Mask:
@@ -170,7 +173,13 @@ class Passes:
         return self._masks[key]
 
     def _place(
-        self, layer: Layer, rank: int, band: str, masks: dict[int, Mask], block: Block, pixels: np.ndarray
+        self,
+        layer: Layer,
+        rank: int,
+        band: str,
+        masks: dict[int, Mask],
+        block: Block,
+        pixels: np.ndarray,
     ) -> None:
         scene, raster = layer.sources[rank]
         part = block.window & layer.warp.needs

@@ -33,7 +33,9 @@ def reflectance_counts(pixels: np.ndarray, raster: GeoTiff, asset: Asset, shift:
     if is_plain(raster, asset) and shift >= 0:
         if not shift:
             return pixels
-        shifted = np.minimum(pixels, np.uint16(65535 - shift)) if pixels.max() > 65535 - shift else pixels
+        shifted = (
+            np.minimum(pixels, np.uint16(65535 - shift)) if pixels.max() > 65535 - shift else pixels
+        )
         shifted = shifted + np.uint16(shift)
         return shifted if pixels.min() else np.multiply(shifted, pixels > 0, out=shifted)
     measured = _measured(pixels, raster, asset)

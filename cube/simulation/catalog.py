@@ -96,9 +96,7 @@ def simulate(
         for number in range(count)
     ]
     with ThreadPoolExecutor(2) as pool:
-        written = pool.map(
-            lambda each: world.write_pass(each[0], *each[1], bands), enumerate(passes)
-        )
+        written = pool.map(lambda n: world.write_pass(n, *passes[n], bands), range(len(passes)))
         links = [
             {"rel": "item", "href": f"./{name}/item.json"} for names in written for name in names
         ]

@@ -1,6 +1,7 @@
 """Fields and what grows in them. The figures are plausible, not measured."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -126,7 +127,7 @@ def _strips(district: shapely.Polygon, random: np.random.Generator) -> np.ndarra
     reach, centre = np.hypot(east - west, north - south), district.centroid
     xs = centre.x - reach + np.cumsum([0, *random.uniform(8, 26, int(reach / 4) + 1)])
     plots = []
-    for left, right in zip(xs, xs[1:], strict=False):
+    for left, right in pairwise(xs):
         ys = centre.y - reach + np.cumsum([0, *random.uniform(20, 60, int(reach / 10) + 1)])
         plots += list(shapely.box(left, ys[:-1], right, ys[1:]))
     turned = affinity.rotate(shapely.multipolygons(plots), random.uniform(0, 180), centre)

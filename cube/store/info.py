@@ -75,9 +75,10 @@ def info(cube: str | Path, /) -> CubeInfo:
     """
     store = Store.open(cube, unfinished=True)
     manifest, total = store.manifest, len(parts(store))
-    shared = manifest.model_dump(include=set(CubeInfo.model_fields))
+    shared = manifest.model_dump(include=set(CubeInfo.model_fields) - {"months"})
     return CubeInfo(
-        **shared | {"months": store.months()},
+        **shared,
+        months=store.months(),
         cube=store.location,
         parts=total,
         parts_done=total if manifest.complete else len(read_records(store)),

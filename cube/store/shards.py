@@ -148,7 +148,7 @@ class ShardedArray:
 
     def _encode(self, chunk: np.ndarray) -> bytes:
         return imagecodecs.blosc_encode(  # pyright: ignore[reportReturnType]
-            chunk, _LEVEL, compressor="lz4", shuffle=2, typesize=chunk.itemsize, numthreads=1
+            chunk.data, _LEVEL, compressor="lz4", shuffle=2, typesize=chunk.itemsize, numthreads=1
         )
 
     def _decode(self, key: str, content: bytes, out: np.ndarray) -> np.ndarray:

@@ -83,7 +83,7 @@ class Store:
     @cached_property
     def outline(self) -> BaseGeometry:
         """The region, in (column, row) coordinates."""
-        return shapely.from_wkb(self.storage.get(_OUTLINE))
+        return shapely.from_wkb(self.storage.get(_OUTLINE) or b"")
 
     def tiles(self, side: int | None = None) -> list[Window]:
         return tiles_touching(self.outline, self.manifest.shape, side or self.manifest.tile)

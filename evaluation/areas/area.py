@@ -57,7 +57,8 @@ class Areas(Report):
             )
             yield table(["Zone", "Class", *columns], rows)
         if adjusted:
-            yield f"Overall accuracy {_shown(self.overall_accuracy)}, from {self.points} points; ± is a 95% interval."
+            overall = _shown(self.overall_accuracy)
+            yield f"Overall accuracy {overall}, from {self.points} points; ± is a 95% interval."
         else:
             yield "Mapped area includes the map's errors. To adjust for them, see `cube sample`."
 
@@ -110,12 +111,10 @@ def area(
         counted.total, points["mapped"].to_numpy(), points["reference"].to_numpy()
     )
     pixels = np.sum(list(counted.pixels.values()), 0)
-    for label in np.flatnonzero(
-        np.bincount(drawn.mapped, minlength=len(pixels)) < np.minimum(pixels, 2)
-    ):
+    if (scarce := np.bincount(drawn.mapped, minlength=len(pixels)) < np.minimum(pixels, 2)).any():
         raise CubeError(
-            f"{reference} has fewer than two points mapped as {legend.names[label]}, so that class's "
-            "errors are unknown. Draw the sample with `cube sample`."
+            f"{reference} has fewer than two points mapped as {legend.names[scarce.argmax()]}, so "
+            "that class's errors are unknown. Draw the sample with `cube sample`."
         )
     for label, each in enumerate(classes.values()):
         each.adjusted_hectares = drawn.area(drawn.reference == label)

@@ -2,6 +2,7 @@
 
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 import geopandas
 import numpy as np
@@ -39,7 +40,7 @@ def write_points(points: pd.DataFrame, path: Path) -> None:
 
 def read_reference(path: Path, map: ClassMap) -> tuple[pd.DataFrame, Legend]:
     """Each point's `row`, `column`, `mapped` and `reference` class, in the legend returned."""
-    points = _read(path)
+    points: Any = _read(path)
     names = points["reference"].fillna("").map(class_name)
     if (names == "").any():
         raise _about(

@@ -25,7 +25,7 @@ class SampleReport(Report):
 
     def lines(self) -> Iterator[RenderableType]:
         yield table(("Map class", "Points"), self.points.items())
-        yield f"Fill in the `reference` column of {self.out}, then give it to `cube area --reference`."
+        yield f"Fill in the `reference` column of {self.out}, for `cube area --reference`."
 
 
 def sample(
@@ -92,7 +92,8 @@ def allocate(size: int, hectares: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     strata = np.count_nonzero(pixels)
     if not 2 * strata <= size <= pixels.sum():
         raise CubeError(
-            f"--size must be from {2 * strata} (two for each class) to the map's {pixels.sum():,} pixels."
+            f"--size must be from {2 * strata} (two for each class) to the map's "
+            f"{pixels.sum():,} pixels."
         )
     sizes = np.minimum(np.clip(size // (2 * strata), 2, _RARE_CLASS_POINTS), pixels)
     for _ in range(size - sizes.sum()):

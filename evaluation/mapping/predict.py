@@ -1,7 +1,6 @@
 """`cube predict`: from a run and a cube to a map."""
 
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
@@ -47,7 +46,8 @@ class MapReport(Report):
         if self.int8_agreement is not None:
             yield f"int8 agrees with float32 on {self.int8_agreement:.2%} of sampled pixels."
         yield f"{self.files['classes']}: {', '.join(self.classes)}, from {', '.join(self.months)}"
-        yield f"Beside it: {', '.join(path for name, path in self.files.items() if name != 'classes')}"
+        beside = (path for name, path in self.files.items() if name != "classes")
+        yield f"Beside it: {', '.join(beside)}"
 
 
 def predict(
@@ -147,7 +147,7 @@ def predict(
             todo = scratch.pending(tiles)
             note(f"Predicting {len(todo)} of {len(tiles)} tiles.")
             for done, result in runner.map(
-                operator.call, predictor, todo, title="Predicting", size=lambda t: t.pixels
+                TilePredictor.__call__, predictor, todo, title="Predicting", size=lambda t: t.pixels
             ):
                 scratch.write(done, result)
             products = Products(store, scratch, card.legend, provenance, cropland, min_pixels)

@@ -1,4 +1,4 @@
-"""Predicted tiles on their way to a map, in a Zarr store beside it, so that a killed job resumes."""
+"""Predicted tiles, in a Zarr store beside the map to be, so that a killed job resumes."""
 
 import json
 import shutil
@@ -29,7 +29,7 @@ class Scratch:
     def beside(
         cls, out: Path, job: str, shape: tuple[int, int], tile: int, layers: int, overwrite: bool
     ) -> Iterator["Scratch"]:
-        """Removed when the block ends well. A resumed job keeps the tile size that it began with."""
+        """Removed when the block ends well. A resumed job keeps its first tile size."""
         storage = LocalStorage(out.with_name(f"{out.name}.partial").resolve())
         if storage.folder.exists() and storage.names() and storage.get(LOCK) is None:
             raise CubeError(f"{storage.folder} is in the way. Move it, or choose another --out.")

@@ -1,7 +1,6 @@
 """`cube evaluate`: a map against a cube's labels."""
 
 import math
-import operator
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -181,9 +180,10 @@ def _count(
     thumbnail = np.full(
         (2, *(-(-size // step) for size in store.manifest.shape)), NO_LABEL, np.uint8
     )
-    tiles, counter = store.tiles(native_grid.TILE if voter else TILE), voter or scorer
+    tiles = store.tiles(native_grid.TILE if voter else TILE)
+    counter: Any = voter or scorer
     for tile, (tally, sampled) in runner.map(
-        operator.call, counter, tiles, title="Scoring", load=load
+        type(counter).__call__, counter, tiles, title="Scoring", load=load
     ):
         total.add(tally)
         if sampled is not None:

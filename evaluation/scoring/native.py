@@ -39,11 +39,11 @@ class NativeScorer:
 
     @classmethod
     def of(cls, scorer: Scorer) -> "NativeScorer":
-        store, names = scorer.stack.store, scorer.stack.names
-        path = Path(store.manifest.labels[names[0]].source)
-        if len(names) > 1 or not is_raster(path) or not path.exists():
+        store, (name, *others) = scorer.stack.store, scorer.stack.names
+        path = Path(store.manifest.labels[name].source)
+        if others or not is_raster(path) or not path.exists():
             raise CubeError(
-                f"--native needs one label source and its raster, which for '{names[0]}' was "
+                f"--native needs one label source and its raster, which for '{name}' was "
                 f"{path}. If that has moved, run `cube labels` again with the new path."
             )
         with open_raster(path) as raster:

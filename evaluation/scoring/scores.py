@@ -119,7 +119,8 @@ class Evaluation(Summary, Report):
             else f"the {self.subset} blocks"
         )
         unit = "cells of its own grid" if self.native else "pixels"
-        return f"Agreement with {' + '.join(self.against)} on {where}: {self.pixels:,} {unit} in {self.blocks} blocks"
+        extent = f"{self.pixels:,} {unit} in {self.blocks} blocks"
+        return f"Agreement with {' + '.join(self.against)} on {where}: {extent}"
 
     def tables(self) -> dict[str, Rows]:
         overall = [

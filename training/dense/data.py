@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -69,7 +70,7 @@ class TrainingData:
             )
         return Patches(self.stack, self.split, subset, months, self.side, corners)
 
-    def normalisation(self, months: Sequence[str]) -> dict[str, list[list[float]]]:
+    def normalisation(self, months: Sequence[str]) -> dict[str, Any]:
         times = [self.stack.store.months().index(month) for month in months]
         mean, deviation = self.index.normalisation()
         seen = self.index.moments[0] > 0

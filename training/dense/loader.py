@@ -44,7 +44,7 @@ def training_keys(
 def validation_keys(patches: Patches, batch: int, most_steps: int | None) -> list[list[Key]]:
     """When capped, the same random patches in every epoch."""
     chosen = np.random.default_rng(0).permutation(len(patches))[: most_steps and most_steps * batch]
-    own = [(number, (0, 0)) for number in sorted(chosen.tolist())][team.rank() :: team.size()]
+    own: list[Key] = [(n, (0, 0)) for n in sorted(chosen.tolist())[team.rank() :: team.size()]]
     share = batch // team.size()
     return [own[start : start + share] for start in range(0, len(own), share)]
 
