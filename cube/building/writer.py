@@ -17,7 +17,7 @@ from ..files import fingerprint
 from ..geo.grid import box, outside
 from ..runner import Runner
 from ..sensors import NODATA, SENSORS
-from ..store import schema
+from ..store import overviews, schema
 from ..store.lock import writing
 from ..store.manifest import CHUNK, Coverage, Manifest
 from ..store.records import Part, Record, clear_record, read_records, set_record
@@ -116,7 +116,7 @@ def claimed(
 def _erase(storage: Storage) -> None:
     storage.delete(ROOT)
     sensors = SENSORS.values()
-    ours = {"x", "y", "time", "spatial_ref"}
+    ours = {"x", "y", "time", "spatial_ref", overviews.FOLDER}
     ours |= {name for s in sensors for name in (s.variable, s.count_variable, s.dimension)}
     for name in storage.names():
         if name in ours or name.startswith(("labels_", "split_")):

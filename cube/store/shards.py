@@ -41,6 +41,11 @@ class Layout:
     def band_axis(self) -> tuple[int, ...]:
         return (self.bands,) if self.bands else ()
 
+    @property
+    def chunk(self) -> int:
+        """An overview's tile may not divide into chunks, and is then one chunk."""
+        return self.tile if self.tile % CHUNK else CHUNK
+
     def key(self, tile: Window, time: int | None) -> str:
         leading = [time] * bool(self.times) + [0] * bool(self.bands)
         place = [*leading, tile.top // self.tile, tile.left // self.tile]
@@ -51,7 +56,7 @@ class Layout:
         blosc = {"cname": "lz4", "clevel": _LEVEL, "shuffle": "bitshuffle", "blocksize": 0}
         blosc["typesize"] = np.dtype(self.dtype).itemsize
         sharding = {
-            "chunk_shape": [*leading, CHUNK, CHUNK],
+            "chunk_shape": [*leading, self.chunk, self.chunk],
             "codecs": [_LITTLE_ENDIAN, {"name": "blosc", "configuration": blosc}],
             "index_codecs": [_LITTLE_ENDIAN, {"name": "crc32c"}],
             "index_location": "end",
@@ -80,20 +85,20 @@ def array_metadata(chunk: Sequence[int], **fields: Any) -> dict[str, Any]:
 class ShardedArray:
     def __init__(self, storage: Storage, layout: Layout) -> None:
         self.storage, self.layout = storage, layout
-        self._across = layout.tile // CHUNK
-        self._chunk_shape = (*layout.band_axis, CHUNK, CHUNK)
+        self._side, self._across = layout.chunk, layout.tile // layout.chunk
+        self._chunk_shape = (*layout.band_axis, self._side, self._side)
         self._index = lru_cache(_INDEXES_KEPT)(self._read_index)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ShardedArray, (self.storage, self.layout)
+        return type(self), (self.storage, self.layout)
 
     def write(self, tile: Window, pixels: np.ndarray, time: int | None = None) -> None:
         """Replace one shard. Chunks that hold only the fill value take no space."""
         index = np.full((self._across, self._across, 2), _ABSENT, "<u8")
         parts, offset = [], 0
         chunk = np.empty(self._chunk_shape, self.layout.dtype)
-        for part in tile.tiles(CHUNK):
-            if part.pixels < CHUNK**2:
+        for part in tile.tiles(self._side):
+            if part.pixels < self._side**2:
                 chunk.fill(self.layout.fill)
             chunk[..., : part.shape[0], : part.shape[1]] = pixels[..., *part.within(tile)]
             if chunk.flat[0] == self.layout.fill and (chunk == self.layout.fill).all():
@@ -118,7 +123,7 @@ class ShardedArray:
         if inside != window:
             out.fill(self.layout.fill)
         stored = defaultdict(list)
-        for cell in inside.cells(CHUNK):
+        for cell in inside.cells(self._side):
             index = self._index(key := self.layout.key(cell, time))
             if index is None or index[self._slot(cell)][0] == _ABSENT:
                 out[..., *(cell & inside).within(window)] = self.layout.fill
@@ -136,7 +141,7 @@ class ShardedArray:
         return out
 
     def _slot(self, cell: Window) -> tuple[int, int]:
-        return cell.top // CHUNK % self._across, cell.left // CHUNK % self._across
+        return cell.top // self._side % self._across, cell.left // self._side % self._across
 
     def _read_index(self, key: str) -> np.ndarray | None:
         tail = self.storage.get_tail(key, self._across**2 * 16 + 4)

@@ -19,10 +19,11 @@ from ..geo.grid import tiles_touching
 from ..geo.warp import Lattice
 from ..geo.window import Window
 from ..sensors import NODATA, S1, S2, Sensor
-from . import schema
+from . import overviews, schema
 from .lock import writing
 from .manifest import FORMAT_VERSION, Manifest
-from .shards import Layout, ShardedArray
+from .overviews import Pyramid
+from .shards import Layout
 from .storage import Storage, storage_at
 
 ROOT = "zarr.json"
@@ -36,7 +37,7 @@ class Store:
     def __init__(self, storage: Storage, manifest: Manifest, *, check: bool = False) -> None:
         self._storage, self.manifest, self._check = storage, manifest, check
         self.location = storage.location
-        self._arrays: dict[Layout, ShardedArray] = {}
+        self._arrays: dict[Layout, Pyramid] = {}
 
     def __getstate__(self) -> tuple[Storage, Manifest]:
         return self._storage, self.manifest
@@ -88,15 +89,15 @@ class Store:
     def tiles(self, side: int | None = None) -> list[Window]:
         return tiles_touching(self.outline, self.manifest.shape, side or self.manifest.tile)
 
-    def array(self, layout: Layout) -> ShardedArray:
+    def array(self, layout: Layout) -> Pyramid:
         if layout not in self._arrays:
-            self._arrays[layout] = ShardedArray(self.storage, layout)
+            self._arrays[layout] = Pyramid(self.storage, layout)
         return self._arrays[layout]
 
-    def labels(self, name: str) -> ShardedArray:
+    def labels(self, name: str) -> Pyramid:
         return self.array(schema.labels(self.manifest, name))
 
-    def split(self, name: str) -> ShardedArray:
+    def split(self, name: str) -> Pyramid:
         return self.array(schema.split(self.manifest, name))
 
     def counts(self, window: Window, months: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -133,23 +134,32 @@ class Store:
     def create(self, outline: BaseGeometry) -> None:
         """The root goes last, so a cube that exists has everything else."""
         self.storage.put(_OUTLINE, shapely.to_wkb(outline))
-        self.put_json(f"{PROVENANCE}/{ROOT}", schema.group({}))
+        for folder in (PROVENANCE, overviews.FOLDER):
+            self.put_json(f"{folder}/{ROOT}", schema.group({}))
         self.save(self.manifest)
 
     def save(self, manifest: Manifest) -> None:
         """Write a new manifest, and the metadata that follows from it."""
-        before = (self.get_json(ROOT) or {}).get("consolidated_metadata") or {}
+        for factor in overviews.FACTORS:
+            reduced = overviews.reduced_manifest(manifest, factor)
+            self._describe(overviews.prefix(factor), reduced, {"overview_factor": factor})
+        self._describe("", manifest, {"cropcube": manifest.model_dump(mode="json")})
+        self.manifest = manifest
+
+    def _describe(self, prefix: str, manifest: Manifest, attributes: dict[str, Any]) -> None:
+        """Write what changed of one group's metadata, its root last."""
+        root = self.get_json(prefix + ROOT) or {}
+        before = (root.get("consolidated_metadata") or {}).get("metadata", {})
         coordinates = schema.coordinates(manifest)
         members = schema.variables(manifest) | {name: c[0] for name, c in coordinates.items()}
         for name, metadata in members.items():
-            if metadata != before.get("metadata", {}).get(name):
+            if metadata != before.get(name):
                 if name in coordinates:
                     key = f"{name}/c/0" if metadata["shape"] else f"{name}/c"
-                    self.storage.put(key, coordinates[name][1])
-                self.put_json(f"{name}/{ROOT}", metadata)
-        attributes = {"Conventions": "CF-1.10", "cropcube": manifest.model_dump(mode="json")}
-        self.put_json(ROOT, schema.group(attributes, members))
-        self.manifest = manifest
+                    self.storage.put(prefix + key, coordinates[name][1])
+                self.put_json(f"{prefix}{name}/{ROOT}", metadata)
+        if (group := schema.group({"Conventions": "CF-1.10"} | attributes, members)) != root:
+            self.put_json(prefix + ROOT, group)
 
     def get_json(self, key: str) -> Any:
         return json.loads(self.storage.get(key) or "null")
