@@ -16,12 +16,13 @@ from pandas.util import hash_array
 
 from ..errors import CubeError, unknown
 from ..legend import class_name
-from ..tables import is_parquet, pc, read_batches
+from ..tables import Kind, is_parquet, pc, read_batches
 from .columns import ATTRIBUTES, KINDS, MEASURES, OPTICAL, REQUIRED, SENSORS, check_units, measures
 
 PART_ROWS = 2_000_000
 _CSV_BYTES_A_ROW = 100
 _MOSTLY_CLEAR = 0.5
+_LABELLING = ("label", "block", "fold")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class Series:
     values: np.ndarray
     cloud: np.ndarray
     """The cloudy share of the parcel; NaN where the table does not say."""
+
+    @property
+    def has_cloud(self) -> bool:
+        return not np.isnan(self.cloud).all()
 
     def where(self, keep: np.ndarray) -> "Series":
         parts = (self.parcel, self.dates, self.values, self.cloud)
@@ -89,7 +94,7 @@ class ParcelTable:
 
 
 def read_parcels(path: str | Path, *, until: date | None = None) -> ParcelTable:
-    """Read a whole table. Observations after `until` are dropped before anything looks at them."""
+    """Read a whole table. Rows dated after `until` are dropped before anything looks at them."""
     return _assemble(Path(path), pa.concat_tables(_batches(Path(path))), until)
 
 
@@ -101,21 +106,24 @@ def read_labelled(path: str | Path, *, until: date | None = None) -> ParcelTable
     if not len(wanted := pa.concat_arrays(labels)):
         raise CubeError(f"{path} has no labels. Fill its `label` column for some parcels.")
     rows = [batch.filter(pc.is_in(batch["id"], wanted)) for batch in _batches(path)]
-    return _assemble(path, pa.concat_tables(rows), until)
+    table = _assemble(path, pa.concat_tables(rows), until)
+    if not (labelled := table.parcels.label.notna().to_numpy()).any():
+        raise CubeError(f"{path} has labels only on rows dated after {until}. Repeat them earlier.")
+    return table if labelled.all() else table.select(labelled)
 
 
 def read_parts(path: str | Path, *, until: date | None = None) -> Iterator[ParcelTable]:
-    """A table in parts of whole parcels, so that memory does not grow with its length."""
+    """A table without its labels, in parts of whole parcels, so that memory stays bounded."""
     path = Path(path)
     count = _rows(path) // PART_ROWS + 1
     if count == 1:
-        yield read_parcels(path, until=until)
+        yield _assemble(path, pa.concat_tables(_batches(path, _LABELLING)), until)
         return
     # A parcel's rows may lie anywhere in the file, so they are first dealt out by a hash of its id.
     with TemporaryDirectory(prefix="cropcube-") as scratch:
         with ExitStack() as stack:
             writers = {}
-            for batch in _batches(path):
+            for batch in _batches(path, _LABELLING):
                 codes, ids = pd.factorize(batch["id"].to_pandas(), use_na_sentinel=False)
                 parts = (hash_array(np.asarray(ids)) % count)[codes]  # pyright: ignore[reportCallIssue]
                 for part, rows in pd.Series(parts).groupby(parts).indices.items():
@@ -144,8 +152,9 @@ def _rows(path: Path) -> int:
         return 0  # Reading it will say what is wrong.
 
 
-def _batches(path: Path) -> Iterator[pa.Table]:
-    for batch in read_batches(path, KINDS, REQUIRED):
+def _batches(path: Path, ignored: Collection[str] = ()) -> Iterator[pa.Table]:
+    kinds: dict[str, Kind] = {name: kind for name, kind in KINDS.items() if name not in ignored}
+    for batch in read_batches(path, kinds, REQUIRED):
         fields = [f.with_type(pa.float32()) if f.name in MEASURES else f for f in batch.schema]
         yield batch.cast(pa.schema(fields))
 
@@ -158,6 +167,10 @@ def _assemble(path: Path, rows: pa.Table, until: date | None) -> ParcelTable:
     parcel, ids = pd.factorize(rows["id"].to_pandas())
     order = id_order(pd.Index(ids))
     parcel, ids = np.argsort(order)[parcel], pd.Index(ids[order])
+    if (later := rows["date"].to_numpy() > np.datetime64(until or date.max)).any():
+        # A parcel with only later rows keeps them for its attributes, so that it is still listed.
+        keep = ~later | (np.bincount(parcel[~later], minlength=len(ids)) == 0)[parcel]
+        rows, parcel = rows.filter(keep), parcel[keep]
     parcels = pd.DataFrame({"id": ids})
     for name in ATTRIBUTES:
         if name in rows.column_names:

@@ -12,7 +12,7 @@ def clopper_pearson(errors: ArrayLike, accepted: ArrayLike, alpha: float) -> np.
 
 
 def cluster_bound(
-    errors: np.ndarray, accepted: np.ndarray, alpha: float, copies: int = 1
+    errors: np.ndarray, accepted: np.ndarray, alpha: float, copies: float = 1
 ) -> np.ndarray:
     """Korn and Graubard's bound, from counts shaped (..., block).
 

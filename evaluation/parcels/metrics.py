@@ -81,10 +81,8 @@ class Scorer:
 
     def stage(self, at: int) -> StageScores:
         probabilities = self.result.probabilities[:, at]
-        predicted, accepted = (
-            probabilities.argmax(1),
-            self.result.accepted & (self.result.first <= at),
-        )
+        predicted = probabilities.argmax(1)
+        accepted = self.result.accepted & (self.result.first <= at)
         side = len(self.classes) + 1  # The last row is for crops that the run does not know.
         members = (self.blocks == block for block in range(self.blocks.max() + 1))
         counts = np.stack(

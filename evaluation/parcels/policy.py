@@ -1,6 +1,7 @@
 """First accept and lock, and the rules that choose its thresholds."""
 
 import math
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ Rule = Literal["cluster", "cluster-sequence", "single-threshold", "four-bin"]
 GRID = np.arange(50, 100) / 100
 BINS = 4
 NEVER = -1
-_MOST_COPIES = 1000
+# How many times larger a sample might be: in steps of 5%, up to a thousand.
+_GROWTH = 1.05 ** np.arange(1, 143)
 
 
 class Sample(NamedTuple):
@@ -25,7 +27,8 @@ class Sample(NamedTuple):
     blocks: np.ndarray
 
 
-class Choice(NamedTuple):
+@dataclass(frozen=True)
+class Choice:
     thresholds: tuple[float, ...]
     """One for each quality bin."""
     accepted: int
@@ -71,9 +74,9 @@ def more_labels_needed(sample: Sample, rule: Rule, risk: float, alpha: float) ->
     None if no threshold's errors are far enough below `risk` for more labels to help.
     """
     errors, accepted = _counts(sample)
-    for copies in np.unique(np.geomspace(2, _MOST_COPIES, 60).round().astype(int)).tolist():
+    for copies in _GROWTH:
         if _test(errors, accepted, rule, risk, alpha, copies)[1].any():
-            return (copies - 1) * len(sample.blocks)
+            return math.ceil((copies - 1) * len(sample.blocks))
     return None
 
 
@@ -95,7 +98,12 @@ def _counts(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _test(
-    errors: np.ndarray, accepted: np.ndarray, rule: Rule, risk: float, alpha: float, copies: int = 1
+    errors: np.ndarray,
+    accepted: np.ndarray,
+    rule: Rule,
+    risk: float,
+    alpha: float,
+    copies: float = 1,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each threshold's bound, and whether the rule passes it."""
     alpha /= _family(rule)

@@ -41,7 +41,7 @@ def calibrate(
 ) -> CalibrationReport:
     """Bound a run's risk for another season or area, from a labelled sample of it.
 
-    The run keeps its earlier calibrations. Each parcel is decided by the newest that covers it.
+    The run keeps its earlier calibrations, for the parcels and dates that this one does not cover.
 
     Parameters
     ----------

@@ -23,7 +23,7 @@ from ...models.bundle import read_card, read_weights
 from ...models.device import best_device
 from ...models.parcel.card import ParcelCard
 from ...models.parcel.inference import predict
-from ...models.parcel.registry import Ensemble, check_cloud, create
+from ...models.parcel.registry import Ensemble, create
 from .calibration import Calibration, Evidence
 
 CALIBRATIONS = "calibrations.json"
@@ -88,7 +88,6 @@ class ParcelRun:
 
     def evidence(self, table: ParcelTable, season: Season, days: Sequence[date]) -> Evidence:
         """What the model makes of the parcels on these days, the first of which are checkpoints."""
-        check_cloud(self.card.model, table)
         logits = predict(self.model, self.card.inputs.encode(table, season), season.days(days))
         bins = np.zeros(logits.shape[:2], int)
         for at, (day, edges) in enumerate(zip(days, self.card.quality_edges, strict=False)):

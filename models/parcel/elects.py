@@ -1,12 +1,12 @@
-"""ELECTS (Russwurm et al., 2023) on optical parcel statistics: an LSTM that learns when to stop.
+"""ELECTS (Russwurm et al., 2023) on parcel statistics: an LSTM that learns when to stop.
 
+It reads one stream: the optical, or in a table without it the first radar orbit.
 The stopping head shapes training alone. Acceptance goes through calibration, as for every model.
 """
 
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...cube.parcels.columns import OPTICAL
 from .blocks import Architecture, Embedding, ParcelNetwork, Shape, classifier, last_seen
 from .inputs import NEVER, Batch
 
@@ -18,20 +18,20 @@ class ELECTS(ParcelNetwork):
     def __init__(self, shape: Shape, architecture: Architecture) -> None:
         super().__init__()
         width = architecture.width
-        self.embed = Embedding(shape.optical, architecture)
+        self.embed = Embedding(shape.optical or shape.radar, architecture)
         self.lstm = nn.LSTM(width, width, num_layers=2, batch_first=True)
         self.classify = classifier(width, shape.classes, architecture)
         self.stop = nn.Linear(width, 1)
         nn.init.constant_(self.stop.bias, -5.0)  # It starts by waiting until the end.
 
     def forward(self, batch: Batch, cutoffs: Tensor) -> Tensor:
-        states = self.lstm(self.embed(batch[OPTICAL]))[0]
-        return self.classify(last_seen(states, batch[OPTICAL].seen(cutoffs)))
+        (steps,) = batch.values()
+        return self.classify(last_seen(self.lstm(self.embed(steps))[0], steps.seen(cutoffs)))
 
     def loss(self, batch: Batch, cutoffs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """Cross-entropy less a reward for being right early, weighed by the chance of stopping."""
-        states = self.lstm(self.embed(batch[OPTICAL]))[0]
-        real = batch[OPTICAL].days < NEVER
+        (steps,) = batch.values()
+        states, real = self.lstm(self.embed(steps))[0], steps.days < NEVER
         position, length = real.cumsum(1), real.sum(1, keepdim=True).clamp(min=1)
         stop = self.stop(states)[..., 0].float().sigmoid().masked_fill(position == length, 1)
         still_going = functional.pad((1 - stop[:, :-1]).cumprod(1), (1, 0), value=1)

@@ -85,16 +85,18 @@ class GCAT(ParcelNetwork):
         if self.gate is not None:
             evidence = [z_optical, z_radar]
             if self.gates_on_quality:
-                evidence.append(_quality(optical_steps[0], radar, cutoffs))
+                evidence.append(_quality(optical_steps, radar, cutoffs))
             gate = self.gate(torch.cat(evidence, -1)).sigmoid()
             z_optical, z_radar = gate * z_optical, (1 - gate) * z_radar
         return self.classify(torch.cat([z_optical, z_radar], -1))
 
 
-def _quality(optical: Steps, radar: Encoding | None, cutoffs: Tensor) -> Tensor:
+def _quality(optical: list[Steps], radar: Encoding | None, cutoffs: Tensor) -> Tensor:
     """The prefix's mean cloud cover, and the logarithms of its observation counts."""
-    seen = optical.seen(cutoffs)
-    count = seen.sum(-1)
-    cloud = (seen * optical.cloud[:, None]).sum(-1) / count.clamp(min=1)
+    cloud = count = torch.zeros_like(cutoffs)
+    if optical:
+        seen = optical[0].seen(cutoffs)
+        count = seen.sum(-1)
+        cloud = (seen * optical[0].cloud[:, None]).sum(-1) / count.clamp(min=1)
     radar_count = radar.seen.sum(-1) if radar else torch.zeros_like(count)
     return torch.stack([cloud, count.log1p(), radar_count.log1p()], -1)

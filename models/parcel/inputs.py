@@ -1,5 +1,6 @@
 """From a parcel table to padded, standardised batches."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -70,9 +71,13 @@ class Inputs(BaseModel):
     streams: dict[str, Stream]
     first_day: float
     last_day: float
+    cloud: bool = False
+    """Whether the model reads the `cloud` column."""
 
     @classmethod
-    def fit(cls, table: ParcelTable, season: Season, features: Features) -> "Inputs":
+    def fit(
+        cls, table: ParcelTable, season: Season, features: Features, *, cloud: bool = False
+    ) -> "Inputs":
         streams = {}
         for sensor, series in table.series.items():
             # The orbits share one encoder, so they get the columns that all of them have.
@@ -93,7 +98,7 @@ class Inputs(BaseModel):
             scale = np.where(scale > 1e-6, scale, 1)
             streams[sensor] = Stream(columns=tuple(columns), centre=(*centre,), scale=(*scale,))
         first, last = season.days(table.dates[[0, -1]]).tolist()
-        return cls(features=features, streams=streams, first_day=first, last_day=last)
+        return cls(features=features, streams=streams, first_day=first, last_day=last, cloud=cloud)
 
     def encode(self, table: ParcelTable, season: Season) -> "Encoded":
         ragged = {}
@@ -102,7 +107,10 @@ class Inputs(BaseModel):
                 none = np.empty(0, int)
                 values = np.empty((0, len(stream.columns)), np.float32)
                 series = Series(stream.columns, none, none.view("M8[D]"), values, none)
-            if lacking := [c for c in stream.columns if c not in (*series.columns, *INDICES)]:
+            lacking = [c for c in stream.columns if c not in (*series.columns, *INDICES)]
+            if self.cloud and sensor == OPTICAL and sensor in table.series and not series.has_cloud:
+                lacking.append("cloud")
+            if lacking:
                 raise CubeError(
                     f"{table.source} lacks {', '.join(lacking)} for {sensor}, which this run was "
                     "trained on. Add the columns, or train on a table without them."
@@ -115,7 +123,7 @@ class Inputs(BaseModel):
                 np.searchsorted(series.parcel, np.arange(len(table) + 1)),
                 np.pad(np.nan_to_num(values, copy=False), ((0, 1), (0, 0))),
                 np.append(season.days(series.dates), np.float32(NEVER)),
-                np.nan_to_num(np.append(series.cloud, 0).astype(np.float32)),
+                np.nan_to_num(np.append(series.cloud, 0).astype(np.float32)) * self.cloud,
             )
         return Encoded(len(table), ragged)
 
@@ -146,13 +154,17 @@ class Encoded:
 
 def _features(series: Series, columns: tuple[str, ...], features: Features) -> np.ndarray:
     have = dict(zip(series.columns, series.values.T, strict=True))
+    linear = set(POLARISATIONS) & set(have) if features.backscatter == "log1p" else ()
 
     def feature(name: str) -> np.ndarray:
         if name in INDICES:
             high, low = (np.maximum(have[band], 0) for band in INDICES[name])
             return (high - low) / (high + low + 1e-6)
-        if features.backscatter == "log1p" and name in POLARISATIONS:
-            return np.log1p(10 ** (have[name] / 10))
+        if (band := name.removesuffix(DEVIATION)) in linear:
+            power = 10 ** (have[band] / 10)
+            # A deviation carries over by the transform's slope at the mean.
+            slope = power / (1 + power) * (math.log(10) / 10)
+            return np.log1p(power) if name == band else have[name] * slope
         return have[name]
 
     return np.stack([feature(name) for name in columns], axis=1)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...cube.console import note
 from ...cube.errors import CubeError, unknown
 from ...cube.parcels.columns import OPTICAL, RADAR, SENSORS
 from ...cube.parcels.table import ParcelTable
@@ -30,8 +31,8 @@ _NETWORKS: dict[str, Callable[[Shape, Architecture], nn.Module]] = {
     "elects": ELECTS,
 }
 MODELS = (*_NETWORKS, "boosting", "decision-fusion", "ensemble")
-_NEED_CLOUD = ("gcat-tq", "q-gcat")
-_READS_ONLY = {"s1-gru": RADAR, "s2-gru": (OPTICAL,), "elects": (OPTICAL,)}
+_READ_CLOUD = ("gcat-tq", "q-gcat")
+_READS_ONLY = {"s1-gru": RADAR, "s2-gru": (OPTICAL,)}
 
 
 class Ensemble(nn.Module):
@@ -66,17 +67,20 @@ def sensors_read(name: str, available: Collection[str]) -> list[str]:
     """Those of a table's sensors that a model reads."""
     if name not in MODELS:
         raise unknown("parcel model", name, MODELS)
-    sensors = [sensor for sensor in available if sensor in _READS_ONLY.get(name, SENSORS)]
+    sensors = [sensor for sensor in _READS_ONLY.get(name, SENSORS) if sensor in available]
     if not sensors:
         needed = "Sentinel-2" if OPTICAL in _READS_ONLY[name] else "Sentinel-1"
         raise CubeError(f"{name} needs {needed}, which the table lacks. Choose another --model.")
-    return sensors
+    return sensors[:1] if name == "elects" else sensors
 
 
-def check_cloud(name: str, table: ParcelTable) -> None:
-    optical = table.series.get(OPTICAL)
-    if name in _NEED_CLOUD and (optical is None or np.isnan(optical.cloud).all()):
-        raise CubeError(f"{name} needs Sentinel-2 rows with a `cloud` column. Add it, or use gcat.")
+def reads_cloud(name: str, table: ParcelTable) -> bool:
+    """Whether the model is a quality variant, and the table has cloud cover to give it."""
+    if name not in _READ_CLOUD:
+        return False
+    if not (known := OPTICAL in table.series and table.series[OPTICAL].has_cloud):
+        note(f"The table has no Sentinel-2 `cloud` column, so {name} takes every date as clear.")
+    return known
 
 
 def _members(name: str, sensors: Collection[str]) -> list[str]:

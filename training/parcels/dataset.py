@@ -16,7 +16,7 @@ from ...cube.parcels.blocks import spatial_blocks
 from ...cube.parcels.season import REVISIT, Season
 from ...cube.parcels.table import ParcelTable, read_labelled
 from ...models.parcel.inputs import Inputs
-from ...models.parcel.registry import check_cloud, sensors_read
+from ...models.parcel.registry import sensors_read
 from .prefixes import Examples
 from .recipe import Recipe
 from .split import merge_rare, split_by_block, split_by_fold
@@ -92,7 +92,6 @@ def _one_season(table: ParcelTable, recipe: Recipe, year: int | None) -> tuple[P
         note(f"The table ends on {table.dates[-1]}, so the last checkpoint is {reached[-1]}.")
         season = Season(reached[-1].year, recipe.checkpoints[: len(reached)])
     table = table.only(sensors_read(recipe.model, table.series))
-    check_cloud(recipe.model, table)
     observed = table.observations(table.dates[-1].item()) > 0
     if not observed.all():
         note(f"Leaving out {np.sum(~observed):,} parcels with no observation in {season.year}.")

@@ -1,6 +1,4 @@
-"""The settings of parcel training. The defaults were chosen on validation blocks in Arkansas."""
-
-from pathlib import Path
+"""The settings of parcel training."""
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
 
@@ -11,8 +9,6 @@ from ...models.parcel.inputs import Features
 from ..loop import Optimisation
 from .prefixes import Sampling
 from .split import Shares
-
-RECIPES = Path(__file__).parent / "recipes"
 
 
 class ParcelOptimisation(Optimisation):
@@ -25,6 +21,8 @@ class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     model: str = "ensemble"
+    keep_clouds: bool = Field(default=False, exclude=True)
+    """For extraction. Training takes the table as it is."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     checkpoints: tuple[str, ...] = MONTH_ENDS
     boosting_rounds: PositiveInt = 60

@@ -10,6 +10,7 @@ from rich.console import RenderableType
 
 from ...cube import console
 from ...cube.parcels.area import Area
+from ...cube.parcels.recipes import RECIPES
 from ...cube.parcels.season import parse_checkpoints
 from ...evaluation.parcels.calibration import Calibration, Scope
 from ...evaluation.parcels.policy import Rule
@@ -21,13 +22,13 @@ from ...models.parcel.boosting import Boosting
 from ...models.parcel.card import ParcelCard
 from ...models.parcel.inference import single_threaded
 from ...models.parcel.inputs import Inputs
-from ...models.parcel.registry import Ensemble, create
+from ...models.parcel.registry import Ensemble, create, reads_cloud
 from ..loop import fit
 from ..recipes import load_recipe
 from ..run_folder import CHECKPOINT, claim
 from .dataset import Dataset
 from .prefixes import PrefixTask, macro_f1
-from .recipe import RECIPES, Recipe
+from .recipe import Recipe
 from .trees import fit_boosting
 
 MEMBERS = "members"
@@ -112,10 +113,11 @@ def train(
         if overwrite:
             shutil.rmtree(folder / MEMBERS, ignore_errors=True)
         if not finished:
-            inputs = Inputs.fit(data.subset("training"), data.season, settings.features)
-            _calibrate_and_save(
-                _fit(data, inputs, settings, folder), inputs, data, settings, folder
-            )
+            training = data.subset("training")
+            cloud = reads_cloud(settings.model, training)
+            inputs = Inputs.fit(training, data.season, settings.features, cloud=cloud)
+            fitted = _fit(data, inputs, settings, folder)
+            _calibrate_and_save(fitted, inputs, data, settings, folder)
         for checkpoint in folder.glob(f"{MEMBERS}/*/{CHECKPOINT}"):
             checkpoint.unlink()
     run = ParcelRun.open(folder)
@@ -173,10 +175,8 @@ def _calibrate_and_save(
         run.evidence(data.subset(role), season, season.checkpoints)
         for role in ("validation", "calibration")
     )
-    validation_labels, in_sample = (
-        data.labels[data.roles == "validation"],
-        data.roles == "calibration",
-    )
+    validation_labels = data.labels[data.roles == "validation"]
+    in_sample = data.roles == "calibration"
     # The calibration blocks are a random draw from the whole table, and so stand for all of it.
     area = Area.around(data.table.parcels)
     through, sensors = season.checkpoints[-1], tuple(inputs.streams)

@@ -121,10 +121,8 @@ class _Unpickler(pickle.Unpickler):
             return super().find_class(module, name)
         if module.startswith("dateutil.tz") and name in ("tzutc", "tzlocal"):
             return _InertZone
-        if (
-            module in ("copyreg", "copy_reg") and name == "_reconstructor"
-        ):  # How dateutil's zones pickle.
-            return lambda *_: _InertZone()
+        if module in ("copyreg", "copy_reg") and name == "_reconstructor":
+            return lambda *_: _InertZone()  # That is how dateutil's zones pickle.
         if module.startswith("sentinelhub.") and name in ("BBox", "CRS"):
             return _Inert
         raise pickle.UnpicklingError(f"it names {module}.{name}, which is not loaded")

@@ -26,7 +26,7 @@ def import_dataset(
     overwrite
         Replace an existing table.
     """
-    folder, out, columns = Path(folder), Path(out), [*OPTICAL_BANDS, *RADAR_BANDS]
+    folder, out, columns = Path(folder), Path(out), [*OPTICAL_BANDS, *RADAR_BANDS, "cloud"]
     check_suffix(out)
     if out.exists() and not overwrite:
         raise CubeError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
@@ -34,7 +34,7 @@ def import_dataset(
         if (folder / METADATA).is_file():
             return write_parcels(read_pastis(folder), columns, out)
         if any(folder.rglob(LABELS)):
-            return write_parcels([read_brandenburg(folder, year)], [*columns, "cloud"], out)
+            return write_parcels([read_brandenburg(folder, year)], columns, out)
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
         raise CubeError(
             f"{folder} is incomplete or damaged ({type(error).__name__}: {error}). Unpack it again."

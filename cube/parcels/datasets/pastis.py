@@ -27,6 +27,8 @@ CLASSES = (
 )
 _STREAMS = {"S2": (OPTICAL_BANDS, S2.scale), "S1A": (RADAR_BANDS, 1), "S1D": (RADAR_BANDS, 1)}
 _FILL = -10000
+# PASTIS has no cloud mask. Crops and soil are darker than this in blue, and thick cloud brighter.
+_CLOUDY_BLUE = 0.2
 _LAMBERT_93 = "EPSG:2154"
 
 
@@ -74,7 +76,9 @@ def _patch(
                 band: zones.statistics(x * scale, np.isfinite(x) & (x > _FILL))
                 for band, x in values.items()
             }
-            rows.append(observations(stream.lower(), day, statistics))
+            blue = values.get("B02")
+            cloud = None if blue is None else zones.sums(blue * scale > _CLOUDY_BLUE) / zones.sizes
+            rows.append(observations(stream.lower(), day, statistics, cloud))
     return parcels, rows
 
 

@@ -23,6 +23,7 @@ from ...scenes.reader import Reader
 from ...scenes.scene import Scene
 from ...sensors import SENSORS, parse_sensors
 from ..columns import OPTICAL, OPTICAL_BANDS, POLARISATIONS, RADAR_BANDS
+from ..recipes import keeps_clouds
 from ..writer import TableReport, check_suffix, write_parcels
 from .fields import Tile, read_fields, tiles_of
 from .parts import Parts
@@ -46,6 +47,7 @@ def extract(
     sensors: str | Sequence[str] | None = None,
     bands: str | Sequence[str] | None = None,
     keep_clouds: bool = False,
+    recipe: str | Path | None = None,
     collections: str | Mapping[str, str] | None = None,
     assets: str | Mapping[str, str] | None = None,
     offset: int | None = None,
@@ -77,6 +79,8 @@ def extract(
         The Sentinel-2 bands, such as B02,B03,B04,B08. By default, all ten of 10 m and 20 m.
     keep_clouds
         Keep cloudy pixels, as the GCAT paper does.
+    recipe
+        gcat-paper, or a TOML file of settings. Extraction reads its `keep_clouds`.
     collections
         The catalog's collections, as s2=NAME,s1=NAME, where they cannot be guessed.
     assets
@@ -92,6 +96,7 @@ def extract(
     """
     out, runner, optical = Path(out), Runner(workers, scheduler), _parse_bands(bands)
     check_suffix(out)
+    keep_clouds |= bool(recipe and keeps_clouds(recipe))
     if out.resolve() == Path(parcels).resolve():
         raise CubeError(f"{out} is the file of parcels itself. Choose another --out.")
     fields = read_fields(Path(parcels), id_column, column)

@@ -55,6 +55,9 @@ def test_pastis(tmp_path, run):
     pixels = optical[:, :, 11:20, 10:30] / 10000
     expected = np.hstack([pixels.mean((2, 3)), pixels.std((2, 3))])
     np.testing.assert_allclose(table.series["s2"].values[11:], expected, rtol=1e-5)
+    np.testing.assert_allclose(
+        table.series["s2"].cloud[:11], (optical[:, 0, :4, :5] > 2000).mean((1, 2)), rtol=1e-5
+    )
     expected = radar[:, :, :4, :5].mean((2, 3), dtype=float)
     np.testing.assert_allclose(table.series["s1d"].values[:2, :3], expected, rtol=1e-5)
 

@@ -146,7 +146,7 @@ def test_nothing_is_replaced_without_overwrite(world, options, tmp_path):
     options |= {"out": tmp_path / "t.csv", "months": "6", "sensors": "s2"}
     extract(world.fields, **options)
     with pytest.raises(CubeError, match=r"other settings \(keep_clouds\)"):
-        extract(world.fields, keep_clouds=True, **options)
+        extract(world.fields, recipe="gcat-paper", **options)
     options["out"].write_text("mine")
     with pytest.raises(CubeError, match="--overwrite"):
         extract(world.fields, **options)

@@ -42,10 +42,12 @@ def test_parcels_are_accepted_at_checkpoints_and_rightly(decided):
 
 
 def test_nothing_dated_later_matters(decided):
-    later = ROWS.date > "2019-06-10"
-    changed = ROWS.assign(B08=ROWS.B08.mask(later, 5000), VV=ROWS.VV.mask(later, 0.3))
-    expected = decided(ROWS, "2019-06-10")
-    for rows in (changed, ROWS[~later]):
+    whole = ROWS.assign(declared=ROWS.label).sort_values("date", ascending=False)
+    later = whole.date > "2019-06-10"
+    changes = {"B08": 5000, "VV": 0.3, "cloud": 70, "lon": 50, "label": "rye", "declared": "rye"}
+    changed = whole.assign(**{name: whole[name].mask(later, x) for name, x in changes.items()})
+    expected = decided(whole, "2019-06-10")
+    for rows in (changed, whole[~later]):
         pd.testing.assert_frame_equal(decided(rows, "2019-06-10"), expected, check_exact=True)
 
 
@@ -89,6 +91,22 @@ def test_elsewhere_is_provisional_until_calibrated(decided, trained, tmp_path, e
     beyond_calibration = afresh.accepted_on > pd.Timestamp(year, 7, 31)
     assert set(afresh.decision[beyond_calibration]) <= {"provisional"}
     assert (decided(ROWS, "2019-09-30").decision == "accept").mean() > 0.5
+
+
+def test_a_midseason_calibration_does_not_displace_a_longer_one(home, decided, trained):
+    expected = decided(ROWS, "2019-09-30")
+    calibrate(trained, home / "table.parquet", as_of="2019-04-30", risk=0.001)
+    assert (decided(ROWS, "2019-05-10").decision == "defer").mean() > 0.9
+    pd.testing.assert_frame_equal(decided(ROWS, "2019-09-30"), expected)
+
+
+def test_a_new_calibration_leaves_acceptances_as_they_were(home, decided, trained, tmp_path):
+    june = decided(ROWS, "2019-06-30", "june.parquet").query("decision == 'accept'")
+    assert calibrate(trained, home / "table.parquet", risk=0.001).calibration.policy is None
+    columns = ["decision", "accepted_class", "accepted_on"]
+    carried = decided(ROWS, "2019-09-30", previous=tmp_path / "june.parquet")
+    assert len(june) > 50
+    pd.testing.assert_frame_equal(carried.loc[june.index, columns], june[columns])
 
 
 def test_too_few_labels_defer_and_say_how_many_more(decided, trained, tmp_path, run):

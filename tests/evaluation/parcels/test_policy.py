@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -102,14 +103,14 @@ def test_the_bound_holds_when_errors_cluster(errors, repeats):
 def test_the_labels_asked_for_would_do():
     sample = population(8, 1)
     assert choose(sample, "cluster", 0.05, 0.05) is None
-    copies = 1 + more_labels_needed(sample, "cluster", 0.05, 0.05) // len(sample.blocks)
+    copies = 1 + more_labels_needed(sample, "cluster", 0.05, 0.05) / len(sample.blocks)
 
     def repeated(times):
         blocks = np.concatenate([sample.blocks + 8 * each for each in range(times)])
         return Sample(*(np.tile(part, (times, 1)) for part in sample[:3]), blocks)
 
-    assert choose(repeated(copies), "cluster", 0.05, 0.05)
-    assert not choose(repeated(copies - 1), "cluster", 0.05, 0.05)
+    assert choose(repeated(math.ceil(copies)), "cluster", 0.05, 0.05)
+    assert not choose(repeated(int(copies / 1.06)), "cluster", 0.05, 0.05)
     assert more_labels_needed(sample._replace(wrong=~sample.wrong), "cluster", 0.05, 0.05) is None
 
 

@@ -10,7 +10,7 @@ from cropcube.models.parcel.boosting import Forest, gap_filled
 from cropcube.models.parcel.gcat import CrossAttention
 from cropcube.models.parcel.inference import predict
 from cropcube.models.parcel.inputs import Features, Inputs
-from cropcube.models.parcel.registry import MODELS, create, sensors_read
+from cropcube.models.parcel.registry import MODELS, create, reads_cloud, sensors_read
 
 from ...cube.parcels.made_up import parcel_rows, saved
 
@@ -25,7 +25,8 @@ def table(tmp_path_factory):
 
 
 def made(name, table):
-    inputs = Inputs.fit(table.only(sensors_read(name, table.series)), SEASON, Features())
+    table = table.only(sensors_read(name, table.series))
+    inputs = Inputs.fit(table, SEASON, Features(), cloud=reads_cloud(name, table))
     torch.manual_seed(0)
     return create(name, inputs, 3, 7, Architecture(width=16)).eval(), inputs
 
@@ -71,6 +72,18 @@ def test_deviations_are_scaled_by_their_band_and_not_centred(table):
     assert stream.columns == ("B04", "B08", "B08_std", "NDVI")
     assert stream.centre[1:3] == pytest.approx([series.values[:, 1].mean(), 0])
     assert stream.scale[1:3] == pytest.approx([series.values[:, 1].std()] * 2)
+
+
+def test_log1p_backscatter_carries_its_deviation_along(tmp_path):
+    pixels = np.random.default_rng(0).normal(np.linspace(-20, -6, 12), 0.5, (9999, 12))
+    rows = parcel_rows(12, sensors=["s1"]).drop_duplicates("id")
+    rows = rows.assign(VV=pixels.mean(0), VV_std=pixels.std(0))
+    table = read_parcels(saved(rows, tmp_path / "t.parquet"))
+    inputs = Inputs.fit(table, SEASON, Features(backscatter="log1p"))
+    stream, values = inputs.streams["s1"], inputs.encode(table, SEASON).ragged["s1"].values[:-1]
+    mean, _, deviation = (values * stream.scale + stream.centre).T
+    expected = np.log1p(10 ** (pixels / 10))
+    np.testing.assert_allclose([mean, deviation], [expected.mean(0), expected.std(0)], rtol=0.02)
 
 
 def test_gap_filling_equals_numpys(table):

@@ -38,6 +38,23 @@ def test_every_model_learns(trained, model):
     assert kinds <= {".json", ".safetensors", ".parquet", ".csv", ""}
 
 
+@pytest.mark.parametrize("model", ["q-gcat", "decision-fusion", "elects", "boosting"])
+def test_radar_alone_will_do(trained, model):
+    report = trained(ROWS[ROWS.sensor != "s2"], model=model)
+    assert report.validation_macro_f1["09-30"] > 0.6
+
+
+def test_a_quality_variant_reads_cloud_only_if_it_was_trained_with_it(trained, tmp_path, capsys):
+    bare = ROWS.drop(columns="cloud")
+    tables = [saved(rows, tmp_path / f"{n}.parquet") for n, rows in enumerate((ROWS, bare))]
+    run = trained(bare, model="gcat-tq", epochs=1).run
+    assert "every date as clear" in capsys.readouterr().err
+    first, second = (evaluate(run, table).full_season.nll for table in tables)
+    assert first == second
+    with pytest.raises(CubeError, match="lacks cloud"):
+        evaluate(trained(out="cloudy", model="gcat-tq", epochs=1).run, tables[1])
+
+
 def test_subsets_are_whole_blocks_and_rare_classes_are_merged(trained, capsys):
     report = trained(ROWS.assign(label=ROWS.label.mask(ROWS.id < 4, ROWS.id.astype(str))), epochs=1)
     used = pd.read_parquet(report.run / "parcels.parquet")
@@ -92,7 +109,6 @@ def test_a_table_that_ends_midway_keeps_the_checkpoints_that_it_reaches(trained)
         (ROWS.assign(label="rye"), {}, "two classes"),
         (ROWS.assign(block=1), {}, "too few"),
         (ROWS[ROWS.sensor == "s2"], {"model": "s1-gru"}, "needs Sentinel-1"),
-        (ROWS.drop(columns="cloud"), {"model": "q-gcat"}, "`cloud` column"),
         (ROWS, {"model": "gact"}, "Did you mean 'gcat'"),
         (ROWS, {"year": 2021}, "--year"),
         (ROWS, {"fold": 1}, "`fold` column"),
