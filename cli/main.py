@@ -1,6 +1,7 @@
 """The `cube` command. Each subcommand is one library function, imported only when it is called."""
 
 import inspect
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -72,6 +73,8 @@ def _as_command(function: Callable[..., Any]) -> Callable[..., int]:
         except (CubeError, OSError) as error:
             print(f"Error: {error}", file=sys.stderr)
             return 1
+        if "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
+            return 0  # Under torchrun, the first process reports for all.
         if json:
             print(report.model_dump_json(indent=2))
         else:

@@ -3,7 +3,10 @@ import runpy
 from pathlib import Path
 
 import pytest
+import requests
 from hypothesis import settings
+from processes import free_port, running
+from stand_in import Rerouted, StandIn
 
 GUARD = Path(__file__).parent / "support" / "guard"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
@@ -32,6 +35,45 @@ def run(capsys):
         return code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def archive(tmp_path):
+    from archive import Archive
+
+    return Archive(tmp_path / "archive")
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Answers in place of every https host, and makes retries quick."""
+    from cropcube.cube.remote import http, signing
+
+    server, session = StandIn(), http._session.__wrapped__(0)
+    session.mount("https://", Rerouted(server))
+    monkeypatch.setattr(http, "_session", lambda process: session)
+    monkeypatch.setattr(http, "FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(signing, "_tokens", {})
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    port = free_port()
+    with running("moto_server", "-H", "127.0.0.1", "-p", port, port=port):
+        requests.put(f"http://127.0.0.1:{port}/cubes").raise_for_status()
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch, tmp_path):
+    """An empty prefix on an S3 server."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+    return f"s3://cubes/{tmp_path.name}"
 
 
 @pytest.fixture(scope="session")

@@ -23,6 +23,7 @@ _UNNAMED_BANDS = {16: CHANNELS, 9: S2.bands + S1.bands, 7: S2.bands, 2: S1.bands
 _SHARD_SUFFIX = re.compile(r"-?\d{10}-\d{10}$")
 _YEAR = r"(?<!\d)(20[1-9]\d)"
 _STRIP = 512
+_SAMPLE = 100_000
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ class ShardSource:
 def _counts(pixels: np.ndarray, nodata: float | None, sensor: Sensor, path: Path) -> np.ndarray:
     # Masked pixels are NaN in floats, and zero in every band where they were filled.
     measured = np.isfinite(pixels) & (pixels != nodata) & pixels.any(0)
-    sample = pixels[:, ::8, ::8][measured[:, ::8, ::8]]
+    step = max(1, pixels.size // _SAMPLE) | 1
+    sample = pixels.ravel()[::step][measured.ravel()[::step]]
     typical = float(np.median(sample)) if sample.size > 200 else None
     scale = sensor.scale
     if sensor is S2 and (pixels.dtype.kind != "f" or (sample > 10).sum() > sample.size / 2):

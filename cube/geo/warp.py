@@ -113,7 +113,7 @@ class Warp:
             for points, origin in ((self._x, self.needs.left), (self._y, self.needs.top))
         )
         index = np.empty(self.window.shape, np.int32)
-        for row, strip in enumerate(self.window.tiles(_STEP, 1 << 30)):
+        for row, strip in enumerate(self.window._replace(left=0, right=1).tiles(_STEP)):
             down = (np.arange(strip.top, strip.bottom) % _STEP / _STEP)[:, None]
             out = index[strip.top - top : strip.bottom - top]
             out[:] = y[row] + (y[row + 1] - y[row]) * down
