@@ -3,17 +3,17 @@
 from ..cube.sensors import S2
 from ..cube.simulation import Simulation
 
-# The simulation has about a thousand fields: too few, in blocks of 5 km, to bound a risk of 5%.
-_SMALL_SAMPLE = "--risk 0.1 --block-km 0.5"
+# The simulation is under 8 km wide: too few of the usual blocks to bound a risk of 5%.
+_BLOCK_KM = 0.5
 
 
 def parcel_commands(files: Simulation) -> list[str]:
-    """Extract the simulated fields, train GCAT on them, and decide them at the end of August."""
+    """Extract the simulated fields, train GCAT on them, and decide them at the end of September."""
     return [
         f"parcels extract {files.fields} --year {files.year} --months 6-9 --column crop "
         f"--catalog {files.catalog} --bands {','.join(S2.bands)} --out parcels.parquet",
-        "parcels train parcels.parquet --model gcat --epochs 15 --checkpoints 06-30,07-31,08-31 "
-        f"{_SMALL_SAMPLE} --out parcel-run",
-        f"parcels decide parcel-run parcels.parquet --as-of {files.year}-08-31 "
+        "parcels train parcels.parquet --model gcat --epochs 20 --checkpoints 07-31,08-31,09-30 "
+        f"--block-km {_BLOCK_KM} --out parcel-run",
+        f"parcels decide parcel-run parcels.parquet --as-of {files.year}-09-30 "
         "--out decisions.gpkg --overwrite",
     ]

@@ -32,6 +32,7 @@ HEADER_WITHIN_LINES = 50
 _EMPTY = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "-", "\\n"])
 _FORMULA = r"[=+\-@\t\r]"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)$"
+_WHOLE = r"^(\d+)\.0+$"
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _TIME = re.compile(r"[T\s,]+\d{1,2}:\d\d.*$")
 _YEAR_LAST = re.compile(r"(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(\d\d|\d{4})")
@@ -179,6 +180,10 @@ def _csv_batches(
         yield batch.rename_columns(list(found))
 
 
+def _all_match(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(text, pattern)).as_py())
+
+
 class _Cells:
     """Converts one file's cells. It remembers what earlier rows showed of the file's spelling."""
 
@@ -203,10 +208,11 @@ class _Cells:
             values = pa.array(self.dates(values.to_pylist(), name), pa.date32())
         else:
             values = pc.replace_substring_regex(values, f"^'('*{_FORMULA})", r"\1")
-        if kind == "text":  # A column of codes with gaps is often saved as 1200.0.
-            values = pc.replace_substring_regex(
-                pc.utf8_normalize(values, "NFC"), r"^(\d+)\.0$", r"\1"
-            )
+        if kind == "text":
+            values = pc.utf8_normalize(values, "NFC")
+        # Codes are often saved as 1200.0. But among the keys 1.1 and 1.2, 1.0 is a name.
+        if kind == "text" or (kind == "key" and _all_match(values, _WHOLE)):
+            values = pc.replace_substring_regex(values, _WHOLE, r"\1")
         return values.take(coded.indices)
 
     def text(self, cells: pa.Array, empty: pa.Array) -> pa.Array:
@@ -222,7 +228,7 @@ class _Cells:
         except pa.ArrowInvalid:
             commas = text.filter(pc.match_substring(text, ","))
         if len(commas):
-            self.decimal_comma |= not pc.all(pc.match_substring_regex(commas, _THOUSANDS)).as_py()
+            self.decimal_comma |= not _all_match(commas, _THOUSANDS)
             if not self.decimal_comma:
                 fault = "has a comma that may mark decimals or thousands"
                 raise self.error(name, commas[0], fault, "Write numbers like 1234.5")

@@ -129,7 +129,8 @@ class Calibration(BaseModel):
         if self.more_labels:
             yield (
                 f"About {self.more_labels:,} more labelled parcels, in new blocks like these, "
-                "would do. Give them all to `cube parcels calibrate`, or raise its --risk."
+                "would do if the model calls them as well as it does these. Give them all to "
+                "`cube parcels calibrate`, or raise its --risk."
             )
         else:
             fewest = fewest_acceptances(control.rule, control.risk, control.alpha)

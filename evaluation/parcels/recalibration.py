@@ -58,7 +58,7 @@ def calibrate(
     rule
         How thresholds are chosen. Only the cluster rules allow for errors that cluster in space.
     block_km
-        The side of the spatial blocks. Default: the table's `block` column, or up to 5 km.
+        The side of the spatial blocks. Default: as in training.
     """
     opened = ParcelRun.open(run)
     trained = opened.calibrations[0]
@@ -78,8 +78,9 @@ def calibrate(
         raise CubeError(f"{run} was fitted on every labelled parcel of {table}. Give new ones.")
     if not usable.all():
         note(f"Leaving out {np.sum(~usable):,} parcels that training used or kept for testing.")
+    # Sized on the whole table, as in training: a subset alone would get smaller blocks.
+    blocks = spatial_blocks(parcels.parcels, control.block_km)[0][usable]
     parcels = opened.in_season(parcels.select(usable), season, day)
-    blocks, _ = spatial_blocks(parcels.parcels, control.block_km)
     reached, labels = season.reached(day), opened.labels(parcels)
     evidence = opened.evidence(parcels, season, reached)
 
@@ -87,7 +88,7 @@ def calibrate(
     at_home = (
         season.year == trained.scope.season and trained.scope.area.holds(parcels.parcels).all()
     )
-    if not at_home and len(parcels) >= _ENOUGH_PARCELS and blocks.max() >= _ENOUGH_BLOCKS:
+    if not at_home and len(parcels) >= _ENOUGH_PARCELS and len(set(blocks)) >= _ENOUGH_BLOCKS:
         rest = deal_blocks(blocks, [TEMPERATURE_SHARE, 1 - TEMPERATURE_SHARE], seed=0) > 0
         temperatures = evidence.of(~rest).temperatures(labels[~rest]) + temperatures[len(reached) :]
         note(f"Fitted new temperatures on {np.sum(~rest):,} parcels, and thresholds on the rest.")

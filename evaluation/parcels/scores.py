@@ -87,7 +87,7 @@ def evaluate(
     year
         The season, named after the year of its last checkpoint. Default: from the dates.
     block_km
-        The side of the bootstrap's blocks. Default: the table's `block` column, or up to 5 km.
+        The side of the bootstrap's blocks. Default: as in training.
     """
     runs = [ParcelRun.open(folder) for folder in (run, against) if folder]
     if runs[0].card.checkpoints != runs[-1].card.checkpoints:
@@ -103,7 +103,8 @@ def evaluate(
     if not scored.all():
         console.note(f"Leaving out {np.sum(~scored):,} parcels that training or calibration used.")
     parcels = everything.select(np.asarray(scored))
-    blocks, _ = spatial_blocks(parcels.parcels, block_km)
+    km = block_km or runs[0].calibrations[0].control.block_km
+    blocks = np.unique(spatial_blocks(everything.parcels, km)[0][scored], return_inverse=True)[1]
     results = [replay(each, each.in_season(parcels, season, day), season, day) for each in runs]
     scorer = Scorer(results[0], runs[0].labels(parcels), blocks, runs[0].card.classes)
     return ParcelScores(

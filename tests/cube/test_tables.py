@@ -66,6 +66,11 @@ def test_one_label_has_one_spelling(tmp_path):
     assert rows["label"].tolist() == ["1200", "ma\u00efs"]
 
 
+@pytest.mark.parametrize(("other", "ids"), [("2.0", ["1", "2"]), ("1.1", ["1.0", "1.1"])])
+def test_ids_lose_their_point_only_if_all_are_whole(tmp_path, other, ids):
+    assert read(tmp_path, f"id,date\n1.0,\n{other},\n")["id"].tolist() == ids
+
+
 def test_parquet_keeps_whole_ids_and_codes(tmp_path):
     path = tmp_path / "table.parquet"
     days = pd.to_datetime(["2019-06-03", "2019-06-30"]).tz_localize("Asia/Shanghai")
