@@ -9,26 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
-import rasterio.shutil
 import shapely
-from rasterio._err import CPLE_BaseError
-from rasterio.errors import RasterioError
 from rasterio.features import sieve
 from shapely.geometry import mapping
 
-from ...cube.console import progress_bar
-from ...cube.errors import CubeError
-from ...cube.files import staged, write_atomically
+from ...cube.files import write_atomically
+from ...cube.geo.cog import Contents, write_cog
 from ...cube.geo.grid import in_lon_lat
 from ...cube.geo.window import Window
 from ...cube.legend import NO_LABEL, Legend
 from ...cube.store.store import Store
-from ..class_map import GDAL_CACHE_BYTES, PROVENANCE_TAG, TILE, Provenance
+from ..class_map import PROVENANCE_TAG, TILE, Provenance
 from .scratch import Scratch
 
 LARGEST_MAPPING_UNIT = 500
-_BLOCK = 512
 _COG = "image/tiff; application=geotiff; profile=cloud-optimized"
 _EXTENSIONS = [
     "https://stac-extensions.github.io/projection/v2.0.0/schema.json",
@@ -88,57 +82,13 @@ class Products:
     def _cog(
         self, path: Path, layer: str, bands: Sequence[str], read: Callable[[Window], np.ndarray]
     ) -> None:
-        """GDAL makes a COG only by copying, so tiles go to a plain GeoTIFF first."""
-        grid, tiles = self.store.grid, self.store.tiles(TILE)
-        profile: dict[str, Any] = {"height": grid.height, "width": grid.width, "count": len(bands)}
-        profile |= {"crs": str(grid.crs), "transform": grid.transform, "dtype": "uint8"}
-        profile |= {"tiled": True, "blockxsize": _BLOCK, "blockysize": _BLOCK, "sparse_ok": True}
-        profile |= {
-            "compress": "zstd",
-            "zstd_level": 1,
-            "bigtiff": "yes",
-            "photometric": "minisblack",
-        }
-        plain = self.scratch.folder / "plain.tif"
-        try:
-            with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES), staged(path) as draft:
-                with (
-                    rasterio.open(plain, "w", driver="GTiff", nodata=NO_LABEL, **profile) as file,
-                    progress_bar(f"Writing {path.name}", len(tiles)) as advance,
-                ):
-                    self._describe(file, layer, bands)
-                    for tile in tiles:
-                        file.write(
-                            read(tile), window=((tile.top, tile.bottom), (tile.left, tile.right))
-                        )
-                        advance(1)
-                rasterio.shutil.copy(
-                    plain,
-                    draft,
-                    driver="COG",
-                    compress="deflate",
-                    level=3,
-                    overview_resampling="mode" if layer == "classes" else "average",
-                    bigtiff="if_safer",
-                    num_threads="all_cpus",
-                )
-        except (RasterioError, CPLE_BaseError) as error:
-            raise CubeError(
-                f"Cannot write {path} ({error}). Free some space and run the same command again."
-            ) from None
-
-    def _describe(self, file: Any, layer: str, bands: Sequence[str]) -> None:
-        file.descriptions = bands
-        file.update_tags(**{PROVENANCE_TAG: self.provenance.model_dump_json()})
-        if layer != "classes":
-            file.units = ["percent"] * len(bands)
-            file.update_tags(LAYER=layer)
-            return
-        file.update_tags(1, **{f"CLASS_{k}": name for k, name in enumerate(self.legend.names)})
-        colours = {
-            k: (*bytes.fromhex(colour[1:]), 255) for k, colour in enumerate(self.legend.colours)
-        }
-        file.write_colormap(1, colours | {NO_LABEL: (0, 0, 0, 0)})
+        tags = {PROVENANCE_TAG: self.provenance.model_dump_json()}
+        if layer == "classes":
+            classes = list(zip(self.legend.names, self.legend.colours, strict=True))
+            contents = Contents(bands, classes=classes, tags=tags)
+        else:
+            contents = Contents(bands, units=["percent"] * len(bands), tags=tags | {"LAYER": layer})
+        write_cog(path, self.store.grid, contents, self.store.tiles(TILE), read)
 
     def _item(self, paths: dict[str, Path]) -> dict[str, Any]:
         grid, months = self.store.grid, self.provenance.months
