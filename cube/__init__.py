@@ -3,6 +3,7 @@
 from .building.build import build
 from .building.importing import import_files
 from .errors import CubeError
+from .explore.raw import raw_scenes
 from .features import CHANNELS
 from .labelling.labels import labels
 from .sampling.patches import patches
@@ -19,5 +20,6 @@ __all__ = [
     "labels",
     "open",
     "patches",
+    "raw_scenes",
     "split",
 ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from html import escape
 from time import monotonic
 
 from pydantic import BaseModel, ConfigDict
@@ -11,6 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 LOG_EVERY_SECONDS = 30
+_NOTEBOOK_STYLE = (
+    "<style>.cropcube table { margin: .6em 0 } "
+    "div.cropcube tr > :first-child { text-align: left }</style>"
+)
 
 # Markup stays off, so that a class named "[red]" is printed as it is.
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
@@ -77,6 +82,28 @@ def cell_text(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
+def html_table(columns: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    def row(tag: str, cells: Sequence[object]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(cell_text(c))}</{tag}>' for c in cells)}</tr>"
+
+    return f"<table>{row('th', columns)}{''.join(row('td', cells) for cells in rows)}</table>"
+
+
+def _plain(renderable: RenderableType) -> str:
+    console = Console(width=100, color_system=None, force_jupyter=False)
+    with console.capture() as capture:
+        console.print(renderable)
+    return capture.get().rstrip()
+
+
+def _html(line: RenderableType) -> str:
+    if isinstance(line, Table):
+        rows = zip(*(column.cells for column in line.columns), strict=True)
+        return html_table([column.header for column in line.columns], rows)
+    text = escape(line.strip("\n") if isinstance(line, str) else _plain(line))
+    return f'<div style="white-space: pre-wrap">{text}</div>'
+
+
 class Report(BaseModel):
     """What a command returns. It prints as text, and `--json` prints its fields."""
 
@@ -89,9 +116,11 @@ class Report(BaseModel):
         return Group(*(Text(line) if isinstance(line, str) else line for line in self.lines()))
 
     def __str__(self) -> str:
-        console = Console(width=100, color_system=None, force_jupyter=False)
-        with console.capture() as capture:
-            console.print(self)
-        return capture.get().rstrip()
+        return _plain(self)
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        """The classes keep Jupyter from reading dollar signs as mathematics."""
+        body = "".join(map(_html, self.lines()))
+        return f'<div class="cropcube tex2jax_ignore mathjax_ignore">{_NOTEBOOK_STYLE}{body}</div>'

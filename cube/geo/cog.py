@@ -1,6 +1,7 @@
 """Writing a Cloud-Optimized GeoTIFF tile by tile, in bounded memory."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -69,12 +70,14 @@ def write_cog(
                 bigtiff="if_safer",
                 num_threads="all_cpus",
             )
-    except (RasterioError, CPLE_BaseError) as error:
+    except (RasterioError, CPLE_BaseError, OSError) as error:
         raise CubeError(
-            f"Cannot write {path} ({error}). Free some space and run the same command again."
+            f"Cannot write {path} ({error}). Check the folder and its free space, and run the same "
+            "command again."
         ) from None
     finally:
-        plain.unlink(missing_ok=True)
+        with suppress(OSError):
+            plain.unlink()
 
 
 def _profile(grid: GeoBox, contents: Contents) -> dict[str, Any]:

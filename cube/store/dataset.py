@@ -13,16 +13,23 @@ from .store import Store
 if TYPE_CHECKING:
     import xarray as xr
 
+SOURCE = "cropcube"
+"""The key, in each variable's encoding, of the cube that it came from."""
 _DASK_CHUNK = 1024
 _GEOREFERENCED = {"grid_mapping": "spatial_ref"}
 
 
 def open(cube: str | Path, /) -> "xr.Dataset":
-    """Open a cube lazily, in physical units, with `features` derived from what is stored."""
+    """Open a cube lazily, in physical units, with `features` derived from what is stored.
+
+    Its `.crop` accessor draws, explores and exports it.
+    """
     import dask.array as da
     import rioxarray  # noqa: F401 - gives the result its `.rio` accessor
     import xarray as xr
     from zarr.storage import ObjectStore
+
+    from ..explore import accessor  # noqa: F401 - and its `.crop`
 
     store = Store.open(cube)
     source: Any = store.location
@@ -53,4 +60,6 @@ def open(cube: str | Path, /) -> "xr.Dataset":
     dataset["features"] = xr.Variable(
         ("time", "channel", "y", "x"), derived, encoding=_GEOREFERENCED
     )
+    for name in dataset.data_vars:
+        dataset[name].encoding[SOURCE] = store.location
     return dataset.assign_coords(channel=list(CHANNELS))

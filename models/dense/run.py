@@ -1,13 +1,15 @@
 """A trained dense network with everything needed to feed it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from rich.console import RenderableType
 from torch import Tensor, nn
 
+from ...cube.console import Report, table
 from ...cube.errors import CubeError
 from ...cube.features import CHANNELS, SarRatio, features
 from ...cube.legend import Legend
@@ -74,6 +76,25 @@ def channels_last(inputs: Tensor) -> Tensor:
     return inputs.movedim(2, -1).contiguous().movedim(-1, 2)
 
 
+class _Summary(Report):
+    card: DenseCard
+    parameters: int
+
+    def lines(self) -> Iterator[RenderableType]:
+        card = self.card
+        yield f"{card.model}, {self.parameters:,} parameters"
+        facts = {
+            "Classes": ", ".join(card.classes),
+            "Months": ", ".join(map(str, card.months)) + ", or any of them" * card.any_months,
+            "Sensors": ", ".join(card.sensors),
+            "Labels": ", ".join(card.labels),
+            "Split": card.split,
+            "Epoch": card.epoch,
+            "Validation macro F1": card.validation_macro_f1,
+        }
+        yield table(("Run", ""), facts.items())
+
+
 @dataclass
 class DenseRun:
     card: DenseCard
@@ -97,6 +118,17 @@ class DenseRun:
             if parameter.ndim == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
         return self
+
+    def _summary(self) -> Report:
+        return _Summary(
+            card=self.card, parameters=sum(map(Tensor.numel, self.network.parameters()))
+        )
+
+    def __repr__(self) -> str:
+        return str(self._summary())
+
+    def _repr_html_(self) -> str:
+        return self._summary()._repr_html_()
 
 
 def load(run: str | Path, /) -> DenseRun:

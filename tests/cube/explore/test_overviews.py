@@ -2,12 +2,14 @@ import shutil
 
 import numpy as np
 import pytest
+import rasterio
 import rioxarray  # noqa: F401
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cropcube import cube
+from cropcube.cube.geo.window import Window
 from cropcube.cube.store.storage import LocalStorage
 from cropcube.cube.store.store import Store
 
@@ -30,7 +32,7 @@ def test_a_sample_is_the_same_from_any_level(noise_cube, step, first, flipped):
     labels = Store.open(noise_cube).labels("a")
     rows, columns = np.arange(first * step, 700, step), np.arange(0, 601, step)
     rows = rows[::-1] if flipped else rows
-    whole = labels.read(cube.geo.window.Window(0, 0, 700, 601))
+    whole = labels.read(Window(0, 0, 700, 601))
     assert np.array_equal(labels.sample(rows, columns), whole[np.ix_(rows, columns)])
 
 
@@ -58,3 +60,12 @@ def test_a_killed_update_new_labels_and_a_rebuild_leave_none_stale(
         cube.build(**options, months="6", out=path)
     cube.build(**options, months="6", out=path)
     assert_overviews_match(path)
+
+
+def test_overviews_are_written_to_and_read_from_s3(archive, s3):
+    archive.optical("07-02", np.arange(archive.side**2).reshape(-1, archive.side) + 1)
+    cube.build(region=archive.region, year=2019, months="7", catalog=archive.catalog, out=s3)
+    dataset = cube.open(s3).isel(x=slice(None, None, 8), y=slice(None, None, 8))
+    assert Store.open(s3).storage.get("overviews/8/optical/c/0/0/0/0")
+    with rasterio.open(dataset.crop.export("B04", archive.folder / "red.tif")) as file:
+        assert np.array_equal(file.read(), dataset["optical"].sel(band="B04"))

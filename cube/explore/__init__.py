@@ -1,0 +1,1 @@
+"""Looking at cubes and raw scenes in a notebook."""
