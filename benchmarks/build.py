@@ -22,6 +22,8 @@ PEER_NETWORK_THREADS = 16
 
 def compare(files: Simulation, catalog: object, peer_threads: int, targets: Targets) -> None:
     ours, theirs = scratch("ours.zarr"), scratch("theirs.zarr")
+    for path in files.folder.glob("*/*.tif"):
+        path.read_bytes()  # So that neither side pays for the disk.
     our_cost = timed(CUBE_COMMAND, "build", *options(files, catalog, ours))
     manifest = Store.open(ours).manifest
     grid = json.dumps([manifest.shape, manifest.transform, manifest.crs])

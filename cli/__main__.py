@@ -2,6 +2,6 @@
 
 import sys
 
-from .main import main
+from .main import script
 
-sys.exit(main())
+sys.exit(script())

@@ -1,5 +1,6 @@
 """The `cube` command. Each subcommand is one library function, imported only when it is called."""
 
+import gc
 import inspect
 import os
 import signal
@@ -24,6 +25,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Run the same command again to resume.", file=sys.stderr)
         return 130
+
+
+def script() -> int:
+    """`main` as a whole process."""
+    # What imports make lasts to the end, and looking for garbage in it costs up to a second.
+    gc.disable()
+    _function(sys.argv[1:])
+    gc.freeze()
+    gc.enable()
+    return main()
 
 
 def call(arguments: list[str]) -> Any:

@@ -11,6 +11,7 @@ from odc.geo.geobox import GeoBox
 from pydantic import BaseModel
 
 from ..cube.errors import CubeError
+from ..cube.geo.cog import GDAL_CACHE_BYTES
 from ..cube.geo.rasters import class_names, open_raster, place_of, read_window
 from ..cube.geo.warp import Lattice, Warp
 from ..cube.geo.window import Window
@@ -18,7 +19,6 @@ from ..cube.legend import NO_LABEL, Legend
 
 PROVENANCE_TAG = "CROPCUBE"
 TILE = 2048
-GDAL_CACHE_BYTES = 256 * 1024**2  # GDAL's own default grows with the machine.
 
 
 class Provenance(BaseModel):

@@ -8,22 +8,21 @@ from typing import Any
 
 import shapely
 
-from ..catalog.items import COMMON_NAMES
-from ..catalog.search import Query, RawRadar, find_scenes
-from ..catalog.stac import PROVIDERS, Catalog
+from ..catalog.search import Query, find_all, in_orbit
+from ..catalog.stac import Catalog
 from ..console import note
-from ..errors import CubeError, unknown
+from ..errors import CubeError
 from ..files import fingerprint
 from ..geo.grid import grid_for, in_pixels
 from ..geo.projection import LON_LAT
 from ..geo.region import find_region
-from ..options import parse_pairs, season
+from ..options import season
 from ..remote.http import redacted
 from ..runner import Runner
 from ..scenes.radiometry import settle_offset
 from ..scenes.reader import Reader
-from ..scenes.scene import SCL, Scene
-from ..sensors import S1, SENSORS, parse_sensors
+from ..scenes.scene import Scene
+from ..sensors import SENSORS, parse_sensors
 from ..store.info import CubeInfo, info
 from ..store.manifest import Manifest
 from ..store.records import parts, read_records
@@ -98,7 +97,7 @@ def build(
     existing = writer.existing_manifest(storage, overwrite)
     grid = grid_for(area.outline, crs or (existing.crs if existing else None))
     outline = in_pixels(area.outline, LON_LAT, grid)
-    query = _query(area.outline, season(year, months), collections, assets)
+    query = Query.of(area.outline, season(year, months), collections, assets)
     chosen = parse_sensors(sensors) if sensors is not None else existing and existing.sensors
     source = Catalog(catalog)
     settings: dict[str, Any] = {
@@ -120,7 +119,7 @@ def build(
         resume=command,
     )
     query = replace(query, months=writer.merged(existing, wanted, storage.location).months)
-    scenes = _search(source, query, chosen or None)
+    scenes = find_all(source, query, chosen or None)
     wanted = wanted.changed(sensors=chosen or parse_sensors([scene.sensor for scene in scenes]))
     if radar := [scene for scene in scenes if scene.sensor == "s1"]:
         if orbit == "auto":
@@ -130,7 +129,7 @@ def build(
         wanted = wanted.changed(
             settings=settings | {"orbit": orbit}, sar_convention=plan.sar_convention(radar)
         )
-        scenes = _in_orbit(scenes, orbit)
+        scenes = in_orbit(scenes, orbit)
 
     draft = Store(storage, writer.merged(existing, wanted, storage.location))
     draft.outline = outline
@@ -156,54 +155,6 @@ def build(
             sources = {p: SceneSource(group, skip_unreadable) for p, group in assigned.items()}
             writer.update(store, sources, reader, runner)
     return info(storage.location)
-
-
-def _query(
-    outline: Any,
-    months: Sequence[str],
-    collections: str | Mapping[str, str] | None,
-    assets: str | Mapping[str, str] | None,
-) -> Query:
-    named = parse_pairs(collections, "--collections", "s2=NAME,s1=NAME")
-    keys = {k.upper(): v for k, v in parse_pairs(assets, "--assets", "B02=blue,SCL=scl").items()}
-    if strangers := keys.keys() - (bands := {*COMMON_NAMES, SCL, *S1.bands}):
-        raise unknown("band", min(strangers), bands)
-    return Query(outline, months, {parse_sensors(k)[0]: v for k, v in named.items()}, keys)
-
-
-def _search(catalog: Catalog, query: Query, sensors: Sequence[str] | None) -> list[Scene]:
-    """A sensor that was not asked for by name may be absent, unless the catalog should have it."""
-    scenes: list[Scene] = []
-    expected = sensors or (SENSORS if catalog.href == PROVIDERS["planetary-computer"] else ())
-    absent = []
-    for sensor in sensors or SENSORS:
-        try:
-            found = find_scenes(catalog, query, sensor)
-        except RawRadar:
-            if sensor in expected or not scenes:
-                raise
-            note("The catalog's Sentinel-1 is raw GRD, so this cube is optical only.")
-            continue
-        scenes += found
-        absent += [] if found else [sensor]
-    for sensor in absent:
-        what = f"no usable {SENSORS[sensor].title} scene" if scenes else "no usable scene"
-        if scenes and sensor not in expected:
-            note(f"The catalog has {what}, so this cube has one sensor.")
-            continue
-        remedy = f"use --sensors {scenes[0].sensor}" if scenes else "--catalog"
-        raise CubeError(
-            f"The catalog has {what} over this region from {min(query.months)} to "
-            f"{max(query.months)}. Check --region, --year and --months, or {remedy}."
-        )
-    return scenes
-
-
-def _in_orbit(scenes: list[Scene], orbit: str) -> list[Scene]:
-    kept = [scene for scene in scenes if scene.sensor == "s2" or orbit in ("both", scene.orbit)]
-    if not any(scene.sensor == "s1" for scene in kept):
-        raise CubeError(f"The catalog has no {orbit} Sentinel-1 scene here. Use --orbit auto.")
-    return kept
 
 
 def _plan(

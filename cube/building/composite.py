@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain, combinations
 
 import numpy as np
 from shapely.geometry.base import BaseGeometry
@@ -27,16 +28,17 @@ def composite(
     scenes: Sequence[Scene],
     target: Lattice,
     window: Window,
-    wanted: BaseGeometry,
+    region: BaseGeometry,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Stored counts shaped (band, y, x), and the number of passes that saw each pixel."""
     values = np.empty((len(sensor.bands), *window.shape), np.int16)
     counts = np.zeros(window.shape, np.uint8)
-    whole = Passes(reader, scenes, target, window, wanted)
+    whole = Passes(reader, scenes, target, window)
     pixels = sum(layer.warp.needs.pixels for layer in whole.layers(sensor.bands[0]))
     strips = max(1, math.ceil(pixels * whole.dtype.itemsize / LAYER_BYTES))
     for strip in window.strips(math.ceil(window.shape[0] / strips)):
-        passes = Passes(reader, scenes, target, strip, wanted.intersection(box(strip)))
+        wanted = region.intersection(box(strip))
+        passes = Passes(reader, scenes, target, strip, wanted, region=region)
         rows = strip.within(window)
         # Bands of one resolution share their index maps, so they go together.
         for band in sorted(sensor.bands, key=lambda band: band in ("B05", "B11", "B12")):
@@ -48,38 +50,53 @@ def _fill_band(
     passes: Passes, sensor: Sensor, band: str, values: np.ndarray, counts: np.ndarray
 ) -> None:
     layers = passes.read(band)
-    if not layers:
+    # Where lattices meet, each pass is warped first, so that it counts once.
+    seam = Window.around(
+        one.extent & other.extent
+        for one, other in combinations(layers, 2)
+        if one.warp is not other.warp or one.pass_id == other.pass_id
+    )
+    merged = [
+        (part, _median(list(warped_passes(layers, part).values()), passes, sensor))
+        for part in _sortable_parts(seam)
+    ]
+    if not any(layer.extent == passes.window for layer in layers):
         values[:] = NODATA
-        return
-    warp = layers[0].warp
-    if any(layer.warp is not warp for layer in layers):
-        for part in _sortable_parts(passes.window):
-            rows = part.within(passes.window)
-            values[rows], seen = _median(list(warped_passes(layers, part).values()), passes, sensor)
-            np.maximum(counts[rows], seen, out=counts[rows])
-        return
-    # On one lattice the median comes first, and only its result is warped or upsampled.
-    median, seen = _median_in_place(layers, passes, sensor)
-    for part in _sortable_parts(passes.window):
-        rows = part.within(passes.window)
-        values[rows] = warp(median, part)
-        np.maximum(counts[rows], warp(seen, part), out=counts[rows])
+
+    def put(part: Window, median: np.ndarray, seen: np.ndarray) -> None:
+        place = part.within(passes.window)
+        values[place] = median
+        np.maximum(counts[place], seen, out=counts[place])
+
+    # Elsewhere the median comes first, and only its result is warped or upsampled.
+    for warp in {layer.warp for layer in layers}:
+        own = [layer for layer in layers if layer.warp is warp]
+        if alone := Window.around(layer.extent for layer in own).without(seam):
+            median, seen = _median_on_source(own, passes, sensor)
+            for part in chain.from_iterable(map(_sortable_parts, alone)):
+                gather = warp.onto(part)
+                put(part, gather(median), gather(seen))
+    for part, result in merged:
+        put(part, *result)
 
 
-def _median_in_place(
+def _median_on_source(
     layers: list[Layer], passes: Passes, sensor: Sensor
 ) -> tuple[np.ndarray, np.ndarray]:
-    source = Window.whole(layers[0].pixels.shape)
-    median = layers[0].pixels.view(np.int16) if sensor is S2 else np.empty(source.shape, np.int16)
-    seen = np.empty(source.shape, np.uint8)
-    for part in _sortable_parts(source):
-        stack = [layer.pixels[part.slices] for layer in layers]
-        median[part.slices], seen[part.slices] = _median(stack, passes, sensor)
+    needs, held = layers[0].warp.needs, Window.around(layer.held for layer in layers)
+    # An optical median takes the place of the first layer.
+    median = layers[0].pixels.view(np.int16) if sensor is S2 else np.empty(needs.shape, np.int16)
+    seen = np.zeros(needs.shape, np.uint8)
+    for part in _sortable_parts(held):
+        place = part.within(needs)
+        median[place], seen[place] = _median([x.pixels[place] for x in layers], passes, sensor)
+    for part in needs.without(held):
+        median[part.within(needs)] = NODATA
     return median, seen
 
 
 def _sortable_parts(window: Window) -> list[Window]:
-    return window.strips(max(1, _SORT_PIXELS // window.shape[1]))
+    return window.strips(max(1, _SORT_PIXELS // window.shape[1])) if window.pixels else []
 
 
 def _median(

@@ -56,8 +56,7 @@ def import_files(
     runner, storage = Runner(workers, scheduler), storage_at(out)
     existing = writer.existing_manifest(storage, overwrite)
     shards = _aligned([Shard.open(path, year) for path in _paths(files)])
-    edges = np.array([shard.window for shard in shards])
-    extent = Window(*edges[:, :2].min(0).tolist(), *edges[:, 2:].max(0).tolist())
+    extent = Window.around(shard.window for shard in shards)
     crs, transform = shards[0].lattice
     grid = checked(
         GeoBox(extent.shape, transform @ Affine.translation(extent.left, extent.top), crs)

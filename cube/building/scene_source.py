@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from ..errors import ReadError
 from ..files import fingerprint
-from ..geo.grid import box
 from ..remote.http import redacted
 from ..scenes.reader import Reader
 from ..scenes.scene import Scene
@@ -31,12 +30,11 @@ class SceneSource:
         return fingerprint(sorted((s.id, s.baseline, s.offset) for s in self.scenes))
 
     def composite(self, context: Reader, store: Store, part: Part) -> Composite:
-        sensor, wanted = SENSORS[part.sensor], store.outline.intersection(box(part.tile))
-        scenes, skipped = list(self.scenes), []
+        sensor, scenes, skipped = SENSORS[part.sensor], list(self.scenes), []
         while True:
             try:
                 values, counts = composite(
-                    context, sensor, scenes, store.lattice, part.tile, wanted
+                    context, sensor, scenes, store.lattice, part.tile, store.outline
                 )
                 return Composite(values, counts, tuple(skipped))
             except ReadError as error:

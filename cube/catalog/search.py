@@ -11,11 +11,13 @@ from datetime import timedelta
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from ..console import note
 from ..errors import CubeError, unknown
-from ..scenes.scene import Scene
-from ..sensors import SENSORS
+from ..options import parse_pairs
+from ..scenes.scene import SCL, Scene
+from ..sensors import S1, SENSORS, parse_sensors
 from . import items
-from .stac import Catalog, Found
+from .stac import PROVIDERS, Catalog, Found
 
 MAX_CLOUD_PERCENT = 80
 _USUAL_COLLECTION = {"s2": "sentinel-2-l2a", "s1": "sentinel-1-rtc"}
@@ -39,6 +41,56 @@ class Query:
     """By sensor, where the user names them."""
     asset_names: Mapping[str, str] = field(default_factory=dict)
     max_cloud: float = MAX_CLOUD_PERCENT
+
+    @classmethod
+    def of(
+        cls,
+        outline: BaseGeometry,
+        months: Sequence[str],
+        collections: str | Mapping[str, str] | None,
+        assets: str | Mapping[str, str] | None,
+    ) -> "Query":
+        """From the options as users give them."""
+        named = parse_pairs(collections, "--collections", "s2=NAME,s1=NAME")
+        keys = {k.upper(): v for k, v in parse_pairs(assets, "--assets", "B02=blue").items()}
+        if strangers := keys.keys() - (bands := {*items.COMMON_NAMES, SCL, *S1.bands}):
+            raise unknown("band", min(strangers), bands)
+        return cls(outline, months, {parse_sensors(k)[0]: v for k, v in named.items()}, keys)
+
+
+def find_all(catalog: Catalog, query: Query, sensors: Sequence[str] | None) -> list[Scene]:
+    """A sensor that was not asked for by name may be absent, unless the catalog should have it."""
+    scenes: list[Scene] = []
+    expected = sensors or (SENSORS if catalog.href == PROVIDERS["planetary-computer"] else ())
+    absent = []
+    for sensor in sensors or SENSORS:
+        try:
+            found = find_scenes(catalog, query, sensor)
+        except RawRadar:
+            if sensor in expected or not scenes:
+                raise
+            note("The catalog's Sentinel-1 is raw GRD, so this cube is optical only.")
+            continue
+        scenes += found
+        absent += [] if found else [sensor]
+    for sensor in absent:
+        what = f"no usable {SENSORS[sensor].title} scene" if scenes else "no usable scene"
+        if scenes and sensor not in expected:
+            note(f"The catalog has {what}, so this cube has one sensor.")
+            continue
+        remedy = f"use --sensors {scenes[0].sensor}" if scenes else "--catalog"
+        raise CubeError(
+            f"The catalog has {what} over this region from {min(query.months)} to "
+            f"{max(query.months)}. Check --region, --year and --months, or {remedy}."
+        )
+    return scenes
+
+
+def in_orbit(scenes: list[Scene], orbit: str) -> list[Scene]:
+    kept = [scene for scene in scenes if scene.sensor == "s2" or orbit in ("both", scene.orbit)]
+    if not any(scene.sensor == "s1" for scene in kept):
+        raise CubeError(f"The catalog has no {orbit} Sentinel-1 scene here. Use --orbit auto.")
+    return kept
 
 
 def find_scenes(

@@ -33,11 +33,14 @@ def read_vectors(path: Path, crs: str) -> "GeoDataFrame":
         ) from error
     if features.crs is None:
         raise CubeError(f"{path} has no CRS. Set one, or keep a shapefile's .prj beside it.")
-    features = features.loc[~(features.geometry.isna() | features.geometry.is_empty)].to_crs(crs)
+    features = features.loc[~(features.geometry.isna() | features.geometry.is_empty)]
     if features.empty:
         raise CubeError(f"{path} has no features with a geometry.")
-    bounds = features.total_bounds
-    off_the_globe = features.crs.is_geographic and np.abs(bounds[1::2]).max() > 90
-    if off_the_globe or not np.isfinite(bounds).all():
+    shapes, degrees = features.geometry.force_2d(), features.crs.is_geographic
+    on_the_globe = (np.abs(shapes.total_bounds) <= ((360, 90) * 2 if degrees else 2e8)).all()
+    if on_the_globe and features.crs != crs:
+        # A long straight edge bends in another projection.
+        shapes = shapes.segmentize(0.01 if degrees else 1000).to_crs(crs)
+    if not (on_the_globe and np.isfinite(shapes.total_bounds).all()):
         raise CubeError(f"The coordinates in {path} do not fit its CRS. Set the right CRS on it.")
-    return features.set_geometry(features.geometry.force_2d().make_valid(method="structure"))
+    return features.set_geometry(shapes.make_valid(method="structure"), crs=crs)

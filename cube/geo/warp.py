@@ -58,6 +58,7 @@ class Warp:
         top, left, bottom, right = (int(v // 1) for v in (y.min(), x.min(), y.max(), x.max()))
         self.needs = Window(top, left, bottom + 1, right + 1)
         """The source pixels to read."""
+        self._reached = {self.needs: window}
 
     def __call__(self, pixels: np.ndarray, part: Window | None = None) -> np.ndarray:
         """Warp an array that holds `needs` to the window, or to a part of it. May be a view."""
@@ -73,12 +74,10 @@ class Warp:
 
     def reached(self, source: Window) -> Window:
         """A part of the window that holds every pixel whose source is in `source`."""
-        held = source & self.needs
-        return (
-            Warp(self.target, self.source, held).needs.padded(4) & self.window
-            if held.pixels
-            else held
-        )
+        if (held := source & self.needs) not in self._reached:
+            back = Warp(self.target, self.source, held).needs.padded(4) if held.pixels else held
+            self._reached[held] = back & self.window
+        return self._reached[held]
 
     def to_source(self, shape: BaseGeometry) -> BaseGeometry:
         """A shape in target pixels, in source pixels."""

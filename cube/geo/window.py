@@ -1,6 +1,6 @@
 """A rectangle of pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 
@@ -18,6 +18,13 @@ class Window(NamedTuple):
     def square(cls, top: int, left: int, side: int) -> "Window":
         return cls(top, left, top + side, left + side)
 
+    @classmethod
+    def around(cls, windows: Iterable["Window"]) -> "Window":
+        """The smallest window that holds all their pixels."""
+        edges = zip(*[each for each in windows if each.pixels] or [(0, 0, 0, 0)], strict=True)
+        tops, lefts, bottoms, rights = edges
+        return cls(min(tops), min(lefts), max(bottoms), max(rights))
+
     @property
     def shape(self) -> tuple[int, int]:
         return max(self.bottom - self.top, 0), max(self.right - self.left, 0)
@@ -34,6 +41,15 @@ class Window(NamedTuple):
         top, left = max(self.top, other.top), max(self.left, other.left)
         bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
         return Window(top, left, max(top, bottom), max(left, right))
+
+    def without(self, other: "Window") -> list["Window"]:
+        """The rest of this window, as up to four rectangles."""
+        if not (hole := self & other).pixels:
+            return [self] if self.pixels else []
+        beside = self._replace(top=hole.top, bottom=hole.bottom)
+        rest = self._replace(bottom=hole.top), self._replace(top=hole.bottom)
+        rest += beside._replace(right=hole.left), beside._replace(left=hole.right)
+        return [part for part in rest if part.pixels]
 
     def shifted(self, rows: int, columns: int) -> "Window":
         return Window(

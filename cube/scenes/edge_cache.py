@@ -1,5 +1,6 @@
-"""Downloaded blocks that straddle tiles, kept so that the neighbouring tile need not fetch them."""
+"""Blocks that straddle tiles, kept so that the neighbour need not fetch or decode them again."""
 
+import random
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 from concurrent.futures import Future
@@ -10,11 +11,36 @@ from tempfile import TemporaryFile, gettempdir
 from threading import Lock
 from typing import IO
 
+import numpy as np
+
 MAX_BYTES = 4 * 1024**3
+MAX_DECODED_BYTES = 256 * 1024**2
+
+
+class DecodedEdges:
+    """In memory, each until it is taken once."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[Hashable, np.ndarray] = {}
+        self._bytes, self._lock = 0, Lock()
+
+    def take(self, key: Hashable) -> np.ndarray | None:
+        with self._lock:
+            pixels = self._blocks.pop(key, None)
+            self._bytes -= 0 if pixels is None else pixels.nbytes
+            return pixels
+
+    def put(self, key: Hashable, pixels: np.ndarray) -> None:
+        with self._lock:
+            self._bytes += 0 if key in self._blocks else pixels.nbytes
+            self._blocks[key] = pixels
+            # Not the oldest: blocks are wanted again in the order they came, so none would last.
+            while self._bytes > MAX_DECODED_BYTES:
+                self._bytes -= self._blocks.pop(random.choice(list(self._blocks))).nbytes
 
 
 class EdgeCache:
-    """A ring in an unnamed temporary file, which even a killed process does not leave behind."""
+    """Downloads, as a ring in an unnamed temporary file, which not even a kill leaves behind."""
 
     def __init__(self) -> None:
         self._capacity = min(MAX_BYTES, disk_usage(gettempdir()).free // 10)

@@ -31,19 +31,22 @@ class Layer:
     """In order of preference: a later scene only fills what earlier ones left."""
     pixels: np.ndarray = field(default_factory=lambda: np.empty(0))
 
+    @property
+    def held(self) -> Window:
+        """The source pixels that its scenes can fill."""
+        return Window.around(raster.window for _, raster in self.sources) & self.warp.needs
+
     @cached_property
     def extent(self) -> Window:
-        """The target pixels that its scenes can reach; all of them where warping costs nothing."""
-        if self.warp.source.crs == self.warp.target.crs:
-            return self.warp.window
-        edges = np.array([raster.window for _, raster in self.sources])
-        return self.warp.reached(Window(*edges[:, :2].min(0), *edges[:, 2:].max(0)))
+        """The target pixels that its scenes can reach."""
+        return self.warp.reached(self.held)
 
 
 class Passes:
     """The passes of one sensor over a window of the target lattice.
 
     Only blocks that have a clear pixel and touch `wanted` (a shape in target pixels) are fetched.
+    Those that reach on into the rest of `region` are kept for its other windows.
     """
 
     def __init__(
@@ -54,10 +57,13 @@ class Passes:
         window: Window,
         wanted: BaseGeometry | None = None,
         *,
+        region: BaseGeometry | None = None,
         mask_clouds: bool = True,
     ) -> None:
         self._reader, self._scenes, self._target, self.window = reader, scenes, target, window
         self._wanted = box(window) if wanted is None else wanted
+        rim = box(window.padded(2)).difference(box(window.padded(1)))
+        self._rim = rim if region is None else rim.intersection(region)
         self._optical = any(scene.sensor == "s2" for scene in scenes)
         self._masking = self._optical and mask_clouds
         keys = [(scene, band) for scene in scenes for band in scene.assets]
@@ -124,7 +130,7 @@ class Passes:
     def _plan(self, layer: Layer, rank: int, band: str) -> Read:
         scene, raster = layer.sources[rank]
         chosen, shared, masks = [], set(), {}
-        for block, inside in self._wanted_blocks(layer.warp, raster):
+        for block, straddles in self._wanted_blocks(layer.warp, raster):
             part = block.window & layer.warp.needs
             mask = self._mask(scene, raster, part)
             if mask is False:
@@ -135,26 +141,20 @@ class Passes:
                     continue
             chosen.append(block)
             masks[block.number] = mask
-            if not inside:
+            if straddles:
                 shared.add(block.number)
         return Read(raster, chosen, partial(self._place, layer, rank, band, masks), shared)
 
     def _wanted_blocks(self, warp: Warp, raster: GeoTiff) -> list[tuple[Block, bool]]:
-        """The blocks that touch what is wanted, and whether each lies wholly in the window."""
+        """The blocks that touch what is wanted, and whether each reaches a neighbour too."""
         if warp.source not in self._reach:
-            self._reach[warp.source] = (
-                warp.to_source(self._wanted),
-                warp.to_source(box(self.window)),
-            )
+            self._reach[warp.source] = warp.to_source(self._wanted), warp.to_source(self._rim)
             shapely.prepare(self._reach[warp.source])
-        wanted, whole = self._reach[warp.source]
         blocks = raster.blocks(warp.needs)
         top, left, bottom, right = np.array([block.window for block in blocks]).reshape(-1, 4).T
         boxes = shapely.box(left, top, right, bottom)
-        places = zip(
-            blocks, shapely.intersects(wanted, boxes), shapely.covers(whole, boxes), strict=True
-        )
-        return [(block, inside) for block, touches, inside in places if touches]
+        wanted, shared = (shapely.intersects(shape, boxes) for shape in self._reach[warp.source])
+        return [(blocks[number], shared[number]) for number in np.flatnonzero(wanted)]
 
     def _mask(self, scene: Scene, raster: GeoTiff, part: Window) -> Mask:
         """Bands of one resolution share their masks."""
@@ -207,7 +207,7 @@ def _unpacked(mask: Mask, part: Window) -> np.ndarray | bool:
 def warped_passes(layers: list[Layer], part: Window | None = None) -> dict[str, np.ndarray]:
     """One array per pass on the target lattice, so that a pass counts once per pixel.
 
-    An array may be a view of a layer's own pixels.
+    An array may be a view of a layer's own pixels, which merging then changes.
     """
     merged: dict[str, np.ndarray] = {}
     gathers: dict[tuple[Warp, Window], Callable[[np.ndarray], np.ndarray]] = {}

@@ -16,7 +16,7 @@ from ..errors import ReadError
 from ..geo.window import Window
 from ..remote.http import CONNECTIONS, redacted
 from ..remote.ranges import is_remote, read_range
-from .edge_cache import EdgeCache
+from .edge_cache import DecodedEdges, EdgeCache
 from .geotiff import Block, GeoTiff
 
 _LARGEST_REQUEST = 4 * 1024**2
@@ -44,7 +44,7 @@ class Reader:
         self._name = name or uuid4().hex
         self._network = ThreadPoolExecutor(max(CONNECTIONS, 2 * CPU_COUNT), "cropcube-fetch")
         self._disk = ThreadPoolExecutor(CPU_COUNT, "cropcube-read")
-        self._edges = EdgeCache()
+        self._edges, self._decoded = EdgeCache(), DecodedEdges()
         self._open = lru_cache(_HEADERS_KEPT)(GeoTiff.open)
         _readers[self._name] = self
 
@@ -98,6 +98,18 @@ class Reader:
             wait([future for future in futures if not future.cancel()])
 
     def _decode(self, read: Read, run: list[Block]) -> None:
+        href, missing = read.raster.href, []
+        for block in run:
+            if (pixels := self._decoded.take((href, block.number))) is None:
+                missing.append(block)
+            else:
+                read.take(block, pixels)
+        for block, content in self._contents(read, missing):
+            read.take(block, pixels := read.raster.decode(block, content))
+            if block.number in read.shared:
+                self._decoded.put((href, block.number), pixels)
+
+    def _contents(self, read: Read, run: list[Block]) -> Iterator[tuple[Block, bytes | memoryview]]:
         href = read.raster.href
         shared = [block for block in run if block.number in read.shared and is_remote(href)]
         claimed = {block.number for block in shared if self._edges.claim((href, block.number))}
@@ -109,11 +121,9 @@ class Reader:
                     self._edges.put((href, block.number), content)
         finally:
             self._edges.abandon((href, number) for number in claimed)
-        for block, content in fetched:
-            read.take(block, read.raster.decode(block, content))
+        yield from fetched
         for block in elsewhere:
-            content = self._edges.get((href, block.number)) or next(_fetch(href, [block]))[1]
-            read.take(block, read.raster.decode(block, content))
+            yield block, self._edges.get((href, block.number)) or next(_fetch(href, [block]))[1]
 
 
 _readers: WeakValueDictionary[str, Reader] = WeakValueDictionary()

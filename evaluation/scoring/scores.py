@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from rich.console import RenderableType
 
 from ...cube.console import Report, table
@@ -69,6 +69,8 @@ class Evaluation(Summary, Report):
     zones: dict[str, Summary]
     strata: dict[str, dict[str, Summary]]
     baseline: dict[str, Difference]
+    by_block: dict[str, list[list[int]]] = Field(exclude=True)
+    """Each block's matrix, by its row and column."""
 
     @classmethod
     def of(cls, tally: Tally, legend: Legend, zone_names: list[str], **about: Any) -> "Evaluation":
@@ -99,6 +101,7 @@ class Evaluation(Summary, Report):
             boundary_f1=edges,
             boundary_iou=edges / (2 - edges),
             blocks=len(blocks),
+            by_block={f"{r},{c}": tally.blocks[r, c][0].tolist() for r, c in sorted(tally.blocks)},
             intervals={name: interval(name, (1,)) for name in SCORES},
             unmapped=tally.unmapped,
             zones={name: zones[name] for name in zone_names if name in zones},

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...cube.geo.window import Window
-from ...cube.labelling.fusion import CONFLICTS, hard_labels
+from ...cube.labelling.fusion import CONFLICTS, Region, hard_labels
 from ...cube.labelling.stack import LabelStack
 from ...cube.legend import NO_LABEL, OTHER, Legend
 from ...cube.sensors import S2
@@ -68,7 +68,7 @@ class Scorer:
         tile, maps, zones = job
         around, classes = tile.padded(MARGIN), len(self.legend)
         core = tile.within(around)
-        reference, conflict = self._reference(around)
+        reference, regions = self._reference(around)
         labelled = (reference != NO_LABEL) & self.in_subset(around)
         if self.min_crop_cover is not None:
             labelled &= self._crop_cover(around) >= self.min_crop_cover
@@ -85,8 +85,9 @@ class Scorer:
                 kept = np.where(chosen, reference_core[within], np.uint8(NO_LABEL))
                 tally.groups[group] = Confusion.of(kept, predicted[within], classes).counts
 
-            if conflict is not None:
-                count(("sources", "conflict"), conflict[core])
+            if regions is not None:
+                count(("sources", "agreement"), regions[core] == Region.AGREEMENT)
+                count(("sources", "conflict"), np.isin(regions[core], CONFLICTS))
             for name, part, beyond in zones.masks(tile) if zones else ():
                 count(("zone", name), True if beyond is None else ~beyond, part)
             if self.strata:
@@ -101,12 +102,9 @@ class Scorer:
         return tally, np.stack([maps[0][core][sampled], reference[core][sampled]])
 
     def _reference(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
-        sources, conflict = self.stack.sources(window), None
-        labels = sources[0]
-        if len(sources) > 1:
-            labels, regions = hard_labels(sources)
-            conflict = np.isin(regions, CONFLICTS)
-        return self.stack.legend.translate(labels, self.legend), conflict
+        sources = self.stack.sources(window)
+        labels, regions = hard_labels(sources) if len(sources) > 1 else (sources[0], None)
+        return self.stack.legend.translate(labels, self.legend), regions
 
     def _crop_cover(self, window: Window) -> np.ndarray:
         """The crop share of each pixel's 256 px patch; -1 where under 30% of it is labelled."""

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import shapely
 from affine import Affine
+from archive import pixel_box, write_shapes
 from hypothesis import given
 from hypothesis import strategies as st
 from pyproj import Geod, Transformer
@@ -40,6 +41,14 @@ def test_tiles_cover_a_window_once(window, side):
     for tile in window.tiles(side):
         covered[tile.within(window)] += 1
         assert tile.top // side == (tile.bottom - 1) // side
+    assert (covered == 1).all()
+
+
+@given(windows, windows)
+def test_a_window_without_another(window, hole):
+    covered = np.zeros(window.shape, int)
+    for part in [*window.without(hole), *(window & hole).tiles(1000)]:
+        covered[part.within(window)] += 1
     assert (covered == 1).all()
 
 
@@ -100,6 +109,11 @@ def test_every_pixel_of_a_region_is_in_a_tile(corners):
 def test_named_regions_have_their_area(name, square_km):
     area, _ = Geod(ellps="WGS84").geometry_area_perimeter(find_region(name).outline)
     assert abs(area) / 1e6 == pytest.approx(square_km, rel=0.03)
+
+
+def test_a_region_file_keeps_its_straight_edges(tmp_path):
+    region = find_region(write_shapes(tmp_path / "a.gpkg", [pixel_box(0, 0, 9000, 8000)]))
+    assert grid_for(region.outline, "EPSG:32651").shape.yx == (9000, 8000)
 
 
 def test_months_as_people_type_them():

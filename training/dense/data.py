@@ -39,7 +39,7 @@ class TrainingData:
     ) -> "TrainingData":
         cell = index_cell(recipe.patch or 32)
         stack = replace(stack, store=Store.open(stack.store.location))
-        name = _split_name(stack.store, split, recipe.split_method)
+        name = split_name(stack.store, split, recipe.split_method)
         if name not in stack.store.manifest.splits:
             with Store.edit(stack.store.location, wait=True) as store:
                 stack = replace(stack, store=store)
@@ -95,7 +95,7 @@ class TrainingData:
         ]
 
 
-def _split_name(store: Store, asked: str | None, method: str) -> str:
+def split_name(store: Store, asked: str | None, method: str) -> str:
     splits = store.manifest.splits
     if asked:
         if asked.lower() not in splits:

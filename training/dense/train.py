@@ -12,6 +12,7 @@ from ... import models
 from ...cube.console import Report, note, table
 from ...cube.errors import CubeError
 from ...cube.labelling.stack import LabelStack
+from ...cube.recipes import load_recipe
 from ...cube.runner import Runner
 from ...cube.store.schema import TRAIN, VALIDATION
 from ...cube.store.store import Store
@@ -21,7 +22,6 @@ from ...models.dense.run import DenseCard, DenseRun
 from ...models.device import best_device, can_compile
 from .. import team
 from ..loop import fit
-from ..recipes import load_recipe
 from ..run_folder import claim
 from .data import TrainingData
 from .losses import class_weights

@@ -12,13 +12,13 @@ from runs import read
 from cropcube import cube, evaluation, models, training
 from cropcube.cube import CubeError
 from cropcube.cube.geo.window import Window
+from cropcube.cube.recipes import load_recipe
 from cropcube.cube.sensors import S1, S2
 from cropcube.cube.store import schema
 from cropcube.cube.store.store import Store
 from cropcube.models.registry import NAMES
 from cropcube.training import loop
 from cropcube.training.dense.recipe import BUILT_IN, Recipe
-from cropcube.training.recipes import load_recipe
 
 
 @pytest.fixture

@@ -1,0 +1,52 @@
+"""Recipes: settings in TOML, which options override."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from .errors import CubeError, unknown
+
+AnyRecipe = TypeVar("AnyRecipe", bound=BaseModel)
+
+
+def load_recipe(
+    recipe_type: type[AnyRecipe],
+    recipe: str | Path | None,
+    built_in: Path,
+    overrides: dict[str, Any],
+    kind: str = "recipe",
+) -> AnyRecipe:
+    """A built-in recipe by name, a TOML file, or the defaults. Overrides of None are left out."""
+    settings = merged(_read(recipe, built_in, kind) if recipe else {}, overrides)
+    try:
+        return recipe_type.model_validate(settings)
+    except ValidationError as error:
+        faults = "; ".join(
+            ".".join(map(str, fault["loc"]))
+            + (": no such key" if fault["type"] == "extra_forbidden" else f": {fault['msg']}")
+            for fault in error.errors()
+        )
+        raise CubeError(f"Bad settings in the {kind} or options. {faults}.") from None
+
+
+def _read(recipe: str | Path, built_in: Path, kind: str) -> dict[str, Any]:
+    named = {path.stem: path for path in built_in.glob("*.toml")}
+    path = named.get(str(recipe).lower(), Path(recipe))
+    if not path.is_file():
+        raise unknown(f"{kind} (neither a name nor a TOML file)", recipe, named)
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise CubeError(f"The {kind} {path} is not valid UTF-8 TOML: {error}") from None
+
+
+def merged(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(settings)
+    for key, value in overrides.items():
+        if isinstance(value, dict) and isinstance(table := merged.get(key, {}), dict):
+            merged[key] = merged(table, value)
+        elif value is not None:
+            merged[key] = value
+    return merged
