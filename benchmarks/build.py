@@ -3,21 +3,30 @@
 import argparse
 import json
 import os
+import shutil
 import sys
+from itertools import product
 from pathlib import Path
 
+import geopandas
 import numpy as np
+import pandas
 import rasterio
+import shapely
 import tifffile
 import xarray as xr
-from common import CUBE_COMMAND, Targets, scratch, simulated, timed
+from affine import Affine
+from common import CUBE_COMMAND, scratch, simulated, timed
+from rasterio.warp import transform_bounds
 from slow_server import serving
+from targets import Targets
 
 from cropcube.cube.simulation import Simulation
 from cropcube.cube.store.store import Store
 
 LATENCY_SECONDS = 0.05
 PEER_NETWORK_THREADS = 16
+ONE_WORKER = "--workers=1", "--tile=4096"
 
 
 def compare(files: Simulation, catalog: object, peer_threads: int, targets: Targets) -> None:
@@ -37,8 +46,14 @@ def compare(files: Simulation, catalog: object, peer_threads: int, targets: Targ
     targets.at_least("share of values within one count", agreement(ours, theirs), least)
 
 
-def options(files: Simulation, catalog: object, out: Path) -> list[str]:
-    values = {"region": files.region, "year": 2019, "months": "7,8", "catalog": catalog, "out": out}
+def options(files: Simulation, catalog: object, out: Path, months: str = "7,8") -> list[str]:
+    values = {
+        "region": files.region,
+        "year": 2019,
+        "months": months,
+        "catalog": catalog,
+        "out": out,
+    }
     return [f"--{name}={value}" for name, value in values.items()]
 
 
@@ -74,9 +89,53 @@ def needed_bytes(files: Simulation) -> int:
     return total
 
 
+def tenfold(files: Simulation, side: int) -> Simulation:
+    """July's scenes, copied to five by two places."""
+    copies = Simulation(files.folder.with_name(f"{files.folder.name}-tenfold"))
+    if copies.catalog.exists():
+        return copies
+    items, places = (
+        [],
+        [Affine.translation(10 * side * x, -10 * side * y) for x, y in np.ndindex(5, 2)],
+    )
+    for (number, move), scene in product(enumerate(places), files.folder.glob("S[12]_201907*")):
+        folder = shutil.copytree(
+            scene, copies.folder / str(number) / scene.name, dirs_exist_ok=True
+        )
+        item = json.loads((folder / "item.json").read_text())
+        for asset in item["assets"].values():
+            asset["href"] = str(folder.resolve() / asset["href"])
+            with rasterio.open(asset["href"], "r+") as file:
+                file.transform = move @ file.transform
+                footprint = shapely.box(*transform_bounds(file.crs, 4326, *file.bounds))
+        items.append(
+            item | {"id": f"{scene.name}_{number}", "geometry": footprint.__geo_interface__}
+        )
+    region = geopandas.read_file(files.region).geometry
+    pandas.concat([region.translate(move.c, move.f) for move in places]).to_file(copies.region)
+    copies.catalog.write_text(json.dumps({"type": "FeatureCollection", "features": items}))
+    return copies
+
+
+def memory(files: Simulation, side: int, targets: Targets) -> None:
+    """With one worker and the largest tiles."""
+    usual, large = (
+        timed(
+            CUBE_COMMAND,
+            "build",
+            *options(each, each.catalog, scratch("ours.zarr"), "7"),
+            *ONE_WORKER,
+        )
+        for each in (files, tenfold(files, side))
+    )
+    print(f"  one area {usual}; ten times the area {large}")
+    targets.at_most("GB a worker", max(usual.peak_bytes, large.peak_bytes) / 1e9, 1.5)
+    targets.at_most("times the memory", large.peak_bytes / usual.peak_bytes, 1.2)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["own-crs", "two-zones", "http"])
+    parser.add_argument("cases", nargs="*", default=["own-crs", "two-zones", "http", "memory"])
     parser.add_argument("--side", type=int, default=5120)
     arguments, targets, cores = parser.parse_args(), Targets(), os.cpu_count() or 1
     for case in arguments.cases:
@@ -85,6 +144,9 @@ def main() -> None:
         scenes = {"months": (7, 8), "optical_passes": 8, "radar_passes": 3}
         files = simulated(name, side=arguments.side, two_zones=two_zones, **scenes)
         print(f"Building {arguments.side} px square, {case}:")
+        if case == "memory":
+            memory(files, arguments.side, targets)
+            continue
         if case != "http":
             compare(files, files.catalog, cores, targets)
             continue

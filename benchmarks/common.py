@@ -1,10 +1,11 @@
-"""What the benchmarks share: simulated inputs, whole-process timing and targets."""
+"""What the benchmarks share: simulated inputs and whole-process timing."""
 
 import os
 import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,7 @@ def scratch(name: str) -> Path:
 class Cost:
     seconds: float
     peak_bytes: int
+    output: bytes
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"
@@ -57,32 +59,14 @@ class Cost:
 def timed(*command: object) -> Cost:
     """Run a whole process, start-up included."""
     started, peak = time.perf_counter(), 0
-    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE)
     watched = psutil.Process(process.pid)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, watched.memory_info().rss)
-        time.sleep(0.02)
+    with ThreadPoolExecutor(1) as pool:
+        ended = pool.submit(process.communicate)
+        while not ended.done():
+            with suppress(psutil.Error):
+                peak = max(peak, watched.memory_info().rss)
+            time.sleep(0.02)
     if process.returncode:
         sys.exit(f"{command[:2]} failed")
-    return Cost(time.perf_counter() - started, peak)
-
-
-class Targets:
-    """Prints each figure beside its target, and exits non-zero if any is missed."""
-
-    def __init__(self) -> None:
-        self.missed = False
-
-    def at_least(self, title: str, value: float, target: float) -> None:
-        self._report(title, value, f"at least {target:g}", value >= target)
-
-    def at_most(self, title: str, value: float, target: float) -> None:
-        self._report(title, value, f"at most {target:g}", value <= target)
-
-    def _report(self, title: str, value: float, target: str, met: bool) -> None:
-        self.missed |= not met
-        print(f"  {'ok    ' if met else 'MISSED'} {title}: {value:.4g} ({target})", flush=True)
-
-    def exit(self) -> None:
-        sys.exit(int(self.missed))
+    return Cost(time.perf_counter() - started, peak, ended.result()[0])

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from typing import Any
 
 import bottleneck
@@ -56,6 +57,7 @@ def main(catalog: str, out: str, grid_json: str, threads: str) -> None:
     for band in ("vv", "vh"):
         result[band.upper()] = monthly_median(1000 * np.log10(radar[band].where(radar[band] > 0)))
     packed = xr.Dataset(result).round().fillna(-32768).astype(np.int16).drop_attrs()
+    warnings.simplefilter("ignore")
     odc.stac.configure_rio(cloud_defaults=True)
     with dask.config.set(scheduler="threads", num_workers=int(threads)):
         packed.to_zarr(out, consolidated=False)

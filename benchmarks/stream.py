@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 import xbatcher
-from common import DATA, Targets, labelled_cube
+from common import DATA, labelled_cube
+from targets import Targets
 
 from cropcube import cube
 

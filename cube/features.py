@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .sensors import NODATA, S1, S2, Sensor
+from .sensors import NODATA, S1, S2
 
 INDICES = ("NDVI", "EVI", "LSWI", "GCVI", "NDRE")
 CHANNELS = (*S2.bands, *INDICES, *S1.bands, "VV_minus_VH", "VV_over_VH")
@@ -24,43 +24,60 @@ def features(optical: Any, sar: Any, sar_ratio: SarRatio = "linear") -> Any:
     Unobserved values are NaN. So is an index whose denominator is zero; the others are clipped.
     """
     xp = _library(optical)
-    blue, green, red, red_edge, nir, swir1, swir2 = _bands(optical, S2)
-    vv, vh = _bands(sar, S1)
+    shape = (*optical.shape[:-3], len(CHANNELS), *optical.shape[-2:])
+    out = xp.empty(shape, dtype=xp.float32, device=optical.device)
+    # One image at a time stays in a processor's cache; torch would rather have them all.
+    for image in np.ndindex(shape[:-3]) if xp is np else [...]:
+        _derive(optical[image], sar[image], sar_ratio, out[image])
+    return out
 
-    def ratio(numerator: Any, denominator: Any, low: float, high: float) -> Any:
-        usable = xp.where(abs(denominator) < _SMALLEST_DENOMINATOR, math.nan, denominator)
-        return (numerator / (usable + _EPSILON)).clip(low, high)
 
-    greenness, difference = nir - red, vv - vh
+def _derive(optical: Any, sar: Any, sar_ratio: SarRatio, out: Any) -> None:
+    """In place: fresh memory would cost more than the arithmetic."""
+    xp = _library(out)
+    blue, green, red, red_edge, nir, swir1, _, *derived = xp.moveaxis(out, -3, 0)
+    ndvi, evi, lswi, gcvi, ndre, vv, vh, difference, quotient = derived
+    physical(optical, S2.scale, out[..., : len(S2.bands), :, :])
+    physical(sar, S1.scale, out[..., OPTICAL_CHANNELS : OPTICAL_CHANNELS + len(S1.bands), :, :])
+    spare = xp.empty_like(nir)
+
+    def divide(numerator: Any, denominator: Any, low: float, high: float, out: Any) -> None:
+        zero = (denominator < _SMALLEST_DENOMINATOR) & (denominator > -_SMALLEST_DENOMINATOR)
+        xp.add(denominator, _EPSILON, out=spare)
+        spare[zero] = math.nan
+        xp.clip(xp.divide(numerator, spare, out=out), low, high, out=out)
+
+    for index, band in ((ndvi, red), (lswi, swir1), (ndre, red_edge)):
+        divide(xp.subtract(nir, band, out=index), xp.add(nir, band, out=spare), -1, 1, index)
+    divide(nir, green, 0, 31, gcvi)
+    gcvi -= 1
+    # EVI = 2.5 (nir - red) / (nir + 6 red - 7.5 blue + 1)
+    xp.multiply(red, 6, out=spare)
+    spare -= xp.multiply(blue, 7.5, out=evi)
+    spare += nir
+    spare += 1
+    divide(xp.subtract(nir, red, out=evi), spare, -1, 1, evi)
+    evi *= 2.5
+    xp.subtract(vv, vh, out=difference)
     if sar_ratio == "linear":
-        quotient = xp.exp((difference * (math.log(10) / 10)).clip(None, math.log(100)))
+        xp.multiply(difference, math.log(10) / 10, out=quotient)
+        xp.exp(xp.clip(quotient, -50, math.log(100), out=quotient), out=quotient)
     else:
-        quotient = ratio(vv, vh, -10, 10)
-    channels = [
-        *(blue, green, red, red_edge, nir, swir1, swir2),
-        ratio(greenness, nir + red, -1, 1),
-        ratio(2.5 * greenness, nir + 6 * red - 7.5 * blue + 1, -2.5, 2.5),
-        ratio(nir - swir1, nir + swir1, -1, 1),
-        ratio(nir, green, 0, 31) - 1,
-        ratio(nir - red_edge, nir + red_edge, -1, 1),
-        *(vv, vh, difference, quotient),
-    ]
-    return xp.stack(channels, -3)
+        divide(vv, vh, -10, 10, quotient)
 
 
-def physical(counts: Any, scale: float) -> Any:
+def physical(counts: Any, scale: float, out: Any = None) -> Any:
     """Stored counts as float32 reflectance or decibels."""
-    values = counts.astype(np.float32) if _library(counts) is np else counts.float()
+    xp = _library(counts)
+    values = xp.empty_like(counts, dtype=xp.float32) if out is None else out
+    values[...] = counts
     values *= scale
-    values[counts == NODATA] = math.nan
+    if xp is not np or counts.min(initial=0) == NODATA:
+        values[counts == NODATA] = math.nan
     return values
 
 
-def _bands(counts: Any, sensor: Sensor) -> list[Any]:
-    return [physical(counts[..., band, :, :], sensor.scale) for band in range(len(sensor.bands))]
-
-
 def _library(array: Any) -> Any:
-    """Torch for a tensor, without importing it here. NumPy's functions dispatch to Dask."""
+    """Torch for a tensor, without importing it here."""
     torch = sys.modules.get("torch")
     return torch if torch and isinstance(array, torch.Tensor) else np
