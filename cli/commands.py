@@ -12,6 +12,7 @@ COMMANDS = {
     "evaluate": ("evaluation:evaluate", "Score a map against a cube's labels."),
     "sample": ("evaluation:sample", "Draw a stratified sample of a map, to be labelled."),
     "area": ("evaluation:area", "Report mapped and error-adjusted hectares per class."),
+    "study": ("training.studies.dense:study", "Run a paper's experiment, or your own, on a cube."),
     "parcels extract": ("cube.parcels:extract", "Read each parcel's time series from a catalog."),
     "parcels import": ("cube.parcels:import_dataset", "Make a table of PASTIS-R or Brandenburg."),
     "parcels train": ("training.parcels:train", "Train and calibrate a parcel classifier."),
@@ -21,6 +22,7 @@ COMMANDS = {
     ),
     "parcels decide": ("evaluation.parcels:decide", "Accept or defer each parcel as of a date."),
     "parcels evaluate": ("evaluation.parcels:evaluate", "Score accuracy, earliness and risk."),
+    "parcels study": ("training.studies.parcels:study", "Run an experiment on a parcel table."),
 }
 
 GROUPS = {"parcels": "Call fields in season, with a bound on wrong calls."}

@@ -1,0 +1,255 @@
+import json
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from processes import dask_cluster, running, wait_until
+
+from cropcube import evaluation, models, training
+from cropcube.cube.geo.window import Window
+from cropcube.cube.sensors import NODATA
+from cropcube.cube.store.store import Store
+from cropcube.evaluation.class_map import ClassMap
+from cropcube.training.studies.dense import cost, study
+from cropcube.training.studies.dense.perturbations import write_perturbed
+from cropcube.training.studies.dense.subject import CubeSubject
+
+QUICK = {"labels": "primary", "budget": "tiny", "steps_per_epoch": 12, "runtime": "torch"}
+FLAGS = [word for key, value in QUICK.items() for word in (f"--{key.replace('_', '-')}", value)]
+TWO_ROWS = """
+title = "<b>Two</b> networks"
+[[row]]
+name = "{model}"
+each.model = { "=U-Net" = "unet", "$Temp_CNN$" = "tempcnn" }
+train.model = "{model}"
+[[table]]
+name = "scores"
+columns = ["oa", "macro_f1", "boundary_f1", "parameters"]
+[[figure]]
+name = "scores"
+"""
+NO_FIGURE = TWO_ROWS.partition("[[figure]]")[0]
+
+
+def written(folder, text, name="mine"):
+    (path := folder / f"{name}.toml").write_text(text)
+    return path
+
+
+def weights(out):
+    return {path: path.stat().st_mtime_ns for path in out.glob("runs/*/weights.safetensors")}
+
+
+@pytest.fixture(scope="module")
+def done(labelled_cube, tmp_path_factory):
+    out = tmp_path_factory.mktemp("study")
+    return out, study(written(out, TWO_ROWS), labelled_cube, out=out, seeds="1,2", **QUICK)
+
+
+@pytest.fixture
+def copy(done, tmp_path):
+    return shutil.copytree(done[0], tmp_path / "copy")
+
+
+def test_numbers_equal_those_of_train_and_evaluate(done, labelled_cube, tmp_path):
+    out, report = done
+    recipe = written(tmp_path, "learning_rate = 1e-2\noptions = { width = 8, dropout = 0.0 }")
+    sizes = {"patch": 32, "batch_size": 8, "epochs": 1, "steps_per_epoch": 12}
+    for model in ("unet", "tempcnn"):
+        options = {"labels": "primary", "model": model, "recipe": recipe, "seed": 2} | sizes
+        training.train(labelled_cube, out=tmp_path / model, **options)
+        path = tmp_path / f"{model}.tif"
+        evaluation.predict(tmp_path / model, labelled_cube, out=path, runtime="torch")
+    direct = evaluation.evaluate(path, labelled_cube, baseline=tmp_path / "unet.tif")
+
+    runs = {"runs": out / "runs", "out": tmp_path / "one"}
+    alone = study(out / "mine.toml", labelled_cube, seeds=[2], **runs, **QUICK)
+    line, paired = alone.tables["scores"][1], direct.baseline["macro_f1"]
+    assert (alone.trained, alone.reused) == (0, 2)
+    assert [line[key] for key in ("oa", "macro_f1", "boundary_f1")] == [
+        *(direct.oa, direct.macro_f1, direct.boundary_f1)
+    ]
+    assert [line[f"macro_f1_difference{end}"] for end in ("", "_low", "_high")] == pytest.approx(
+        [paired.difference, *paired.interval]
+    )
+    seeds = pd.read_csv(out / "mine" / "trials.csv").macro_f1[2:]
+    both = report.tables["scores"][1]
+    assert (both["macro_f1"], both["macro_f1_sd"]) == pytest.approx((seeds.mean(), seeds.std()))
+    assert both["macro_f1_sd"] > 0
+
+
+def test_the_listed_commands_give_the_listed_number(done, run, tmp_path):
+    trial = pd.read_csv(done[0] / "mine" / "trials.csv").iloc[0]
+    elsewhere = re.sub(f"{re.escape(trial.run)}(?!.toml)", str(tmp_path / "run"), trial.commands)
+    for line in elsewhere.split(" && "):
+        code, output, _ = run(*shlex.split(line)[1:], "--json")
+        assert code == 0
+    assert json.loads(output)["macro_f1"] == pytest.approx(trial.macro_f1, abs=1e-12)
+
+
+def test_the_report_stands_alone_and_names_stay_text(done):
+    folder = done[0] / "mine"
+    page = (folder / "report.html").read_text()
+    assert "&lt;b&gt;Two" in page
+    assert all(source.startswith("data:") for source in re.findall('(?:src|href)="(.{5})', page))
+    assert page.count("<img") == len(list(folder.glob("*.png"))) == 1
+    assert pd.read_csv(folder / "scores.csv").row[0] == "'=U-Net"
+
+
+def test_another_study_reuses_a_run_however_it_is_spelled(copy, labelled_cube):
+    text = 'title = "t"\n[[row]]\nname = "u"\ntrain = { model = "UNet", months = "jun-sep" }'
+    before = weights(copy)
+    report = study(written(copy, text, "other"), labelled_cube, out=copy, seeds="2", **QUICK)
+    assert (report.trained, report.reused, weights(copy)) == (0, 1, before)
+
+
+def test_an_interrupted_study_resumes(done, labelled_cube, tmp_path, monkeypatch, run):
+    calls, train = [], CubeSubject.train
+
+    def interrupting(each):
+        calls.append(each.folder.name)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        train(each)
+
+    monkeypatch.setattr(CubeSubject, "train", staticmethod(interrupting))
+    path = written(tmp_path, NO_FIGURE)
+    command = "study", path, labelled_cube, "--out", tmp_path, "--seeds", 1, *FLAGS
+    assert run(*command)[0] == 130
+    assert run(*command)[0] == 0
+    assert calls[0] != calls[1] == calls[2] == calls[-1]
+    resumed, whole = (pd.read_csv(out / "mine" / "trials.csv") for out in (tmp_path, done[0]))
+    assert resumed.macro_f1.tolist() == whole.macro_f1[whole.seed == 1].tolist()
+
+
+def test_failures_are_reported_and_stop_nothing_else(copy, labelled_cube, run):
+    bad = """title = "t"
+    row = [
+        { name = "typo", train.model = "unte" },
+        { name = "diverges", train = { model = "unet", learning_rate = 1e30 } },
+        { name = "its student", train.model = "tempcnn", teacher = "diverges" },
+        { name = "winter", train.months = [1] },
+        { name = "good", train.model = "unet" },
+    ]"""
+    path = written(copy, bad, "bad")
+    code, _, error = run("study", path, labelled_cube, "--out", copy, "--seeds", 1, *FLAGS)
+    page = (copy / "bad" / "report.html").read_text()
+    assert code == 1
+    assert "Traceback" not in error
+    for words in ("Did you mean", "diverged", "needs a run that failed", "needs January"):
+        assert words in error
+        assert words in page
+    assert pd.read_csv(copy / "bad" / "scores.csv").row.tolist() == ["good"]
+
+
+def test_other_settings_replace_a_report_only_on_request(copy, labelled_cube, run):
+    command = "study", copy / "mine.toml", labelled_cube, "--out", copy, "--seeds", 1, *FLAGS
+    before, page = weights(copy), (copy / "mine" / "report.html").read_bytes()
+    code, _, error = run(*command)
+    assert (code, (copy / "mine" / "report.html").read_bytes()) == (1, page)
+    assert "seeds" in error
+    written(copy, NO_FIGURE)
+    assert run(*command, "--overwrite")[0] == 0
+    assert weights(copy) == before
+    assert not (copy / "mine" / "scores.png").exists()
+    assert run(*command[:6], "1,2", *FLAGS)[0] == 0
+
+
+def test_a_dry_run_lists_what_is_left_and_writes_nothing(copy, labelled_cube, run):
+    before = sorted(copy.rglob("*"))
+    options = "--out", copy, "--seeds", "1,2,3", "--dry-run", "--json"
+    plan = json.loads(run("study", copy / "mine.toml", labelled_cube, *options, *FLAGS)[1])
+    assert [each["finished"] for each in plan["runs"]] == [True] * 4 + [False] * 2
+    assert [each["seconds"] > 0 for each in plan["runs"]] == [False] * 4 + [True] * 2
+    assert sorted(copy.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "words"),
+    [
+        (None, (), "Did you mean 'comparison'"),
+        (TWO_ROWS, ("--seeds", "1-3"), "Cannot read --seeds"),
+        (TWO_ROWS, ("--budget", "smal"), "Did you mean 'small'"),
+        (TWO_ROWS.replace('"oa"', '"accuracy"'), (), "Unknown column 'accuracy'"),
+        (TWO_ROWS.replace('"scores"', '"../scores"'), (), "table.0.name"),
+        (TWO_ROWS + 'rows = ["UNet"]', (), "Unknown row in 'scores'"),
+        (TWO_ROWS.replace("[[row]]", "[[rows]]"), (), "rows: no such key"),
+        ('title = "t"\n[[row]]\nname = "a"\nteacher = "a"', (), "no row above it"),
+        ('title = "t"', (), "has no rows"),
+        ("title = ", (), "not valid"),
+    ],
+)
+def test_bad_input_names_its_cause(labelled_cube, tmp_path, run, text, options, words):
+    name = written(tmp_path, text) if text else "comparsion"
+    out = tmp_path / "out"
+    code, _, error = run(
+        "study", name, labelled_cube, "--out", out, "--labels", "primary", *options
+    )
+    assert (code, out.exists()) == (1, False)
+    assert words in error
+
+
+def test_costs_equal_the_published_ones():
+    student = cost.Network("stlrnet", (6, 7, 8, 9), {}, 4)
+    found = cost.profile(student, None, ["parameters", "gflops"])
+    assert found == {"parameters": 443_141, "gflops": pytest.approx(11.309285376)}
+    memory = cost.profile(student, 32, ["inference_mb", "training_mb"])
+    assert 4 * 0.443 < memory["inference_mb"] < 16 * 0.443 < memory["training_mb"]
+
+
+@pytest.mark.parametrize("kind", ["remove-month", "mask-sar", "fix-gate", "permute-months"])
+def test_a_perturbed_map_is_the_network_on_perturbed_input(
+    kind, trained_run, labelled_cube, tmp_path
+):
+    plain, path = tmp_path / "plain.tif", tmp_path / "changed.tif"
+    evaluation.predict(trained_run, labelled_cube, out=plain, runtime="torch")
+    store, run = Store.open(labelled_cube), models.load(trained_run)
+    write_perturbed(models.load(trained_run), store, kind, 8, plain, path)
+    whole = Window.whole(store.manifest.shape)
+    optical, sar = (torch.from_numpy(each)[None] for each in store.counts(whole, store.months()))
+    orders = [[0, 1, 2, 3]]
+    if kind == "mask-sar":
+        sar.fill_(NODATA)
+    elif kind == "fix-gate":
+        run.network.fusion.forward = lambda optical, sar: ((optical + sar) / 2, None)
+    elif kind == "permute-months":
+        orders = [
+            [1, 2, 3, 0],
+            [1, 3, 0, 2],
+            [2, 0, 3, 1],
+            [2, 3, 1, 0],
+            [3, 0, 1, 2],
+            [3, 2, 0, 1],
+        ]
+    visible = [True, True, kind != "remove-month", True]
+    with ClassMap.open(path) as changed, ClassMap.open(plain) as before, torch.no_grad():
+        found = changed.read(whole)
+        assert (found != before.read(whole)).any()
+        inputs = (run.standardise(optical[:, order], sar[:, order]) for order in orders)
+        expected = (run.network(each, visible=visible).argmax(1).numpy() for each in inputs)
+        assert any(np.mean(found == each) > 0.9999 for each in expected)
+
+
+@pytest.mark.acceptance
+def test_a_killed_study_resumes_on_local_workers(done, labelled_cube, tmp_path):
+    command = "study", done[0] / "mine.toml", labelled_cube, "--out", tmp_path, "--seeds", "1,2"
+    with running("cube", *command, *FLAGS):
+        wait_until(lambda: len(list(tmp_path.glob("runs/*/card.json"))) >= 2)
+    finished = {p: t for p, t in weights(tmp_path).items() if p.with_name("card.json").exists()}
+    with running("cube", *command, *FLAGS, "--workers", 2) as process:
+        assert process.wait() == 0
+    assert len(finished) < 4
+    assert finished.items() < weights(tmp_path).items()
+    assert (tmp_path / "mine/scores.csv").read_text() == (done[0] / "mine/scores.csv").read_text()
+
+
+@pytest.mark.acceptance
+def test_a_scheduler_gives_the_same_table(done, labelled_cube, tmp_path):
+    with dask_cluster(tmp_path) as (address, _):
+        options = {"out": tmp_path / "out", "seeds": "1,2", "scheduler": address}
+        report = study(done[0] / "mine.toml", labelled_cube, **options, **QUICK)
+    assert (report.trained, report.tables) == (4, done[1].tables)

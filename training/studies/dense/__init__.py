@@ -1,0 +1,5 @@
+"""Studies of the dense networks on a cube."""
+
+from .command import study
+
+__all__ = ["study"]

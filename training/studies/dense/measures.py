@@ -1,0 +1,80 @@
+"""Tables about the cube itself, which need no run."""
+
+import numpy as np
+import pandas as pd
+
+from ....cube.geo.window import Window
+from ....cube.legend import NO_LABEL, OTHER
+from ....cube.store.manifest import CHUNK
+from ....cube.store.schema import SUBSETS
+from ....evaluation.scoring.tally import CROP_COVER_PERCENTS
+from .subject import CubeSubject
+
+TEST = SUBSETS.index("test")
+_LEAST_LABELLED = 0.3
+
+
+def sources(subject: CubeSubject) -> pd.DataFrame:
+    store, trained_on = subject.store, subject.stack.names
+    return pd.DataFrame(
+        {
+            "Source": name,
+            "Role": f"training, priority {trained_on.index(name) + 1}"
+            if name in trained_on
+            else "not trained on",
+            "Codes": ", ".join(f"{code} {source.classes[at]}" for code, at in source.codes.items()),
+            "Labelled pixels": sum(source.pixels),
+            "Share of the region": sum(source.pixels) / store.outline.area,
+        }
+        for name, source in store.manifest.labels.items()
+    )
+
+
+def composition(subject: CubeSubject) -> pd.DataFrame:
+    """The patches that the recipe keeps in each subset, and their labelled pixels."""
+    data, stack, lines = subject.data, subject.stack, []
+    split = subject.store.split(subject.split)
+    block = subject.store.manifest.splits[subject.split].block
+    for subset, name in enumerate(SUBSETS):
+        corners = data.patches(subset, subject.store.months(), subject.recipe).corners
+        pixels = np.zeros(len(stack.legend), int)
+        for chunk in subject.store.tiles(data.side * (4 * CHUNK // data.side)):
+            inside = ((corners >= chunk[:2]) & (corners < chunk[2:])).all(1)
+            if inside.any():
+                labels = np.where(split.read(chunk) == subset, stack.labels(chunk), NO_LABEL)
+                for corner in corners[inside].tolist():
+                    part = Window.square(*corner, data.side).within(chunk)
+                    pixels += _counts(labels[part], len(pixels))
+        blocks = len(np.unique(corners // block, axis=0))
+        line = {"Subset": name, f"Patches of {data.side} px": len(corners), "Blocks": blocks}
+        lines.append(line | _by_class(subject, pixels))
+    return pd.DataFrame(lines)
+
+
+def screening(subject: CubeSubject) -> pd.DataFrame:
+    """The test patches that each `cube evaluate --min-crop-cover` keeps."""
+    stack, split = subject.stack, subject.store.split(subject.split)
+    is_crop = np.array(stack.legend.names) != OTHER
+    covers, pixels = [], []
+    for patch in subject.store.tiles(CHUNK):
+        if (tested := split.read(patch) == TEST).any():
+            labels = stack.labels(patch)
+            whole, test = (_counts(each, len(is_crop)) for each in (labels, labels[tested]))
+            enough = whole.sum() >= _LEAST_LABELLED * patch.pixels and test.any()
+            covers.append(whole[is_crop].sum() / patch.pixels if enough else -1)
+            pixels.append(test)
+    kept = {percent: np.array(covers) >= percent / 100 for percent in CROP_COVER_PERCENTS}
+    return pd.DataFrame(
+        {"Least crop cover, %": percent, "Patches": chosen.sum()}
+        | _by_class(subject, np.array(pixels)[chosen].sum(0))
+        for percent, chosen in kept.items()
+    )
+
+
+def _counts(labels: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(labels.ravel(), minlength=classes)[:classes]
+
+
+def _by_class(subject: CubeSubject, pixels: np.ndarray) -> dict[str, int]:
+    counts = dict(zip(subject.stack.legend.names, pixels.tolist(), strict=True))
+    return {"Labelled pixels": sum(counts.values())} | counts

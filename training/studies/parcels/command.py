@@ -1,0 +1,116 @@
+"""`cube parcels study`"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ....cube.parcels.recipes import RECIPES
+from ....cube.parcels.season import parse_checkpoints
+from ....cube.recipes import load_recipe, merged
+from ....evaluation.parcels.policy import Rule
+from ...parcels.recipe import Recipe
+from ..engine import conduct, numbers, read_study
+from ..execution import Workers
+from ..plan import DryRun
+from ..report import StudyReport
+from . import figures, maps
+from .subject import TableSubject
+
+MEASURES = {"classes": TableSubject.classes, "partition": TableSubject.partition}
+DRAWINGS = {
+    "study-area": maps.study_area,
+    "decisions": maps.decisions,
+    "lead-time": figures.lead_time,
+    "reliability": figures.reliability,
+    "accepted-errors": figures.accepted_errors,
+}
+
+
+def study(
+    study: str | Path,
+    table: str | Path,
+    /,
+    *,
+    out: str | Path,
+    seeds: str | Sequence[int] | None = None,
+    folds: str | Sequence[int] | None = None,
+    budget: str = "full",
+    recipe: str | Path | None = None,
+    replay: str | Path | None = None,
+    epochs: int | None = None,
+    checkpoints: str | Sequence[str] | None = None,
+    year: int | None = None,
+    risk: float | None = None,
+    rule: Rule | None = None,
+    block_km: float | None = None,
+    runs: str | Path | None = None,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> StudyReport | DryRun:
+    """Train and score a study's runs, and write its tables, figures and report. It resumes.
+
+    Parameters
+    ----------
+    study
+        A TOML file, or data, comparison, checkpoints, quality, alignment, baselines, degradation,
+        earliness, folds or replay.
+    table
+        A parcel table with labels. Without a `fold` column, it is dealt into five spatial folds.
+    out
+        Gets a folder for this study. Studies with the same --out share their runs.
+    seeds
+        A list, such as 0,1,2. By default the recipe's seed and the next two.
+    folds
+        The test folds, such as 2,3, in place of the study's own.
+    budget
+        tiny (seconds a run, to try a study), small or full. It overrides the recipe.
+    recipe
+        gcat-paper, or a TOML file.
+    replay
+        The labelled table of another season or area, on which `replay` scores the frozen runs.
+    epochs
+        Passes over the training parcels.
+    checkpoints
+        When parcels may be accepted, like 05-31,06-30.
+    year
+        The season to train on. Default: from the dates.
+    risk
+        The largest share of accepted parcels that may be wrong.
+    rule
+        How thresholds are chosen.
+    block_km
+        The side of the spatial blocks.
+    runs
+        Where runs are kept and shared. By default, the folder `runs` in --out.
+    dry_run
+        List the runs and estimate the time. Write nothing.
+    overwrite
+        Replace this study's tables from other settings. Runs are never replaced.
+    workers
+        Local Dask processes, each with one run at a time. By default, runs take turns here.
+    scheduler
+        The address of a Dask scheduler whose workers see the table and --out.
+    """
+    pool, out = Workers(workers, scheduler), Path(out).expanduser().resolve()
+    name, spec = read_study(study, TableSubject, MEASURES, DRAWINGS)
+    if folds is not None:
+        spec = spec.model_copy(update={"folds": tuple(numbers(folds, "--folds"))})
+    options = {
+        "checkpoints": None if checkpoints is None else parse_checkpoints(checkpoints),
+        "optimisation": {"epochs": epochs},
+        "control": {"risk": risk, "rule": rule, "block_km": block_km},
+    }
+    given = load_recipe(Recipe, recipe, RECIPES, {}).model_dump(mode="json", exclude_unset=True)
+    subject = TableSubject(
+        Path(table).expanduser().resolve(),
+        Path(runs).expanduser().resolve() if runs else out / "runs",
+        TableSubject.within_budget(given, budget),
+        merged({}, options),
+        year=year,
+        replay=Path(replay).expanduser().resolve() if replay else None,
+    )
+    flags = {"dry_run": dry_run, "overwrite": overwrite}
+    return conduct(
+        name, spec, subject, MEASURES, DRAWINGS, out=out, seeds=seeds, workers=pool, **flags
+    )

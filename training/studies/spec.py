@@ -1,0 +1,104 @@
+"""What a study's TOML file may say. docs/studies.md explains each key."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ...cube.errors import unknown
+
+FileName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
+Settings = dict[str, Any]
+Folds = Literal["one", "all", "none"] | tuple[int, ...]
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Row(Strict):
+    name: str
+    each: dict[str, str | Settings | list[Any]] = {}
+    """For each placeholder: a list of values, values by name, or a list that the data provides."""
+    needs: tuple[str, ...] = ()
+    train: Settings = {}
+    score: Settings = {}
+    teacher: str | None = None
+    gain_over: str | None = None
+
+    def expanded(self, facts: Mapping[str, Any], lists: Mapping[str, Settings]) -> Iterator["Row"]:
+        """One row for each combination of `each`, with its placeholders filled."""
+        choices = (_named(values, lists).items() for values in self.each.values())
+        for chosen in product(*choices):
+            names = {key: name for key, (name, _) in zip(self.each, chosen, strict=True)}
+            values = {key: value for key, (_, value) in zip(self.each, chosen, strict=True)}
+            name = _PLACEHOLDER.sub(lambda at, names=names: names.get(at[1], at[0]), self.name)
+            settings = filled({"train": self.train, "score": self.score}, {**facts, **values})
+            yield self.model_copy(update=settings | {"name": name, "each": {}})
+
+
+class Section(Strict):
+    name: FileName
+    title: str = ""
+    text: str = ""
+    rows: tuple[str, ...] = ("*",)
+    """Names of rows, in which * stands for any text."""
+    by: str = ""
+    columns: tuple[str, ...] = ("oa", "macro_f1")
+
+
+class Table(Section):
+    measure: str | None = None
+    compare: tuple[str, ...] = ("macro_f1",)
+    intervals: tuple[str, ...] = ()
+
+
+class Figure(Section):
+    kind: str = "chart"
+    x: str | None = None
+
+
+class Study(Strict):
+    title: str
+    text: str = ""
+    trained: bool = True
+    folds: Folds = "one"
+    needs: tuple[str, ...] = ()
+    train: Settings = {}
+    score: Settings = {}
+    row: tuple[Row, ...] = ()
+    table: tuple[Table, ...] = (Table(name="scores", title="Scores"),)
+    figure: tuple[Figure, ...] = ()
+
+
+def filled(value: Any, known: Mapping[str, Any]) -> Any:
+    """Settings in which each text such as "{month}" has become that placeholder's value."""
+    if isinstance(value, dict):
+        return {key: filled(each, known) for key, each in value.items()}
+    if isinstance(value, list):
+        return [filled(each, known) for each in value]
+    if isinstance(value, str) and (found := _PLACEHOLDER.fullmatch(value)):
+        if found[1] not in known:
+            raise unknown("placeholder", found[1], known)
+        return known[found[1]]
+    return value
+
+
+def flattened(settings: Settings, prefix: tuple[str, ...] = ()) -> dict[tuple[str, ...], Any]:
+    flat = {}
+    for key, value in settings.items():
+        path = (*prefix, str(key))
+        flat |= flattened(value, path) if isinstance(value, dict) else {path: value}
+    return flat
+
+
+def _named(values: str | Settings | list[Any], lists: Mapping[str, Settings]) -> Settings:
+    if isinstance(values, str):
+        if values not in lists:
+            raise unknown("list in `each`", values, lists)
+        return lists[values]
+    return values if isinstance(values, dict) else {str(value): value for value in values}
