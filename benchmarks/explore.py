@@ -13,7 +13,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from common import Targets, labelled_cube, scratch, simulated
+from common import labelled_cube, scratch, simulated
+from targets import Targets
 
 from cropcube import cube
 from cropcube.cube.geo.grid import grid_for, in_pixels

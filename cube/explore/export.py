@@ -21,10 +21,12 @@ def export(view: View, layer: Layer, out: str | Path, overwrite: bool) -> Path:
     if "://" in str(out) or path.suffix.lower() not in (".tif", ".tiff") or path.is_dir():
         raise CubeError(f"Cannot export to {out}. Give a local file that ends in .tif.")
     if layer.monthly and len(view.months) > 1:
-        raise CubeError(f"Choose one of {', '.join(view.months)}, as in month={view.months[0]!r}.")
+        raise CubeError(
+            f"Choose one of {', '.join(view.months)}, as in month={min(view.months)!r}."
+        )
     if path.exists() and not overwrite:
         raise CubeError(f"{out} exists. Choose another name, or pass overwrite=True.")
-    tags = {"MONTH": view.months[0]} if layer.monthly else {}
+    tags = {"MONTH": min(view.months)} if layer.monthly else {}
     style = layer.style
     if isinstance(style, Classes):
         classes = list(zip(style.names, style.colours, strict=True))

@@ -1,6 +1,7 @@
 """A predicted map, read on a view's pixels."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import rasterio
@@ -34,7 +35,9 @@ def is_exact(view: View) -> bool:
 def read_map(path: Path, view: View) -> np.ndarray:
     with open_raster(path) as raster:
         finer = [factor for factor in raster.overviews(1) if factor <= view.rows.step]
-    level = {"overview_level": len(finer) - 1} if finer and not is_exact(view) else {}
+    level: dict[str, Any] = {}
+    if finer and not is_exact(view):
+        level = {"overview_level": len(finer) - 1}
     (height, width), (crs, transform) = view.shape, view.lattice
     try:
         with (

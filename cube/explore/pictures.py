@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -73,11 +73,7 @@ def draw(view: View, panels: Sequence[Panel], title: str = "") -> Picture:
         _draw_coordinates(axes, crs.axis_info[0].unit_name)
     if title:
         figure.suptitle(title, parse_math=False)
-    styles = [panel.style for panel in panels]
-    for position, style in enumerate(styles):
-        if styles.index(style) == position:
-            own = [axes for axes, each in zip(grid, styles, strict=False) if each == style]
-            _explain(figure, own, style, everywhere=len(own) == len(panels))
+    _explain(figure, [panel.style for panel in panels], keys_across=min(3 * across, 8))
     return figure
 
 
@@ -98,16 +94,16 @@ def _draw_coordinates(axes: Axes, unit: str) -> None:
     axes.label_outer(remove_inner_ticks=True)
 
 
-def _explain(figure: Figure, own: list[Axes], style: Style, everywhere: bool) -> None:
-    match style:
+def _explain(figure: Figure, styles: list[Style], keys_across: int) -> None:
+    match style := styles[0]:
         case Composite():
             figure.supxlabel(f"{style.label}. Blank: not observed.", fontsize=9)
         case Scale():
             colours = ScalarMappable(Normalize(style.low, style.high), style.colormap)
-            figure.colorbar(colours, ax=own, label=style.label, extend="both", shrink=0.7, pad=0.02)
-        case Classes() if everywhere:
-            across = min(3 * len(own), 8)
-            draw_key(figure, style.names, style.colours, loc="outside lower center", ncols=across)
+            bar = {"label": style.label, "extend": "both", "shrink": 0.7, "pad": 0.02}
+            figure.colorbar(colours, ax=figure.axes, **bar)
         case Classes():
-            below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16)}
-            draw_key(own[0], style.names, style.colours, ncols=2, fontsize=9, **below)
+            distinct = [each for each in dict.fromkeys(styles) if isinstance(each, Classes)]
+            names = [name for each in distinct for name in each.names]
+            colours = [colour for each in distinct for colour in each.colours]
+            draw_key(figure, names, colours, loc="outside lower center", ncols=keys_across)

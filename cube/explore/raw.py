@@ -16,7 +16,7 @@ from odc.geo.geobox import GeoBox
 from shapely.geometry.base import BaseGeometry
 
 from ..building import plan
-from ..building.build import _in_orbit, _query, _search
+from ..catalog.search import Query, find_all, in_orbit
 from ..catalog.stac import Catalog
 from ..errors import CubeError
 from ..geo.grid import box, grid_for, in_pixels, outside
@@ -58,14 +58,14 @@ def raw_scenes(
     stackstac = notebook_library("stackstac")
     area, orbit, chosen = find_region(region), plan.checked_orbit(orbit), parse_sensors(sensor)
     grid = grid_for(area.outline, crs)
-    if len(chosen) > 1 or not (epsg := grid.crs and grid.crs.epsg):
+    if len(chosen) != 1 or not (epsg := grid.crs and grid.crs.epsg):
         raise CubeError("Raw scenes come one sensor at a time, in a CRS that has an EPSG code.")
     kind = SENSORS[chosen[0]]
-    query = _query(area.outline, season(year, months), collections, assets)
-    scenes = _search(Catalog(catalog), query, chosen)
+    query = Query.of(area.outline, season(year, months), collections, assets)
+    scenes = find_all(Catalog(catalog), query, chosen)
     if kind is not S2:
         direction = plan.choose_orbit(scenes, area.outline) if orbit == "auto" else orbit
-        scenes = _in_orbit(scenes, direction)
+        scenes = in_orbit(scenes, direction)
     groups = defaultdict(list)
     for scene in scenes:
         groups[scene.pass_id].append(
@@ -95,14 +95,12 @@ def _item(number: int, scenes: list[Scene], bands: Sequence[str]) -> dict[str, A
     """A pass as the plain STAC item that stackstac needs. Its scenes count once, as in a build."""
     edges = np.array([scene.footprint.bounds for scene in scenes])
     margin = plan._FOOTPRINT_MARGIN_DEGREES
-    properties = {"datetime": scenes[0].time.isoformat(), "orbit": scenes[0].orbit}
-    if scenes[0].sensor == S2.name:
-        cloud = float(np.mean([scene.cloud for scene in scenes]))
-        properties = {"datetime": properties["datetime"], "cloud_cover": cloud}
+    first, cloud = scenes[0], float(np.mean([scene.cloud for scene in scenes]))
+    about = {"cloud_cover": cloud} if first.sensor == S2.name else {"orbit": first.orbit}
     return {
         "id": "+".join(scene.id for scene in scenes),
         "bbox": [*edges[:, :2].min(0) - margin, *edges[:, 2:].max(0) + margin],
-        "properties": properties,
+        "properties": {"datetime": first.time.isoformat(), **about},
         "assets": {band: {"href": f"{number}/{band}"} for band in bands},
     }
 

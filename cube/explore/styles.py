@@ -42,7 +42,7 @@ class Composite:
         return f"{', '.join(parts)}, in reflectance"
 
     def paint(self, values: np.ndarray) -> np.ndarray:
-        return _rgba(stretched(values, self.ceilings), ~np.isnan(values).any(0))
+        return _rgba(stretched(values, self.ceilings), ~np.isnan(values.sum(0)))
 
 
 Style = Classes | Scale | Composite
