@@ -10,8 +10,9 @@ import geopandas as gpd
 import numpy as np
 import rasterio
 import shapely
-from common import Targets, scratch
+from common import scratch
 from exactextract import exact_extract
+from targets import Targets
 
 from cropcube.cube.geo.window import Window
 from cropcube.cube.parcels.zones import Zones

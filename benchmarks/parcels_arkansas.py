@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from common import CUBE_COMMAND, DATA, Targets, scratch, timed
+from common import CUBE_COMMAND, DATA, scratch, timed
+from targets import Targets
 
 from cropcube.cube.tables import write_batches
 from cropcube.evaluation.parcels import calibrate, decide, evaluate

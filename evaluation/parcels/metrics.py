@@ -79,15 +79,16 @@ class Scorer:
         among = np.ones(len(values), bool) if among is None else among
         return Estimate.of(block_sums(self.blocks, among, np.where(among, values, 0)), _mean)
 
+    def confusions(self, at: int) -> np.ndarray:
+        """Each block's matrix at a stage. The last row is for crops that the run does not know."""
+        predicted, side = self.result.probabilities[:, at].argmax(1), len(self.classes) + 1
+        members = (self.blocks == block for block in range(self.blocks.max() + 1))
+        return np.stack([Confusion.of(self.labels[m], predicted[m], side).counts for m in members])
+
     def stage(self, at: int) -> StageScores:
         probabilities = self.result.probabilities[:, at]
-        predicted = probabilities.argmax(1)
         accepted = self.result.accepted & (self.result.first <= at)
-        side = len(self.classes) + 1  # The last row is for crops that the run does not know.
-        members = (self.blocks == block for block in range(self.blocks.max() + 1))
-        counts = np.stack(
-            [Confusion.of(self.labels[m], predicted[m], side).counts for m in members]
-        )
+        counts = self.confusions(at)
         quality = Quality.of(probabilities, self.labels, self.blocks)
 
         def of_class(index: int) -> ClassScores:
@@ -113,14 +114,14 @@ class Scorer:
         )
 
     def mcac(self) -> Estimate:
-        return self.mean(_share_of_season(self.result))
+        return self.mean(share_of_season(self.result))
 
     def against(self, other: Replay) -> Comparison:
         both = self.result.accepted & other.accepted
         rescued = self.result.accepted & ~other.accepted
         gain = (other.accepted_on - self.result.accepted_on) / np.timedelta64(1, "D")
         return Comparison(
-            mcac_gain=self.mean(_share_of_season(self.result) - _share_of_season(other)),
+            mcac_gain=self.mean(share_of_season(self.result) - share_of_season(other)),
             lead_time_gain=self.mean(gain, both),
             earlier=self.mean(gain > 0, both),
             later=self.mean(gain < 0, both),
@@ -133,6 +134,6 @@ def _mean(sums: np.ndarray) -> np.ndarray:
     return sums[:, 1] / sums[:, 0]
 
 
-def _share_of_season(result: Replay) -> np.ndarray:
+def share_of_season(result: Replay) -> np.ndarray:
     """The share of checkpoints at which each parcel stands accepted. Its mean is the MCAC."""
     return np.where(result.accepted, 1 - result.first / len(result.checkpoints), 0)

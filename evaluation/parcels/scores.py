@@ -1,6 +1,7 @@
 """`cube parcels evaluate`"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from rich.console import RenderableType
 from ...cube import console
 from ...cube.errors import CubeError
 from ...cube.parcels.blocks import spatial_blocks
+from ...cube.parcels.table import ParcelTable
 from .metrics import Comparison, Estimate, Scorer, StageScores
-from .replay import replay
+from .replay import Replay, replay
 from .run import FITTED_ROLES, ParcelRun
 
 
@@ -63,6 +65,31 @@ class ParcelScores(console.Report):
             yield "These parcels chose the thresholds: only new ones test coverage and risk."
 
 
+@dataclass(frozen=True)
+class Replayed:
+    """A run's season on the parcels that may be scored, and that of a run to compare it with."""
+
+    parcels: ParcelTable
+    season: int
+    in_sample: bool
+    scorer: Scorer
+    other: Replay | None
+
+    def scores(self) -> ParcelScores:
+        scorer, result = self.scorer, self.scorer.result
+        return ParcelScores(
+            season=self.season,
+            parcels=len(self.parcels),
+            blocks=int(scorer.blocks.max()) + 1,
+            in_sample=self.in_sample,
+            provisional=int(np.sum(result.accepted & ~result.certified)),
+            checkpoints={day: scorer.stage(at) for at, day in enumerate(result.checkpoints)},
+            full_season=scorer.stage(len(result.checkpoints)),
+            mcac=scorer.mcac(),
+            comparison=scorer.against(self.other) if self.other else None,
+        )
+
+
 def evaluate(
     run: str | Path,
     table: str | Path,
@@ -89,6 +116,19 @@ def evaluate(
     block_km
         The side of the bootstrap's blocks. Default: as in training.
     """
+    return replayed(run, table, against=against, as_of=as_of, year=year, block_km=block_km).scores()
+
+
+def replayed(
+    run: str | Path,
+    table: str | Path,
+    *,
+    against: str | Path | None = None,
+    as_of: str | date | None = None,
+    year: int | None = None,
+    block_km: float | None = None,
+) -> Replayed:
+    """What `evaluate` scores, parcel by parcel."""
     runs = [ParcelRun.open(folder) for folder in (run, against) if folder]
     if runs[0].card.checkpoints != runs[-1].card.checkpoints:
         raise CubeError(f"{run} and {against} have different checkpoints. Train them alike.")
@@ -107,14 +147,4 @@ def evaluate(
     blocks = np.unique(spatial_blocks(everything.parcels, km)[0][scored], return_inverse=True)[1]
     results = [replay(each, each.in_season(parcels, season, day), season, day) for each in runs]
     scorer = Scorer(results[0], runs[0].labels(parcels), blocks, runs[0].card.classes)
-    return ParcelScores(
-        season=season.year,
-        parcels=len(parcels),
-        blocks=int(blocks.max()) + 1,
-        in_sample=not unused.any(),
-        provisional=int(np.sum(results[0].accepted & ~results[0].certified)),
-        checkpoints={day: scorer.stage(at) for at, day in enumerate(results[0].checkpoints)},
-        full_season=scorer.stage(len(results[0].checkpoints)),
-        mcac=scorer.mcac(),
-        comparison=scorer.against(results[1]) if against else None,
-    )
+    return Replayed(parcels, season.year, not unused.any(), scorer, results[1] if against else None)

@@ -12,6 +12,7 @@ from ...cube import console
 from ...cube.parcels.area import Area
 from ...cube.parcels.recipes import RECIPES
 from ...cube.parcels.season import parse_checkpoints
+from ...cube.recipes import load_recipe
 from ...evaluation.parcels.calibration import Calibration, Scope
 from ...evaluation.parcels.policy import Rule
 from ...evaluation.parcels.run import ParcelRun, save_calibrations
@@ -24,7 +25,6 @@ from ...models.parcel.inference import single_threaded
 from ...models.parcel.inputs import Inputs
 from ...models.parcel.registry import Ensemble, create, reads_cloud
 from ..loop import fit
-from ..recipes import load_recipe
 from ..run_folder import CHECKPOINT, claim
 from .dataset import Dataset
 from .prefixes import PrefixTask, macro_f1

@@ -9,13 +9,13 @@ import pandas as pd
 import shapely
 
 from ... import options
-from ...building.build import _query
 from ...building.plan import by_month
 from ...catalog.search import Query, RawRadar, find_scenes
 from ...catalog.stac import Catalog
 from ...console import note
 from ...errors import CubeError, unknown
 from ...files import fingerprint
+from ...recipes import load_recipe
 from ...remote.http import redacted
 from ...runner import Runner
 from ...scenes.radiometry import settle_offset
@@ -23,7 +23,7 @@ from ...scenes.reader import Reader
 from ...scenes.scene import Scene
 from ...sensors import SENSORS, parse_sensors
 from ..columns import OPTICAL, OPTICAL_BANDS, POLARISATIONS, RADAR_BANDS
-from ..recipes import keeps_clouds
+from ..recipes import RECIPES, Extraction
 from ..writer import TableReport, check_suffix, write_parcels
 from .fields import Tile, read_fields, tiles_of
 from .parts import Parts
@@ -96,14 +96,14 @@ def extract(
     """
     out, runner, optical = Path(out), Runner(workers, scheduler), _parse_bands(bands)
     check_suffix(out)
-    keep_clouds |= bool(recipe and keeps_clouds(recipe))
+    keep_clouds |= load_recipe(Extraction, recipe, RECIPES, {}).keep_clouds
     if out.resolve() == Path(parcels).resolve():
         raise CubeError(f"{out} is the file of parcels itself. Choose another --out.")
     fields = read_fields(Path(parcels), id_column, column)
     tiles, source = tiles_of(fields), Catalog(catalog)
     grounds = [shapely.box(*shapely.total_bounds(tile.shapes)) for tile in tiles]
     outline = shapely.union_all(shapely.buffer(grounds, 1e-4, join_style="mitre"))
-    query = _query(outline, options.season(year, months), collections, assets)
+    query = Query.of(outline, options.season(year, months), collections, assets)
     settings = {
         "parcels": _fingerprint(fields),
         "year": year,
