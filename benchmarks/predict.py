@@ -1,4 +1,4 @@
-"""`cube predict` against the usual recipe, from cube to COG, whole process against whole process."""
+"""`cube predict` against the usual recipe, from cube to COG, as whole processes."""
 
 import argparse
 import os

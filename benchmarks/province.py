@@ -1,4 +1,4 @@
-"""Jilin at its true size, simulated: planning a build, and exporting, scoring and measuring a map."""
+"""Jilin at its true size, simulated: a build's plan, and a map's export, scores and areas."""
 
 import json
 import sys
