@@ -43,10 +43,10 @@ def _read(recipe: str | Path, built_in: Path, kind: str) -> dict[str, Any]:
 
 
 def merged(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(settings)
+    result = dict(settings)
     for key, value in overrides.items():
-        if isinstance(value, dict) and isinstance(table := merged.get(key, {}), dict):
-            merged[key] = merged(table, value)
+        if isinstance(value, dict) and isinstance(table := result.get(key, {}), dict):
+            result[key] = merged(table, value)
         elif value is not None:
-            merged[key] = value
-    return merged
+            result[key] = value
+    return result
