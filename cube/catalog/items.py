@@ -143,7 +143,7 @@ def _baseline(item: Json) -> float:
 
 
 def _offset(item: Json, asset: Json, baseline: float) -> int | None:
-    """See docs/providers.md: what a catalog declares is not always what its files hold."""
+    """See docs/providers/: what a catalog declares is not always what its files hold."""
     if item.get("collection") == "sentinel-2-pre-c1-l2a":
         raise CubeError(
             "The reflectance offset of sentinel-2-pre-c1-l2a is unconfirmed. Use sentinel-2-l2a."
