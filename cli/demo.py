@@ -15,6 +15,7 @@ from ..cube.plots import draw_classes, draw_composite, panels
 from ..cube.simulation import Simulation, simulate
 from ..cube.store.store import Store
 from ..evaluation.class_map import ClassMap
+from .demo_parcels import parcel_commands
 from .main import call
 
 SOURCES = ("primary", "secondary", "coarse")
@@ -62,6 +63,8 @@ def demo(*, out: str | Path = "cube-demo") -> DemoReport:
         scores = _run(f"evaluate map.tif cube.zarr{report}")
         _run("area map.tif")
         _draw(Path("map.png"))
+        for command in parcel_commands(files):
+            _run(command)
     return DemoReport(
         map=str(folder / "map.tif"),
         picture=str(folder / "map.png"),
@@ -73,7 +76,7 @@ def demo(*, out: str | Path = "cube-demo") -> DemoReport:
 def _run(command: str) -> Any:
     words = command.split()
     stderr.print(f"\n$ cube {shlex.join(words)}", style="bold", soft_wrap=True)
-    stderr.print(report := call(words))
+    stderr.print(report := call(words), soft_wrap=True)
     return report
 
 

@@ -89,7 +89,7 @@ def _as_command(function: Callable[..., Any]) -> Callable[..., int]:
         if json:
             print(report.model_dump_json(indent=2))
         else:
-            stdout.print(report)
+            stdout.print(report, soft_wrap=True)
         return 0
 
     hints = get_type_hints(function)

@@ -1,6 +1,7 @@
 """The grid that covers a region, and which of its pixels are inside."""
 
 import math
+import warnings
 from functools import lru_cache
 
 import numpy as np
@@ -9,6 +10,7 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 from pyproj import CRS
 from pyproj.exceptions import CRSError
+from rasterio.errors import NotGeoreferencedWarning
 from rasterio.features import rasterize
 from shapely.geometry.base import BaseGeometry
 
@@ -70,6 +72,10 @@ def in_lon_lat(shape: BaseGeometry, grid: GeoBox) -> BaseGeometry:
 
 def box(window: Window) -> BaseGeometry:
     return shapely.box(window.left, window.top, window.right, window.bottom)
+
+
+# rasterio hides this warning about its own scratch dataset, but not in a way that holds on threads.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio.features")
 
 
 def burn(shapes: list[tuple[BaseGeometry, int]], window: Window, fill: int = 0) -> np.ndarray:

@@ -96,7 +96,7 @@ def simulate(
         for number in range(count)
     ]
     with ThreadPoolExecutor(2) as pool:
-        written = pool.map(lambda n: world.write_pass(n, *passes[n], bands), range(len(passes)))
+        written = pool.map(lambda n: world.write_pass(bands, n, *passes[n]), range(len(passes)))
         links = [
             {"rel": "item", "href": f"./{name}/item.json"} for names in written for name in names
         ]
@@ -184,7 +184,7 @@ class _World:
         self._write(self.files.labels(name), pixels, _grid(warp), nodata)
 
     def write_pass(
-        self, number: int, sensor: str, time: datetime, bands: Sequence[str]
+        self, bands: Sequence[str], number: int, sensor: str, time: datetime
     ) -> list[str]:
         random = np.random.default_rng([self.seed, 100 + number])
         day, cloud = time.timetuple().tm_yday, _CLOUD_SHARES[number % len(_CLOUD_SHARES)]

@@ -152,7 +152,8 @@ class ShardedArray:
         return np.frombuffer(tail[:-4], "<u8").reshape(self._across, self._across, 2)
 
     def _encode(self, chunk: np.ndarray) -> bytes:
-        return imagecodecs.blosc_encode(  # pyright: ignore[reportReturnType]
+        encode: Any = imagecodecs.blosc_encode  # Its stubs forget that it takes any buffer.
+        return encode(
             chunk.data, _LEVEL, compressor="lz4", shuffle=2, typesize=chunk.itemsize, numthreads=1
         )
 

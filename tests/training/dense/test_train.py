@@ -45,7 +45,7 @@ def weights(folder):
 def test_every_model_learns_saves_and_predicts(labelled_cube, run, tmp_path, model, full):
     recipe, out, map = tmp_path / "recipe.toml", tmp_path / "run", tmp_path / "map.tif"
     recipe.write_text(
-        f"patch = 16\nbatch_size = 16\nepochs = 1\nsteps_per_epoch = {400 if full else 40}\n"
+        f"patch = 16\nbatch_size = 16\nepochs = 1\nsteps_per_epoch = {400 if full else 60}\n"
         f"learning_rate = 1e-2\ndistil = false\n[options]\nwidth = {16 if full else 8}\ndropout = 0"
     )
     options = "--model", model, "--labels", "primary", "--recipe", recipe, "--out", out
