@@ -59,8 +59,7 @@ def demo(*, out: str | Path = "cube-demo") -> DemoReport:
         _run("split cube.zarr")
         _run("train cube.zarr --labels primary --recipe quick --out run")
         _run("predict run cube.zarr --out map.tif")
-        report = "" if Path("report.html").exists() else " --report report.html"
-        scores = _run(f"evaluate map.tif cube.zarr{report}")
+        scores = _run("evaluate map.tif cube.zarr --report report.html")
         _run("area map.tif")
         _draw(Path("map.png"))
         for command in parcel_commands(files):

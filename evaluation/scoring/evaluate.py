@@ -18,7 +18,7 @@ from ...cube.store.store import Store
 from ..class_map import TILE, ClassMap
 from ..zones import Zones
 from . import native as native_grid
-from .report import write_report
+from .report import report_page, write_report
 from .scores import Evaluation
 from .tally import MARGIN, Scorer, Tally, TileInput
 
@@ -85,8 +85,8 @@ def evaluate(
         )
     if min_crop_cover is not None and not 0 <= min_crop_cover <= 1:
         raise CubeError("--min-crop-cover is a share from 0 to 1, such as 0.1.")
-    if report and Path(report).expanduser().exists() and not overwrite:
-        raise CubeError(f"{report} exists. Choose another --report, or add --overwrite.")
+    if report and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise CubeError(f"Cannot write a report to {report}. Give a file name that ends in .html.")
     store = Store.open(cube)
     with ExitStack() as held:
         runner = held.enter_context(Runner(workers, scheduler))
@@ -115,7 +115,8 @@ def evaluate(
     about = {"against": stack.names, "subset": subset, "native": native}
     result = Evaluation.of(tally, scorer.legend, areas.names if areas else [], **about)
     if report:
-        write_report(Path(report).expanduser(), Path(map).name, result, scorer.legend, thumbnail)
+        page = report_page(Path(map).name, result, scorer.legend, thumbnail)
+        write_report(page, Path(report).expanduser(), overwrite)
     return result
 
 

@@ -4,15 +4,22 @@ from pathlib import Path
 
 import numpy as np
 
+from ...cube.errors import CubeError
+from ...cube.files import staged
 from ...cube.legend import NO_LABEL, Legend
 from ...cube.plots import draw_classes, panels
 from ..html import Page
 from .scores import Evaluation
 
 
-def write_report(
-    path: Path, title: str, result: Evaluation, legend: Legend, thumbnail: np.ndarray
-) -> None:
+def write_report(page: Page, path: Path, overwrite: bool) -> None:
+    with staged(path) as draft:
+        page.save(draft)
+        if not overwrite and path.exists() and path.read_bytes() != draft.read_bytes():
+            raise CubeError(f"{path} exists. Choose another --report, or add --overwrite.")
+
+
+def report_page(title: str, result: Evaluation, legend: Legend, thumbnail: np.ndarray) -> Page:
     """`thumbnail` holds the map and its reference at every so many pixels."""
     predicted, reference = thumbnail
     errors = np.where(reference == NO_LABEL, NO_LABEL, predicted != reference).astype(np.uint8)
@@ -30,4 +37,4 @@ def write_report(
         "Intervals come from resampling spatial blocks. Agreement with another map is not accuracy "
         "on the ground: both can be wrong together."
     )
-    page.save(path)
+    return page

@@ -151,6 +151,15 @@ def test_test_scores_are_refused_against_another_split(map, labelled_cube, tmp_p
         evaluation.evaluate(map, other)
 
 
+def test_a_report_is_never_replaced_unasked(map, labelled_cube, tmp_path):
+    for _ in range(2):
+        evaluation.evaluate(map, labelled_cube, report=(report := tmp_path / "report.html"))
+    written = report.read_bytes()
+    with pytest.raises(CubeError, match="--overwrite"):
+        evaluation.evaluate(map, labelled_cube, subset="all", report=report)
+    assert report.read_bytes() == written
+
+
 def test_users_text_stays_text_in_the_report(map, labelled_cube, tmp_path):
     name = "<b>=1+1</b>$\\frac$"
     odd = write_map(
@@ -160,8 +169,6 @@ def test_users_text_stays_text_in_the_report(map, labelled_cube, tmp_path):
     evaluation.evaluate(odd, labelled_cube, **options)
     page = options["report"].read_text()
     assert "&lt;b&gt;=1+1" in page and "<b>" not in page and "data:image/png" in page
-    with pytest.raises(CubeError, match="--overwrite"):
-        evaluation.evaluate(odd, labelled_cube, **options)
 
 
 def overlay(classes, x, y):
