@@ -1,21 +1,28 @@
 """What the user sees: notes and progress on standard error, and reports."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from html import escape
+from textwrap import wrap
 from time import monotonic
 
 from pydantic import BaseModel, ConfigDict
 from rich import box, progress
-from rich.console import Console, Group, RenderableType
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
 LOG_EVERY_SECONDS = 30
-_NOTEBOOK_STYLE = (
-    "<style>.cropcube table { margin: .6em 0 } "
-    "div.cropcube tr > :first-child { text-align: left }</style>"
-)
+_GAP, _WIDEST_HEADING, _WIDEST_TEXT = 3, 11, 28
+_TEXT_STYLE = 'style="text-align:left"'
+_FIGURE_STYLE = 'style="text-align:right;white-space:nowrap"'
+# Shorter words are units, or the "to" of an interval.
+_WORD = re.compile(r"\b(?!undefined)[^\W\d]{3}")
+_NOTEBOOK_STYLE = "<style>div.cropcube table { margin: .6em 0 }</style>"
 
 # Markup stays off, so that a class named "[red]" is printed as it is.
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
@@ -64,14 +71,9 @@ def progress_bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
         yield advance
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """A table whose first column is text and whose others are right-aligned figures."""
-    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for position, column in enumerate(columns):
-        result.add_column(Text(column), justify="right" if position else "left", overflow="fold")
-    for row in rows:
-        result.add_row(*(Text(cell_text(value)) for value in row))
-    return result
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1) -> "Grid":
+    """The first `names` columns say what a row is."""
+    return Grid([*map(str, columns)], [[cell_text(value) for value in row] for row in rows], names)
 
 
 def cell_text(value: object) -> str:
@@ -82,11 +84,62 @@ def cell_text(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def html_table(columns: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    def row(tag: str, cells: Sequence[object]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(cell_text(c))}</{tag}>' for c in cells)}</tr>"
+@dataclass(frozen=True)
+class Grid:
+    """A table for a terminal, a notebook or a page, with text to the left and figures right."""
 
-    return f"<table>{row('th', columns)}{''.join(row('td', cells) for cells in rows)}</table>"
+    header: list[str]
+    cells: list[list[str]]
+    names: int
+
+    def html(self) -> str:
+        styles = [_TEXT_STYLE if text else _FIGURE_STYLE for text in self._is_text]
+
+        def line(tag: str, row: list[str]) -> str:
+            pairs = zip(styles, map(escape, row), strict=False)
+            return f"<tr>{''.join(f'<{tag} {style}>{text}</{tag}>' for style, text in pairs)}</tr>"
+
+        body = "".join(line("td", row) for row in self.cells)
+        return f"<table>{line('th', self.header)}{body}</table>"
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for number, columns in enumerate(self._parts(options.max_width)):
+            part = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+            fits = sum(self._width(at, whole=True) + _GAP for at in columns) - _GAP
+            for at in columns:
+                part.add_column(
+                    Text(self.header[at]),
+                    justify="left" if self._is_text[at] else "right",
+                    overflow="fold",
+                    max_width=None if fits <= options.max_width else self._width(at),
+                )
+            for row in self.cells:
+                part.add_row(*(Text(row[at]) for at in columns))
+            yield from ("", part) if number else (part,)
+
+    @cached_property
+    def _is_text(self) -> list[bool]:
+        return [
+            at < self.names or any(_WORD.search(row[at]) for row in self.cells)
+            for at in range(len(self.header))
+        ]
+
+    def _width(self, at: int, whole: bool = False) -> int:
+        """Unless `whole`, with its heading and any long text wrapped."""
+        heading = wrap(self.header[at], 999 if whole else _WIDEST_HEADING, break_long_words=False)
+        widest = max(map(cell_len, [*heading, *(row[at] for row in self.cells)]), default=1)
+        return widest if whole or not self._is_text[at] else min(widest, _WIDEST_TEXT)
+
+    def _parts(self, room: int) -> list[list[int]]:
+        """Rather than break figures over lines, a wide table continues below, with its names."""
+        names = list(range(self.names))
+        parts = [names.copy()]
+        for at in range(self.names, len(self.header)):
+            needed = sum(self._width(each) + _GAP for each in parts[-1]) + self._width(at)
+            if needed > room and parts[-1] != names:
+                parts.append(names.copy())
+            parts[-1].append(at)
+        return parts
 
 
 def _plain(renderable: RenderableType) -> str:
@@ -97,9 +150,8 @@ def _plain(renderable: RenderableType) -> str:
 
 
 def _html(line: RenderableType) -> str:
-    if isinstance(line, Table):
-        rows = zip(*(column.cells for column in line.columns), strict=True)
-        return html_table([column.header for column in line.columns], rows)
+    if isinstance(line, Grid):
+        return line.html()
     text = escape(line.strip("\n") if isinstance(line, str) else _plain(line))
     return f'<div style="white-space: pre-wrap">{text}</div>'
 

@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..cube.console import cell_text
+from ..cube import console
 from ..cube.files import write_atomically
 
 if TYPE_CHECKING:
@@ -19,8 +19,9 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 1100px; mar
 img { max-width: 100% }
 div { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25em .8em; border-bottom: 1px solid #ddd; text-align: right }
-th:first-child, td:first-child { text-align: left; padding-left: 0 }
+th, td { padding: .25em .8em; border-bottom: 1px solid #ddd }
+th { white-space: normal !important; vertical-align: bottom }
+th:first-child, td:first-child { padding-left: 0 }
 """
 
 
@@ -37,14 +38,10 @@ class Page:
     def text(self, text: str) -> None:
         self._parts.append(f"<p>{escape(text)}</p>")
 
-    def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        def row(tag: str, cells: Sequence[object]) -> str:
-            return (
-                "<tr>" + "".join(f"<{tag}>{escape(cell_text(c))}</{tag}>" for c in cells) + "</tr>"
-            )
-
-        body = "".join(row("td", cells) for cells in rows)
-        self._parts.append(f"<div><table>{row('th', columns)}{body}</table></div>")
+    def table(
+        self, columns: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1
+    ) -> None:
+        self._parts.append(f"<div>{console.table(columns, rows, names).html()}</div>")
 
     def figure(self, figure: "Figure", description: str) -> None:
         figure.savefig(picture := io.BytesIO(), format="png", dpi=110)

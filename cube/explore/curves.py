@@ -1,6 +1,7 @@
 """Channels through the season: of each class, a field or a pixel."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,8 +53,7 @@ def history(view: View, place: Any, channels: Channels) -> Picture:
     left, top, right, bottom = (int(edge // 1) for edge in shape.bounds)
     around = Window(top, left, bottom + 1, right + 1) & view.window
     if place is not None and around.pixels:
-        rows, columns = range(around.top, around.bottom), range(around.left, around.right)
-        view = View(view.store, rows, columns, view.months)
+        view = replace(View.whole(view.store).part(around), months=view.months)
     sample = view.thinned(_SIDE)
     pixels = sample.inside(shape.intersection(view.store.outline))
     if not (around.pixels and pixels.any()):

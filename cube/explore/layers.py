@@ -38,7 +38,7 @@ _PASSES = Classes(
     ("#c1121f", "#fee090", "#c6dbef", "#6baed6", "#2171b5", "#08306b"),
 )
 _SUBSETS = Classes(schema.SUBSETS, ("#9ecae1", "#f2b134", "#7b5ea7"))
-_REGION_COLOURS = ("#d9e4dd", "#6baed6", "#b39ddb", "#c49c94", "#f2b134", "#c1121f")
+_REGION_COLOURS = ("#e9efe9", "#66c2a5", "#f7a1d0", "#c49c94", "#7b5ea7", "#c1121f")
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ def _explain(figure: Figure, styles: list[Style], keys_across: int) -> None:
             bar = {"label": style.label, "extend": "both", "shrink": 0.7, "pad": 0.02}
             figure.colorbar(colours, ax=figure.axes, **bar)
         case Classes():
-            distinct = [each for each in dict.fromkeys(styles) if isinstance(each, Classes)]
+            distinct = dict.fromkeys(each for each in styles if isinstance(each, Classes))
             names = [name for each in distinct for name in each.names]
             colours = [colour for each in distinct for colour in each.colours]
             draw_key(figure, names, colours, loc="outside lower center", ncols=keys_across)

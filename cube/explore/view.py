@@ -37,6 +37,11 @@ class View:
     months: tuple[str, ...]
 
     @classmethod
+    def whole(cls, store: Store) -> Self:
+        height, width = store.manifest.shape
+        return cls(store, range(height), range(width), store.months())
+
+    @classmethod
     def of(cls, dataset: "xr.Dataset") -> Self:
         """What `.sel` and `.isel` have left of a dataset from `cube.open`."""
         # Selecting keeps a variable's encoding, and computing drops it.

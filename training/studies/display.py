@@ -12,11 +12,16 @@ from pydantic import BaseModel
 from ...cube.console import cell_text
 from . import spec
 
+_COUNTS = ("parameters", "pixels", "parcels")
+_COARSE = ("training_", "inference_", "lead_time_gain")
+_KEY_PLACES = {1: ["center"], 2: ["left", "right"], 3: ["left", "center", "right"]}
+
 
 class Shown(BaseModel):
     caption: str
     header: list[str]
     cells: list[list[str]]
+    names: int = 1
 
 
 def shown(table: spec.Table, frame: pd.DataFrame, titles: Mapping[str, str]) -> Iterator[Shown]:
@@ -27,26 +32,27 @@ def shown(table: spec.Table, frame: pd.DataFrame, titles: Mapping[str, str]) -> 
         return
     for reference, part in frame.groupby("reference", sort=False):
         text = part.filter(["row", table.by]).rename(columns=str.capitalize)
-        caption = _caption(str(reference), part)
+        caption, names = _caption(str(reference), part), text.shape[1]
         for column in table.columns:
             if part[column].notna().to_numpy().any() or len(table.columns) == 1:
                 text[titles[column]] = [_cell(line, column) for _, line in part.iterrows()]
         for column in table.columns:
             if (name := f"{column}_difference") in part and part[name].notna().to_numpy().any():
                 text[f"Δ {titles[column]}"] = [
-                    _cell(line, name, "+") if pd.notna(line["baseline"]) else ""
+                    _cell(line, name, "+") if isinstance(line["baseline"], str) else ""
                     for _, line in part.iterrows()
                 ]
         if table.by and text.shape[1] == 3 and not text.duplicated(list(text)[:2]).any():
             row, by, value = text
             wide = text.pivot(index=row, columns=by, values=value).fillna("")
             text = wide.loc[text[row].unique(), text[by].unique()].reset_index()
-        yield Shown(caption=caption, header=list(text), cells=text.to_numpy().tolist())
+            names = 1
+        yield Shown(caption=caption, header=list(text), cells=text.to_numpy().tolist(), names=names)
 
 
 def _caption(reference: str, part: pd.DataFrame) -> str:
     sentences = [f"Scored on {reference}."] if reference else []
-    fewest, most = part["repeats"].min(), part["repeats"].max()
+    fewest, most = min(part["repeats"]), max(part["repeats"])
     if most > 1:
         count = most if fewest == most else f"{fewest} to {most}"
         sentences.append(f"Mean ± standard deviation of {count} repeats.")
@@ -61,7 +67,7 @@ def _cell(line: Any, column: str, sign: str = "") -> str:
     value, spread, low, high = (line.get(column + end) for end in ("", "_sd", "_low", "_high"))
     if pd.isna(value):
         return "undefined"
-    digits = 0 if column in ("parameters", "pixels", "parcels") else 1 if abs(value) >= 10 else 3
+    digits = 0 if column.startswith(_COUNTS) else 1 if column.startswith(_COARSE) else 3
     style = f"{sign},.{digits}f"
     text = f"{value:{style}}"
     if pd.notna(spread) and (digits or spread):
@@ -86,28 +92,25 @@ def map_grid(rows: int, titles: Sequence[str], side: float) -> tuple[Figure, Any
 
 
 def gather_keys(figure: Figure) -> None:
-    """Replace the panels' own keys with one under the figure."""
-    entries = {}
+    """Replace the panels' own keys with each distinct one, once, under the figure."""
+    distinct: dict[tuple[str, ...], dict[str, Any]] = {}
     for panel in figure.axes:
         if key := panel.get_legend():
-            names = (text.get_text() for text in key.get_texts())
-            entries |= dict(zip(names, key.legend_handles, strict=True))
+            names = tuple(text.get_text() for text in key.get_texts())
+            distinct[names] = dict(zip(names, key.legend_handles, strict=True))
             key.remove()
-    if entries:
-        room = figure.get_figwidth() / (0.6 + 0.08 * max(map(len, entries)))
-        columns = max(1, min(int(room), len(entries)))
-        figure.legend(
-            [*entries.values()],
-            [*entries],
-            loc="outside lower center",
-            ncols=columns,
-            frameon=False,
-        )
+    keys = [*distinct.values()]
+    if len(keys) not in _KEY_PLACES:
+        keys = [{name: handle for key in keys for name, handle in key.items()}]
+    for key, place in zip(filter(None, keys), _KEY_PLACES[len(keys)], strict=False):
+        room = 0.9 * figure.get_figwidth() / len(keys) / (0.6 + 0.08 * max(map(len, key)))
+        placing = {"loc": f"outside lower {place}", "ncols": max(1, min(int(room), len(key)))}
+        figure.legend([*key.values()], [*key], frameon=False, **placing)
 
 
 def chart(figure: spec.Figure, frame: pd.DataFrame, titles: Mapping[str, str]) -> Figure:
-    """Each column against `x`, against the slices of `by`, or else by row. Bars are one standard
-    deviation, and each reference has its own panels."""
+    """Each column against `x`, against the slices of `by`, or else by row. Each reference has its
+    own panels."""
     parts, by_row = list(frame.groupby("reference", sort=False)), not (figure.x or figure.by)
     height = 0.9 + 0.3 * max(len(part) for _, part in parts) if by_row else 3.6
     width = 4.4 + (2.2 if by_row else 0) / len(figure.columns) + 2 * (len(figure.columns) == 1)
@@ -124,30 +127,35 @@ def chart(figure: spec.Figure, frame: pd.DataFrame, titles: Mapping[str, str]) -
             else:
                 for name, own in part.groupby("row", sort=False):
                     _series(panel, own, figure, column, names.index(name))
+                if figure.x and figure.by:
+                    _name_points(panel, part[[figure.x, column]], part[figure.by])
                 panel.set(xlabel=titles.get(figure.x or "", ""), ylabel=titles[column])
             if part[column].isna().to_numpy().all():
                 panel.text(0.5, 0.5, "undefined", ha="center", transform=panel.transAxes)
-        heading = textwrap.fill(f"Scored on {reference}", 60) if reference else ""
-        line[0].set_title(heading, loc="left", fontsize=8)
+        heading = f"Scored on {reference}." * bool(reference)
+        heading += " Bars are one standard deviation." * (max(part["repeats"]) > 1)
+        line[0].set_title(textwrap.fill(heading, 60), loc="left", fontsize=8)
         if not by_row:
             line[-1].legend()
     return drawn
 
 
 def _series(panel: Any, own: pd.DataFrame, figure: spec.Figure, column: str, number: int) -> None:
-    across = own[figure.x or figure.by].tolist()
-    panel.errorbar(
-        across,
-        own[column],
-        yerr=own.get(f"{column}_sd"),
-        xerr=own.get(f"{figure.x}_sd"),
-        marker="osD^v<>"[number % 7],
-        color=f"C{number}",
-        elinewidth=0.7,
-        label=f" {own['row'].iloc[0]}",  # Matplotlib hides a label that starts "_".
-    )
+    across, colour = own[figure.x or figure.by].tolist(), f"C{number}"
+    spread = {"yerr": own.get(f"{column}_sd"), "xerr": own.get(f"{figure.x}_sd")}
+    panel.errorbar(across, own[column], **spread, fmt="none", color=colour, elinewidth=0.7)
+    name = f" {own['row'].iloc[0]}"  # Matplotlib hides a label that starts "_".
+    style = "osD^v<>"[number % 7] + ("" if figure.by in ("class", "fold", "seed") else "-")
+    panel.plot(across, own[column], style, color=colour, label=name)
     if not figure.x:
         panel.tick_params("x", labelrotation=30)
-    elif figure.by:
-        for place, names in own.groupby([figure.x, column])[figure.by]:
-            panel.annotate(names.iloc[0], place, (4, 4), textcoords="offset points", fontsize=7)
+
+
+def _name_points(panel: Any, points: Any, names: Any) -> None:
+    """A name that would run into an earlier one is left out."""
+    (left, right), (bottom, top) = panel.get_xlim(), panel.get_ylim()
+    room, named = np.array([0.12 * (right - left), 0.05 * (top - bottom)]), []
+    for point, name in zip(points.to_numpy(float), names, strict=True):
+        if np.isfinite(point).all() and all((abs(point - other) > room).any() for other in named):
+            panel.annotate(name, point, (4, 4), textcoords="offset points", fontsize=7)
+            named.append(point)

@@ -69,6 +69,7 @@ def conduct(
     usual = range(subject.first_seed, subject.first_seed + _DEFAULT_SEEDS)
     chosen = numbers(usual if seeds is None else seeds, "--seeds")
     plan = Plan.of(study, subject, chosen)
+    chosen = chosen if study.trained else []
     if dry_run:
         return DryRun.of(name, study, plan, subject)
     for line in problems(plan.skipped, plan.failed):
@@ -89,9 +90,9 @@ def conduct(
     if plan.failed:
         stderr.print(report)
         title, error = next(iter(plan.failed.items()))
-        more = f" So did {len(plan.failed) - 1} more." if len(plan.failed) > 1 else ""
+        more = f", and {len(plan.failed) - 1} more" if len(plan.failed) > 1 else ""
         raise CubeError(
-            f"{title} failed. {error}{more} The rest is in {report.report}; "
+            f"Failed: {title}{more}. {error} The rest is in {report.report}; "
             "the same command tries again only what failed."
         )
     return report

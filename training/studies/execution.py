@@ -77,12 +77,12 @@ class Workers(ExitStack):
             n_workers=self.count,
             threads_per_worker=1,
             memory_limit=0,
-            dashboard_address=None,
+            dashboard_address=None,  # pyright: ignore[reportArgumentType]
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             silence_logs=logging.CRITICAL,
         )
-        address = self.enter_context(cluster).scheduler_address
-        return self.enter_context(Runner(scheduler=address)).client
+        self.enter_context(cluster)
+        return self.enter_context(Runner(scheduler=cluster.scheduler_address)).client
 
 
 def execute(plan: Plan, subject: Subject, workers: Workers) -> None:
@@ -101,7 +101,9 @@ def execute(plan: Plan, subject: Subject, workers: Workers) -> None:
     scoring = {}
     for title, trial in plan.trials:
         if not (trial.run.finished and (trial.other or trial.run).finished):
-            plan.failed.setdefault(title, "It needs a run that failed.")
+            if title not in plan.failed:
+                plan.failed[title] = "It needs a run that failed."
+                note(f"Failed: {title}. {plan.failed[title]}")
         elif not trial.finished:
             scoring.setdefault(trial.file, (title, partial(_score, subject.score, trial)))
     plan.failed.update(workers.do("Scoring", list(scoring.values())))
@@ -139,4 +141,4 @@ def _attempt(job: Callable[[], None]) -> str | None:
 
 def described(error: Exception) -> str:
     known = isinstance(error, CubeError | OSError)
-    return str(error) if known else f"{type(error).__name__}: {error}"
+    return str(error) if known else f"{type(error).__name__}: {str(error).rstrip('.')}."

@@ -25,7 +25,7 @@ class Plan:
     @classmethod
     def of(cls, study: Study, subject: Subject, seeds: Sequence[int]) -> "Plan":
         """A row with bad settings fails here and alone, as it would in training."""
-        require(study.needs, subject)
+        require(study.needs, subject, "This study")
         rows = [each for row in study.row for each in row.expanded(subject.facts, subject.lists)]
         _check_names(study, rows)
         repeats = [Repeat(seed, fold) for fold in subject.folds(study.folds) for seed in seeds]
@@ -43,7 +43,8 @@ class Plan:
         plan = cls()
         for row in rows:
             try:
-                plan.entries.append(Entry(row.name, [trial(row, repeat) for repeat in repeats]))
+                trials = [trial(row, repeat) for repeat in repeats]
+                plan.entries.append(Entry(row.name, trials, study.trained, row.gain_over))
             except CubeError as error:
                 (plan.skipped if isinstance(error, Lacking) else plan.failed)[row.name] = str(error)
         if rows and not plan.entries:
@@ -73,12 +74,12 @@ class Plan:
         return list(found.values())
 
 
-def require(needs: Sequence[str], subject: Subject) -> None:
+def require(needs: Sequence[str], subject: Subject, who: str = "It") -> None:
     for need in needs:
         if need not in subject.needs:
             raise unknown("need", need, subject.needs)
         if need not in subject.has:
-            raise Lacking(f"It needs {subject.needs[need]}.")
+            raise Lacking(f"{who} needs {subject.needs[need]}.")
 
 
 def _matches(name: str, pattern: str) -> bool:

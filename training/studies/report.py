@@ -24,6 +24,7 @@ from .summary import summary
 from .trials import Entry, Lacking
 
 REPORT = "report.html"
+_EVERY_ROW = "all"
 _METHOD = (
     "A repeat is one seed, or one seed on one fold. Each 95% interval comes from resampling the "
     "spatial blocks and the repeats, the same ones for both rows of a difference. Rows are "
@@ -38,17 +39,21 @@ class StudyReport(console.Report):
     reused: int
     tables: dict[str, list[dict[str, Any]]]
     skipped: dict[str, str]
+    caveat: str
     shown: list[tuple[str, list[Shown]]] = Field(exclude=True)
 
     def lines(self) -> Iterator[RenderableType]:
         for title, parts in self.shown:
-            yield f"\n{title}"
+            yield title
             for part in parts:
                 yield from filter(None, [part.caption])
-                yield console.table(part.header, part.cells)
-        yield ""
+                yield console.table(part.header, part.cells, part.names)
+                yield ""
         yield from problems(self.skipped, {})
-        yield f"Trained {self.trained} runs and reused {self.reused}. Report: {self.report}"
+        yield from filter(None, [self.caveat])
+        if self.trained or self.reused:
+            yield f"Runs: {self.trained} trained and {self.reused} reused."
+        yield f"Report: {self.report}"
 
 
 @dataclass
@@ -65,7 +70,8 @@ class Writer:
 
     def write(self, reused: int) -> StudyReport:
         study, plan, page = self.study, self.plan, Page(self.study.title)
-        for text in filter(None, (study.text, self.subject.about)):
+        caveat = self.subject.caveat if study.row else ""
+        for text in filter(None, (study.text, self.subject.about, caveat)):
             page.text(text)
         for line in problems(plan.skipped, plan.failed):
             page.text(line)
@@ -78,7 +84,11 @@ class Writer:
             page.heading("Settings")
             page.text(_METHOD)
             settings = _settings(plan.entries)
-            page.table(list(settings), settings.to_numpy().tolist())
+            lines = settings.to_numpy().tolist()
+            if differing := [line for line in lines if line[-1] != _EVERY_ROW]:
+                page.table(list(settings), differing)
+            shared = (f"{name} = {value}" for name, value, rows in lines if rows == _EVERY_ROW)
+            page.text(f"In every row: {'; '.join(shared)}.")
             self._save(settings, "settings")
             self._save(self._trials(), "trials")
         page.save(self.folder / REPORT)
@@ -89,6 +99,7 @@ class Writer:
             reused=reused,
             tables=self.tables,
             skipped=plan.skipped,
+            caveat=caveat,
             shown=self.shown,
         )
 
@@ -128,7 +139,7 @@ class Writer:
         for part in parts:
             if part.caption:
                 page.text(part.caption)
-            page.table(part.header, part.cells)
+            page.table(part.header, part.cells, part.names)
 
     def _figure(self, page: Page, figure: Figure) -> None:
         if figure.kind == "chart":
@@ -173,6 +184,6 @@ def _settings(entries: list[Entry]) -> pd.DataFrame:
         everywhere = sum(map(len, values.values())) == rows
         for place, (value, names) in enumerate(sorted(values.items(), key=lambda v: -len(v[1]))):
             rest = everywhere and not place and (len(names) > 1 or len(values) == 1)
-            whose = ("all" if len(values) == 1 else "all others") if rest else "; ".join(names)
+            whose = (_EVERY_ROW if len(values) == 1 else "all others") if rest else "; ".join(names)
             lines.append((setting, value, whose))
     return pd.DataFrame(lines, columns=pd.Index(["Setting", "Value", "Rows"]))

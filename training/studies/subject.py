@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 import torch
+from pydantic import BaseModel
 
 from ...cube.errors import unknown
 from ...cube.recipes import load_recipe, merged
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_TIMINGS = 50
+_CAVEAT = (
+    "The budget was {}: networks are narrowed and training is cut short, so these figures do not "
+    "show which method is better."
+)
 
 Measure = Callable[[Any], pd.DataFrame]
 Drawing = Callable[[Any, list[Entry]], "Figure"]
@@ -46,12 +51,14 @@ class Subject(ABC):
     about: str
     identity: str
 
-    @classmethod
-    def within_budget(cls, recipe: Settings, budget: str) -> Settings:
-        budgets = load_recipe(_Budgets, cls.library.with_name("budgets.toml"), cls.library, {})
-        if (name := budget.strip().lower()) not in budgets.budget:
-            raise unknown("budget", budget, budgets.budget)
-        return merged(recipe, budgets.budget[name])
+    def __init__(self, runs: Path, recipe: BaseModel, budget: str, options: Settings) -> None:
+        path, name = self.library.with_name("budgets.toml"), budget.strip().lower()
+        budgets = load_recipe(_Budgets, path, self.library, {}).budget
+        if name not in budgets:
+            raise unknown("budget", budget, budgets)
+        self.runs, self.options = runs, options
+        self.base = merged(recipe.model_dump(mode="json", exclude_unset=True), budgets[name])
+        self.caveat = _CAVEAT.format(name) if budgets[name] else ""
 
     def folds(self, asked: Folds) -> Sequence[int | None]:
         return [None]

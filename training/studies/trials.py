@@ -4,7 +4,7 @@ import io
 import json
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -133,11 +133,14 @@ class Entry:
     """A row of a study, with its trials."""
 
     name: str
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[Trial]
+    trained: bool = True
+    """If not, it shows no scores, even those that another study left."""
+    gain_over: str | None = None
 
     @property
     def scored(self) -> list[Trial]:
-        return [trial for trial in self.trials if trial.finished]
+        return [trial for trial in self.trials if self.trained and trial.finished]
 
 
 def command(name: str, *positional: object, **options: object) -> str:

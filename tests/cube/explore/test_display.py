@@ -1,6 +1,10 @@
+import io
 from xml.etree import ElementTree
 
+from rich.console import Console
+
 from cropcube import cube, models
+from cropcube.cube.console import table
 from cropcube.cube.labelling.labels import LabelReport
 
 
@@ -19,3 +23,12 @@ def test_a_run_shows_its_card_and_not_its_layers(trained_run):
         [c.text for c in r] for r in page.iter("tr")
     ]
     assert repr(run).startswith("maostfnet, ") and "Conv2d" not in repr(run)
+
+
+def test_a_wide_table_continues_below_and_breaks_no_figure():
+    cell, header = "+0.371 [+0.318, +0.426]", ["Row", "Fold", *"abcde"]
+    console = Console(width=80, file=io.StringIO())
+    console.print(table(header, [["Contrastive bridge", 2, *[cell] * 5]], names=2))
+    lines = console.file.getvalue().splitlines()
+    assert [line.count(cell) for line in lines if "Contrastive bridge   2" in line] == [2, 2, 1]
+    assert max(map(len, lines)) <= 80

@@ -95,6 +95,7 @@ def test_the_report_stands_alone_and_names_stay_text(done):
     folder = done[0] / "mine"
     page = (folder / "report.html").read_text()
     assert "&lt;b&gt;Two" in page
+    assert "The budget was tiny" in page
     assert all(source.startswith("data:") for source in re.findall('(?:src|href)="(.{5})', page))
     assert page.count("<img") == len(list(folder.glob("*.png"))) == 1
     assert pd.read_csv(folder / "scores.csv").row[0] == "'=U-Net"
@@ -105,6 +106,14 @@ def test_another_study_reuses_a_run_however_it_is_spelled(copy, labelled_cube):
     before = weights(copy)
     report = study(written(copy, text, "other"), labelled_cube, out=copy, seeds="2", **QUICK)
     assert (report.trained, report.reused, weights(copy)) == (0, 1, before)
+
+
+def test_a_study_that_trains_nothing_ignores_seeds_and_the_scores_of_others(copy, labelled_cube):
+    text = TWO_ROWS.partition("[[table]]")[0].replace("[[row]]", "trained = false\n[[row]]")
+    path = written(copy, text + '[[table]]\nname = "cost"\ncolumns = ["parameters"]', "cost")
+    for seeds in ("1,2", "7"):
+        lines = study(path, labelled_cube, out=copy, seeds=seeds, **QUICK).tables["cost"]
+        assert [(line["reference"], line["repeats"]) for line in lines] == [("", 0)] * 2
 
 
 def test_an_interrupted_study_resumes(done, labelled_cube, tmp_path, monkeypatch, run):

@@ -74,12 +74,37 @@ def test_tables_of_the_data_agree_with_evaluate(labelled_cube, trained_run, tmp_
     assert support.items() <= tables["s"][2].items()
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_every_kind_of_figure_draws(labelled_cube, simulated_parcels, tmp_path):
+    def every(home, rows, **chosen):
+        figures = (
+            f'[[figure]]\nname = "{kind}"\nkind = "{kind}"\nrows = ["{chosen.get(kind, "*")}"]\n'
+            for kind in home.command.DRAWINGS
+        )
+        (path := tmp_path / "every.toml").write_text(f'title = "t"\n{rows}\n{"".join(figures)}')
+        return path
+
+    rows = """row = [
+        { name = "a", train.model = "maostfnet" },
+        { name = "b", train = { model = "stlrnet", distil = false } },
+    ]"""
+    quick = {"out": tmp_path, "budget": "tiny", "seeds": "1"}
+    options = {"labels": SOURCES, "steps_per_epoch": 2, "runtime": "torch"}
+    one = dense.study(every(dense, rows, embedding="b"), labelled_cube, **quick, **options)
+    rows = 'row = [{ name = "a", train.model = "s2-gru" }, { name = "b", gain_over = "a" }]'
+    options = {"checkpoints": "08-31", "block_km": 0.2, "epochs": 1}
+    other = parcels.study(every(parcels, rows), simulated_parcels, **quick, **options)
+    for home, report in ((dense, one), (parcels, other)):
+        assert {f"{kind}.png" for kind in home.command.DRAWINGS} <= set(report.files)
+
+
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     return tmp_path_factory.mktemp("studies")
 
 
 @pytest.mark.acceptance
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", DENSE)
 def test_a_dense_study_runs(name, labelled_cube, out):
     quick = {"budget": "tiny", "steps_per_epoch": 4, "runtime": "torch", "seeds": "1"}
@@ -88,6 +113,7 @@ def test_a_dense_study_runs(name, labelled_cube, out):
 
 
 @pytest.mark.acceptance
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", PARCELS)
 def test_a_parcel_study_runs(name, simulated_parcels, out):
     quick = {"budget": "tiny", "epochs": 1, "seeds": "0"}
@@ -97,6 +123,7 @@ def test_a_parcel_study_runs(name, simulated_parcels, out):
 
 
 @pytest.mark.acceptance
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", sorted(set(PARCELS) - {"replay"}))
 def test_a_parcel_study_runs_on_one_real_sensor(name, real_data, out):
     quick = {"budget": "tiny", "epochs": 1, "seeds": "0", "folds": "2"}

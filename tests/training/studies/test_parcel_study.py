@@ -23,7 +23,7 @@ def test_numbers_equal_those_of_train_and_evaluate(simulated_parcels, tmp_path):
     rows["fold"] = pd.qcut(rows.lon, 3, labels=False) + 1
     rows.to_parquet(table := tmp_path / "folded.parquet")
     (recipe := tmp_path / "narrow.toml").write_text(
-        "architecture.width = 16\noptimisation = { epochs = 5, learning_rate = 0.02 }"
+        "architecture.width = 16\noptimisation = { epochs = 30, learning_rate = 0.02 }"
     )
     for model in ("s2-gru", "gcat"):
         train(table, out=tmp_path / model, model=model, recipe=recipe, fold=2, seed=3, **CONTROL)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from ....cube.recipes import load_recipe
-from ...dense.recipe import BUILT_IN, Recipe
+from ...dense.recipe import Recipe
 from ..engine import conduct, read_study
 from ..execution import Workers
 from ..plan import DryRun
@@ -105,11 +104,11 @@ def study(
     options = {k: v for k, v in locals().items() if k in Recipe.model_fields and v is not None}
     pool, out = Workers(workers, scheduler), Path(out).expanduser().resolve()
     name, spec = read_study(study, CubeSubject, MEASURES, DRAWINGS)
-    given = load_recipe(Recipe, recipe, BUILT_IN, {}).model_dump(mode="json", exclude_unset=True)
     subject = CubeSubject(
         cube,
         Path(runs).expanduser().resolve() if runs else out / "runs",
-        CubeSubject.within_budget(given, budget),
+        recipe,
+        budget,
         options,
         labels=labels,
         against=against,

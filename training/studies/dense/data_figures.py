@@ -1,54 +1,48 @@
 """Figures of the cube itself: its labels, its split and its classes through the season."""
 
 import calendar
-import math
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from ....cube.explore import layers, pictures
+from ....cube.explore.styles import Classes
+from ....cube.explore.view import View
 from ....cube.features import CHANNELS
 from ....cube.geo.window import Window
 from ....cube.labelling.fusion import CONFLICTS, hard_labels
-from ....cube.legend import NO_LABEL, Legend
-from ....cube.plots import draw_classes, draw_composite
-from ....cube.sensors import NODATA
+from ....cube.legend import Legend
+from ....cube.plots import draw_classes
 from ....cube.store.manifest import CHUNK
-from ....cube.store.schema import SUBSETS, TRAIN
+from ....cube.store.schema import TRAIN
 from ....cube.store.store import Store
 from ..display import grid, map_grid
 from ..plan import require
 from ..trials import Entry
 from .subject import CubeSubject
 
-_OVERVIEW_SIDE = 800
 _TRAJECTORIES = ("NDVI", "EVI", "LSWI", "VV", "VH")
-_TRAJECTORY_PATCHES = 200
-_REGIONS = Legend(("agreement", "one source", "supported conflict", "unsupported conflict"))
-_REGION_COLOURS = ("#8fc9a0", "#9ecae1", "#f2b134", "#c1121f")
-_REGION_SHOWN = np.array([NO_LABEL, 0, 1, 1, 1, 2, 3], np.uint8)
+_SAMPLED_PATCHES = 200
 
 
 def label_coverage(subject: CubeSubject, _: list[Entry]) -> Figure:
-    store, month = subject.store, clearest_month(subject.store)
-    sources = store.manifest.labels
-    figure, (axes,) = map_grid(1, [f"Sentinel-2, {month}", *sources], 3.8)
-    optical = _overview(store, lambda tile: store.counts(tile, [month])[0][0], NODATA)
-    draw_composite(axes[0], optical)
-    for panel, (name, source) in zip(axes[1:], sources.items(), strict=True):
-        draw_classes(panel, _overview(store, store.labels(name).read), source.legend)
-    return figure
+    store, sources = subject.store, list(subject.store.manifest.labels)
+    view, legend = _overview(store), layers.shared_legend(store, sources)
+    shown = [layers.labels(store, name, legend) for name in sources]
+    panels = [pictures.panels_of(view, layer)[0] for layer in shown]
+    if "s2" in subject.has:
+        clearest = view.during(clearest_month(store))
+        (panel,) = pictures.panels_of(clearest, layers.find(store, "false_colour"))
+        panels.append(panel._replace(title=f"Sentinel-2, {panel.title}"))
+    return pictures.draw(view, panels)
 
 
 def split_map(subject: CubeSubject, _: list[Entry]) -> Figure:
-    store, split = subject.store, subject.store.manifest.splits[subject.split]
+    view, split = _overview(subject.store), subject.store.manifest.splits[subject.split]
+    (panel,) = pictures.panels_of(view, layers.find(subject.store, f"split_{subject.split}"))
     title = f"Blocks of {split.block} px, with a buffer of {split.buffer} px"
-    figure, ((panel,),) = map_grid(1, [title], 6)
-    subsets = _overview(store, store.split(subject.split).read)
-    draw_classes(panel, subsets, Legend(tuple(SUBSETS)), ("#9ecae1", "#f2b134", "#d1495b"))
-    return figure
+    return pictures.draw(view, [panel._replace(title=title)])
 
 
 def trajectories(subject: CubeSubject, _: list[Entry]) -> Figure:
@@ -56,15 +50,13 @@ def trajectories(subject: CubeSubject, _: list[Entry]) -> Figure:
     patches = replace(subject.data.patches(TRAIN, months, subject.recipe), features=True)
     channels = [CHANNELS.index(name) for name in _TRAJECTORIES]
     sums = np.zeros((2, len(months), len(channels), len(legend)))
-    for number in spread(len(patches), _TRAJECTORY_PATCHES):
+    for number in spread(len(patches), _SAMPLED_PATCHES):
         patch = patches[number]
         values = patch["features"][:, channels].reshape(len(months), len(channels), -1)
         members = (patch["labels"].reshape(-1, 1) == np.arange(len(legend))).astype(np.float32)
         sums += np.stack([np.nan_to_num(values), np.isfinite(values)]) @ members
     means = sums[0] / np.where(sums[1] > 0, sums[1], np.nan)
-    figure, (axes,) = grid(
-        1, [name + ", dB" * (name[0] == "V") for name in _TRAJECTORIES], (2.8, 2.8)
-    )
+    figure, (axes,) = grid(1, [*map(layers.axis_label, _TRAJECTORIES)], (2.8, 2.8))
     names = [calendar.month_abbr[int(month[5:])] for month in months]
     for panel, lines in zip(axes, means.transpose(1, 2, 0), strict=True):
         for line, name, colour in zip(lines, legend.names, legend.colours, strict=True):
@@ -78,24 +70,22 @@ def regions(subject: CubeSubject, _: list[Entry]) -> Figure:
     require(["several-sources"], subject)
     store, stack = subject.store, subject.stack
 
-    def read(window: Window) -> np.ndarray:
-        return hard_labels(stack.sources(window))[1]
+    def conflicts_in(window: Window) -> int:
+        return np.isin(hard_labels(stack.sources(window))[1], CONFLICTS).sum()
 
     patches = store.tiles(CHUNK)
-    sample = [patches[number] for number in spread(len(patches), _TRAJECTORY_PATCHES)]
-    patch = max(sample, key=lambda window: np.isin(read(window), CONFLICTS).sum())
-    sources = stack.sources(patch)
-    labels, codes = hard_labels(sources)
-    figure, (above, below) = map_grid(
-        2, ["Regions", "Regions, close up", "Fused labels, close up"], 3.8
-    )
-    draw_classes(above[0], _REGION_SHOWN[_overview(store, read, 0)], _REGIONS, _REGION_COLOURS)
-    draw_classes(above[1], _REGION_SHOWN[codes], _REGIONS, _REGION_COLOURS)
-    draw_classes(above[2], labels, stack.legend)
-    for panel, name, source in zip(below, stack.names, sources, strict=False):
+    patch = max((patches[at] for at in spread(len(patches), _SAMPLED_PATCHES)), key=conflicts_in)
+    titles = ["Regions", "Regions, close up", "Fused labels, close up"]
+    figure, (above, below) = map_grid(2, titles, 3.8)
+    layer = layers.conflicts(store, stack.names)
+    assert isinstance(layer.style, Classes)
+    for panel, view in zip(above, (_overview(store), View.whole(store).part(patch)), strict=False):
+        draw_classes(panel, layer.read(view)[0], Legend(layer.style.names), layer.style.colours)
+    draw_classes(above[2], stack.labels(patch), stack.legend)
+    for panel, name, source in zip(below, stack.names, stack.sources(patch), strict=False):
         draw_classes(panel, source, stack.legend)
         panel.set_title(f"{name}, close up", fontsize=11)
-    below[2].set_visible(len(sources) > 2)
+    below[2].set_visible(len(stack.names) > 2)
     return figure
 
 
@@ -107,19 +97,10 @@ def clearest_month(store: Store) -> str:
     return max(by_middle, key=lambda month: round(seen.get(month, 0), 1))
 
 
-def spread(count: int, most: int) -> Sequence[int]:
+def spread(count: int, most: int) -> list[int]:
     """Up to `most` positions, evenly spaced."""
     return np.linspace(0, count - 1, min(count, most)).astype(int).tolist()
 
 
-def _overview(store: Store, read: Callable[[Window], Any], empty: int = NO_LABEL) -> np.ndarray:
-    """Every so many pixels of the whole cube, read a tile at a time."""
-    step = math.ceil(max(store.manifest.shape) / _OVERVIEW_SIDE)
-    shape, whole = [-(-size // step) for size in store.manifest.shape], None
-    for tile in store.tiles():
-        part = read(tile)[..., -tile.top % step :: step, -tile.left % step :: step]
-        if whole is None:
-            whole = np.full((*part.shape[:-2], *shape), empty, part.dtype)
-        whole[..., *Window(*(-(-edge // step) for edge in tile)).slices] = part
-    assert whole is not None
-    return whole
+def _overview(store: Store) -> View:
+    return View.whole(store).thinned(pictures.SIDE)

@@ -24,7 +24,7 @@ def sources(subject: CubeSubject) -> pd.DataFrame:
             else "not trained on",
             "Codes": ", ".join(f"{code} {source.classes[at]}" for code, at in source.codes.items()),
             "Labelled pixels": sum(source.pixels),
-            "Share of the region": sum(source.pixels) / store.outline.area,
+            "Share of the region": round(sum(source.pixels) / store.outline.area, 6),
         }
         for name, source in store.manifest.labels.items()
     )
@@ -42,8 +42,8 @@ def composition(subject: CubeSubject) -> pd.DataFrame:
             inside = ((corners >= chunk[:2]) & (corners < chunk[2:])).all(1)
             if inside.any():
                 labels = np.where(split.read(chunk) == subset, stack.labels(chunk), NO_LABEL)
-                for corner in corners[inside].tolist():
-                    part = Window.square(*corner, data.side).within(chunk)
+                for top, left in corners[inside].tolist():
+                    part = Window.square(top, left, data.side).within(chunk)
                     pixels += _counts(labels[part], len(pixels))
         blocks = len(np.unique(corners // block, axis=0))
         line = {"Subset": name, f"Patches of {data.side} px": len(corners), "Blocks": blocks}

@@ -25,8 +25,9 @@ from .subject import CubeSubject
 
 _CANDIDATES, _SHOWN = 100, 4
 _EMBEDDED_A_CLASS = 400
-_AGREES, _OTHER_ERRORS = "#f1f1f1", "#7f7f7f"
-_ERRORS = ("#c1121f", "#f28e2b", "#2b6cb0", "#7b5ea7")
+# These share a key with the crops, so they avoid blue, yellow and green.
+_AGREES, _OTHER_ERRORS = "#f1f1f1", "#c49c94"
+_ERRORS = ("#c1121f", "#7b5ea7", "#f7a1d0", "#222222")
 
 
 class _Viewer:
@@ -62,8 +63,9 @@ class _Viewer:
     @cached_property
     def candidates(self) -> list[Window]:
         side = min(CHUNK, max(32, self.store.manifest.splits[self.subject.split].block))
-        corners = self.subject.data.index.patches(TEST, side)[0].tolist()
-        return [Window.square(*corners[at], side) for at in spread(len(corners), _CANDIDATES)]
+        corners = self.subject.data.index.patches(TEST, side)[0]
+        chosen = corners[spread(len(corners), _CANDIDATES)].tolist()
+        return [Window.square(top, left, side) for top, left in chosen]
 
     @cached_property
     def patches(self) -> dict[str, Window]:
@@ -73,9 +75,8 @@ class _Viewer:
         chosen = {}
         for label in sorted(np.argsort(-counts.sum(0))[:_SHOWN]):
             if counts[:, label].any():
-                chosen[f"most {self.legend.names[label]}"] = self.candidates[
-                    best := counts[:, label].argmax()
-                ]
+                best = counts[:, label].argmax()
+                chosen[f"most {self.legend.names[label]}"] = self.candidates[best]
                 counts[best] = 0
         return chosen
 
@@ -121,7 +122,7 @@ def differences(subject: CubeSubject, entries: list[Entry]) -> Figure:
             draw_classes(panel, classes, one.legend)
         codes = (predicted[0] != reference) + 2 * (predicted[1] != reference)
         codes = np.where(reference == NO_LABEL, NO_LABEL, codes)
-        draw_classes(line[3], codes, key, (_AGREES, "#2b6cb0", "#f28e2b", "#c1121f"))
+        draw_classes(line[3], codes, key, (_AGREES, *_ERRORS[2::-1]))
         line[0].set_ylabel(name)
     return figure
 
@@ -164,11 +165,8 @@ def embedding(subject: CubeSubject, entries: list[Entry]) -> Figure:
     for patch in view.candidates:
         vectors.append(F.normalize(view.output(patch, "bottleneck"), dim=0).flatten(1).T.numpy())
         labels.append(view.reference(patch)[stride // 2 :: stride, stride // 2 :: stride].ravel())
-    vectors, labels, random = (
-        np.concatenate(vectors),
-        np.concatenate(labels),
-        np.random.default_rng(0),
-    )
+    vectors, labels = np.concatenate(vectors), np.concatenate(labels)
+    random = np.random.default_rng(0)
     members = (np.flatnonzero(labels == label) for label in range(len(view.legend)))
     kept = np.concatenate([random.permutation(each)[:_EMBEDDED_A_CLASS] for each in members])
     if len(kept) < 10:

@@ -144,7 +144,7 @@ def _result(found: Evaluation, asked: Settings) -> Result:
     if conflict := found.strata.get("sources", {}).get("conflict"):
         values |= {"conflict_oa": conflict.oa, "conflict_macro_f1": conflict.macro_f1}
     classes = {
-        name: Scores(each.model_dump() | {"pixels": each.support})
+        name: Scores({**each.model_dump(), "pixels": each.support})
         for name, each in found.classes.items()
     }
     whole = Scores(values, {CONFUSION: np.array(list(found.by_block.values()))})

@@ -43,7 +43,8 @@ class CubeSubject(Subject):
         self,
         cube: str | Path,
         runs: Path,
-        base: Settings,
+        recipe: str | Path | None,
+        budget: str,
         options: Settings,
         *,
         labels: str | Sequence[str] | None,
@@ -52,25 +53,26 @@ class CubeSubject(Subject):
         runtime: str,
         make_split: bool,
     ) -> None:
-        self.runs, self.base, self.options, self.runtime = runs, base, options, runtime
-        self.recipe = recipe = load_recipe(Recipe, None, BUILT_IN, merged(base, options))
+        super().__init__(runs, load_recipe(Recipe, recipe, BUILT_IN, {}), budget, options)
+        self.recipe = load_recipe(Recipe, None, BUILT_IN, merged(self.base, options))
+        self.runtime, method = runtime, self.recipe.split_method
         store = Store.open(cube)
         names = LabelStack.chosen(store, labels).names
         self.against = against and LabelStack.chosen(store, against).names
-        self.split = split_name(store, split, recipe.split_method)
+        self.split = split_name(store, split, method)
         if make_split and self.split not in store.manifest.splits:
-            made_split(cube, name=self.split, labels=names, method=recipe.split_method)
+            made_split(cube, name=self.split, labels=names, method=method)
         self.store = store = Store.open(cube)
         self.stack = LabelStack.chosen(store, names)
 
-        every, season = _numbers(store.months()), _numbers(store.months(recipe.months))
+        every, season = _numbers(store.months()), _numbers(store.months(self.recipe.months))
         named = [calendar.month_name[month] for month in season]
         cutoffs = [(name, season[: at + 1]) for at, name in enumerate(named[:-1])]
         teacher, student = (models.default_options(name)["width"] for name in (TEACHER, STUDENT))
-        self.first_seed = recipe.seed
+        self.first_seed = self.recipe.seed
         self.facts = {
             "all_months": every,
-            "teacher_width": int(recipe.options.get("width", student)) * teacher // student,
+            "teacher_width": int(self.recipe.options.get("width", student)) * teacher // student,
         }
         self.lists = {
             "months": dict(zip(named, season, strict=True)),

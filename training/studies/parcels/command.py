@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ....cube.parcels.recipes import RECIPES
 from ....cube.parcels.season import parse_checkpoints
-from ....cube.recipes import load_recipe, merged
+from ....cube.recipes import merged
 from ....evaluation.parcels.policy import Rule
-from ...parcels.recipe import Recipe
 from ..engine import conduct, numbers, read_study
 from ..execution import Workers
 from ..plan import DryRun
@@ -101,11 +99,11 @@ def study(
         "optimisation": {"epochs": epochs},
         "control": {"risk": risk, "rule": rule, "block_km": block_km},
     }
-    given = load_recipe(Recipe, recipe, RECIPES, {}).model_dump(mode="json", exclude_unset=True)
     subject = TableSubject(
         Path(table).expanduser().resolve(),
         Path(runs).expanduser().resolve() if runs else out / "runs",
-        TableSubject.within_budget(given, budget),
+        recipe,
+        budget,
         merged({}, options),
         year=year,
         replay=Path(replay).expanduser().resolve() if replay else None,

@@ -16,22 +16,26 @@ from .subject import TableSubject
 RIGHT, WRONG = "#7fd1c7", "#c1121f"
 
 
-def paired(entries: list[Entry]) -> tuple[str, Replayed, Replay]:
-    """The first row that is measured over another, with the other's replay."""
+def paired(entries: list[Entry]) -> tuple[str, Replayed, str, Replay]:
+    """The first row that is measured over another, and that other: their names and replays."""
     for entry in entries:
-        if entry.scored and entry.scored[0].other:
+        if entry.scored and entry.gain_over:
             played = replay_of(entry.scored[0])
             assert played.other
-            return entry.name, played, played.other
+            return entry.name, played, entry.gain_over, played.other
     raise Lacking("It needs a row with `gain_over`.")
 
 
 def lead_time(_: TableSubject, entries: list[Entry]) -> Figure:
-    name, played, other = paired(entries)
+    name, played, other_name, other = paired(entries)
     own, wrong = played.scorer.result, played.scorer.wrong
     lead = lead_times(own, other)
     both = np.isfinite(lead)
-    titles = ["Lead-time gain, where both accept", f"By whether {name} was right", "Who accepts"]
+    titles = [
+        f"Gain over {other_name}, where both accept",
+        f"By whether {name} was right",
+        "Who accepts",
+    ]
     figure, ((spread, by_truth, states),) = grid(1, titles, (4.2, 3.4))
     if both.any():
         months, counts = np.unique(np.round(lead[both] / 30.4).astype(int), return_counts=True)
@@ -48,7 +52,8 @@ def lead_time(_: TableSubject, entries: list[Entry]) -> Figure:
     else:
         _nothing(spread, by_truth)
     counts = np.bincount(2 * ~own.accepted + ~other.accepted, minlength=4)
-    bars = states.bar(["both", "only this", "only the\nother", "neither"], 100 * counts / len(lead))
+    who = ["both", f"only\n{name}", f"only\n{other_name}", "neither"]
+    bars = states.bar(range(len(who)), 100 * counts / len(lead), tick_label=who)
     states.bar_label(bars, fmt="%.1f")
     states.set(ylabel="Parcels, %")
     for panel in figure.axes:
@@ -70,17 +75,15 @@ def reliability(_: TableSubject, entries: list[Entry]) -> Figure:
             panel.plot([0, 1], [0, 1], color="grey", linestyle=":")
             for name, played in rows:
                 probabilities = played.scorer.result.probabilities[:, at]
-                confidence, hit = (
-                    probabilities.max(1),
-                    probabilities.argmax(1) == played.scorer.labels,
-                )
+                confidence = probabilities.max(1)
+                hit = probabilities.argmax(1) == played.scorer.labels
                 bins = np.minimum(confidence * ECE_BINS, ECE_BINS - 1).astype(int)
                 members = [bins == each for each in np.unique(bins)]
                 x, y, count = np.array(
                     [(confidence[m].mean(), hit[m].mean(), m.sum()) for m in members]
                 ).T
                 (drawn,) = panel.plot(x, y, label=f" {name}")
-                panel.scatter(x, y, 8 + 300 * count / count.sum(), drawn.get_color())
+                panel.scatter(x, y, 8 + 300 * count / count.sum(), color=drawn.get_color())
             panel.set(xlabel="Confidence", ylabel="Share right")
             panel.set_title(f"{days[at]:%d %B}\n{reference}", fontsize=9)
             panel.legend()
@@ -88,7 +91,7 @@ def reliability(_: TableSubject, entries: list[Entry]) -> Figure:
 
 
 def accepted_errors(_: TableSubject, entries: list[Entry]) -> Figure:
-    name, played, other = paired(entries)
+    name, played, other_name, other = paired(entries)
     scorer, own = played.scorer, played.scorer.result
     rescued, classes = own.accepted & ~other.accepted, scorer.classes
     titles = ["All decisions", f"Accepted only by {name}, by class", "The same, by date"]
@@ -96,7 +99,7 @@ def accepted_errors(_: TableSubject, entries: list[Entry]) -> Figure:
     both = np.concatenate([own.accepted_class, other.accepted_class])
     wrong = both != np.tile(scorer.labels, 2)
     rows = np.repeat([0, 1], len(scorer.labels))
-    _stacked(axes[0], [name, "The other"], rows[both >= 0], wrong[both >= 0])
+    _stacked(axes[0], [name, other_name], rows[both >= 0], wrong[both >= 0])
     _stacked(axes[1], classes, scorer.called[rescued], scorer.wrong[rescued])
     days = [f"{day:%d %b}" for day in own.checkpoints]
     _stacked(axes[2], days, own.first[rescued], scorer.wrong[rescued])
@@ -109,9 +112,9 @@ def _stacked(panel: Any, names: Any, groups: np.ndarray, wrong: np.ndarray) -> N
     bars = panel.barh(names, errors, left=right, color=WRONG, label="accepted, wrong")
     totals = right + errors
     panel.bar_label(
-        bars, [f" {e:,} of {n:,}" * bool(n) for e, n in zip(errors, totals, strict=True)]
+        bars, [f" {e:,} wrong of {n:,}" * bool(n) for e, n in zip(errors, totals, strict=True)]
     )
-    panel.set(xlabel="Parcels", xlim=(0, 1.4 * max(totals.max(), 1)))
+    panel.set(xlabel="Parcels", xlim=(0, 1.8 * max(totals.max(), 1)))
     panel.invert_yaxis()
     panel.legend()
     if not totals.any():

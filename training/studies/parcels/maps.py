@@ -32,7 +32,8 @@ class _Ground:
         self.places, self.shapes = np.column_stack([points.x, points.y]), None
         if (shapes := read_geometry(source)) is not None:
             shapes = gpd.GeoSeries(shapes.reindex(parcels["id"].astype(str)), crs=shapes.crs)
-            self.shapes = shapes.to_crs(crs) if (shapes.area > 0).all() else None
+            shapes = shapes.to_crs(crs)
+            self.shapes = shapes if (shapes.area > 0).all() else None
 
     def close_ups(self, *merits: np.ndarray) -> list[np.ndarray]:
         """For each merit, a dense neighbourhood with most of it, apart from the others."""
@@ -51,9 +52,9 @@ class _Ground:
     ) -> None:
         colours = np.array([colour for _, colour in key])[codes[shown]]
         if self.shapes is not None and shown.sum() <= _MOST_SHAPES:
-            self.shapes[shown].plot(ax=panel, color=colours)
+            self.shapes.loc[shown].plot(ax=panel, color=colours, edgecolor="white", linewidth=0.2)
         else:
-            size = np.clip(6000 / shown.sum(), 1, 40)
+            size = np.clip(12_000 / shown.sum(), 2, 40)
             panel.scatter(*self.places[shown].T, s=size, c=colours, linewidths=0)
         panel.set_aspect("equal", "datalim")
         panel.set(xlabel="", ylabel="")
@@ -85,7 +86,7 @@ def study_area(subject: TableSubject, _: list[Entry]) -> Figure:
 def decisions(subject: TableSubject, entries: list[Entry]) -> Figure:
     """All scored parcels; then where the row mends most of the other's classes, and where it
     accepts most wrongly."""
-    name, played, other = paired(entries)
+    name, played, other_name, other = paired(entries)
     scorer, own = played.scorer, played.scorer.result
     source = (
         played.parcels.source if played.parcels.source == subject.replay else subject.table.source
@@ -95,14 +96,12 @@ def decisions(subject: TableSubject, entries: list[Entry]) -> Figure:
     classes = _classes([*scorer.classes, *["unknown to the run"] * (len(scorer.classes) in labels)])
     states = [("accepted, right", RIGHT), ("accepted, wrong", WRONG), ("deferred", "#555555")]
     dates = [*_ramp([f"{day:%d %b}" for day in own.checkpoints]), states[-1]]
+    others_state = np.where(other.accepted, other.accepted_class != labels, 2)
     layers = {
         "Labels": (labels, classes),
-        "Full season: the other": (others, classes),
+        f"Full season: {other_name}": (others, classes),
         f"Full season: {name}": (predicted, classes),
-        "Decision: the other": (
-            np.where(other.accepted, other.accepted_class != labels, 2),
-            states,
-        ),
+        f"Decision: {other_name}": (others_state, states),
         f"Decision: {name}": (np.where(own.accepted, scorer.wrong, 2), states),
         f"Accepted on: {name}": (own.first, dates),
     }
@@ -124,5 +123,5 @@ def _classes(names: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _ramp(names: Sequence[str]) -> list[tuple[str, str]]:
-    shares = np.linspace(0.05, 0.9, len(names))
+    shares = np.linspace(0.05, 0.7, len(names))
     return [(name, to_hex(colormaps["plasma"](at))) for name, at in zip(names, shares, strict=True)]

@@ -46,7 +46,7 @@ class TableSubject(Subject):
         "s1": "Sentinel-1",
         "s2": "Sentinel-2",
         "cloud": "Sentinel-2 rows with a `cloud` column",
-        "replay": "the table of another season, given with --replay",
+        "replay": "the table of another season or area, given with --replay",
     }
     columns: ClassVar = scoring.COLUMNS
     slices = ("class", "checkpoint")
@@ -56,19 +56,21 @@ class TableSubject(Subject):
         self,
         path: Path,
         runs: Path,
-        base: Settings,
+        recipe: str | Path | None,
+        budget: str,
         options: Settings,
         *,
         year: int | None,
         replay: Path | None,
     ) -> None:
-        self.runs, self.base, self.options, self.replay = runs, base, options, replay
-        self.recipe = recipe = load_recipe(Recipe, None, RECIPES, merged(base, options))
+        super().__init__(runs, load_recipe(Recipe, recipe, RECIPES, {}), budget, options)
+        self.recipe = load_recipe(Recipe, None, RECIPES, merged(self.base, options))
+        self.replay = replay
         self.table = table = read_labelled(path)
-        checkpoints = recipe.checkpoints
+        checkpoints = self.recipe.checkpoints
         self.season = Season(year, checkpoints) if year else Season.of(table, checkpoints)
-        self.blocks, _ = spatial_blocks(table.parcels, recipe.control.block_km)
-        self.dealt = "fold" not in table.parcels or table.parcels["fold"].isna().to_numpy().all()
+        self.blocks, _ = spatial_blocks(table.parcels, self.recipe.control.block_km)
+        self.dealt = "fold" not in table.parcels or all(table.parcels["fold"].isna())
         if self.dealt:
             if self.blocks.max() < 2 * _FOLDS:
                 raise CubeError(
@@ -82,7 +84,7 @@ class TableSubject(Subject):
         self.digests = {each: _digest(each) for each in (path, replay) if each}
         self.derived: dict[Path, Callable[[], ParcelTable]] = {}
         self._epochs_timed: dict[str, float] = {}
-        self.first_seed, self.facts, self.lists = recipe.seed, {}, {}
+        self.first_seed, self.facts, self.lists = self.recipe.seed, {}, {}
         optical = table.series.get(OPTICAL)
         self.has = {sensor[:2] for sensor in table.series}
         self.has |= {"cloud"} if optical and not np.isnan(optical.cloud).all() else set()
@@ -91,7 +93,9 @@ class TableSubject(Subject):
         self.about = (
             f"The table is {path}: {len(table):,} labelled parcels of season {self.season.year}, "
             f"seen by {', '.join(table.series)}."
-            + f" It has no folds, so its blocks were dealt into {_FOLDS}." * self.dealt
+            + f" It has no folds, so where they are needed its blocks are dealt into {_FOLDS}."
+            * self.dealt
+            + f" The replayed table is {replay}." * bool(replay)
             + " With one sensor, the fusion models have nothing to fuse."
             * (not {"s1", "s2"} <= self.has)
         )

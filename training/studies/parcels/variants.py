@@ -79,7 +79,7 @@ def write(table: ParcelTable, path: Path) -> None:
 
 
 def _next_on_grid(dates: np.ndarray, anchor: np.datetime64, days: int) -> np.ndarray:
-    return dates + (anchor - dates) % (days * _DAY)
+    return dates + np.mod(anchor - dates, days * _DAY)
 
 
 def _composited(series: Series, ends: np.ndarray) -> Series:
