@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from datetime import date, datetime
@@ -209,7 +210,9 @@ class _Cells:
         else:
             values = pc.replace_substring_regex(values, f"^'('*{_FORMULA})", r"\1")
         if kind == "text":
-            values = pc.utf8_normalize(values, "NFC")
+            # pyarrow's own utf8_normalize leaves text decomposed before version 25.
+            composed = [x and unicodedata.normalize("NFC", x) for x in values.to_pylist()]
+            values = pa.array(composed, pa.string())
         # Codes are often saved as 1200.0. But among the keys 1.1 and 1.2, 1.0 is a name.
         if kind == "text" or (kind == "key" and _all_match(values, _WHOLE)):
             values = pc.replace_substring_regex(values, _WHOLE, r"\1")

@@ -44,24 +44,25 @@ def check_units(name: str, values: np.ndarray, dates: np.ndarray, source: object
     low, high = DECIBEL_RANGE if name.startswith(POLARISATIONS) else REFLECTANCE_RANGE
     if name == "cloud":
         low, high = 0, 1
-    outside = values[(values < low) | (values > high)]
+    outside = np.sort(values[(values < low) | (values > high)])
+    typical = outside[len(outside) // 2] if outside.size else None
     if name in POLARISATIONS and (example := _linear_power(values, dates)) is not None:
         cause = (
             f"is never negative (such as {example:g}), so it looks like linear power. "
             "Give backscatter in dB: 10 * log10(power)"
         )
-    elif not outside.size:
+    elif typical is None:
         return
     elif name == "cloud":
-        cause = f"holds {outside[0]:g}. Give the cloudy share of the parcel, from 0 to 1"
-    elif name.startswith("B") and 0 < outside[0] < 65535:
+        cause = f"holds {typical:g}. Give the cloudy share of the parcel, from 0 to 1"
+    elif name.startswith("B") and 0 < typical < 65535:
         cause = (
-            f"holds {outside[0]:g}, so it looks like raw counts. Give reflectance from 0 to 1: "
+            f"holds {typical:g}, so it looks like raw counts. Give reflectance from 0 to 1: "
             "divide counts by 10000, after taking off any offset of 1000"
         )
     else:
         units = "reflectance" if name.startswith("B") else "backscatter in dB"
-        cause = f"holds {outside[0]:g}, which is not {units}. Leave missing values empty"
+        cause = f"holds {typical:g}, which is not {units}. Leave missing values empty"
     raise CubeError(f"{source}: {name} {cause}.")
 
 

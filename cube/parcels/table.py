@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pandas.util import hash_array
 
+from ..console import note
 from ..errors import CubeError, unknown
 from ..legend import class_name
 from ..tables import Kind, is_parquet, pc, read_batches
@@ -125,7 +126,7 @@ def read_parts(path: str | Path, *, until: date | None = None) -> Iterator[Parce
             writers = {}
             for batch in _batches(path, _LABELLING):
                 codes, ids = pd.factorize(batch["id"].to_pandas(), use_na_sentinel=False)
-                parts = (hash_array(np.asarray(ids)) % count)[codes]  # pyright: ignore[reportCallIssue]
+                parts = (hash_array(np.asarray(ids)) % count)[codes]  # pyright: ignore
                 for part, rows in pd.Series(parts).groupby(parts).indices.items():
                     if part not in writers:
                         options = pa.ipc.IpcWriteOptions(compression="lz4")
@@ -211,8 +212,12 @@ def _series(
     dates = rows["date"].to_numpy()
     numbers = {name: rows[name].to_numpy() for name in MEASURES if name in rows.column_names}
     cloud = numbers.pop("cloud", np.full(len(dates), np.nan, np.float32))
-    observed = np.any([~np.isnan(values) for values in numbers.values()], axis=0)
-    observed &= ~(dates > np.datetime64(until or date.max))
+    in_time = ~(dates > np.datetime64(until or date.max))
+    filled = in_time & np.any([~np.isnan(values) for values in numbers.values()], axis=0)
+    # Exports often fill gaps with zeros, which would read as black fields and very bright radar.
+    observed = in_time & np.any([np.abs(values) > 0 for values in numbers.values()], axis=0)
+    if zeros := np.count_nonzero(filled & ~observed):
+        note(f"{path}: {zeros:,} rows are zero in every band, and so count as not observed.")
     codes, spellings = pd.factorize(pc.ascii_lower(rows["sensor"]).to_pandas())
     if (unplaced := np.flatnonzero(observed & (np.isnat(dates) | (codes < 0)))).size:
         raise CubeError(
@@ -232,6 +237,8 @@ def _series(
         for name, values in (own | {"cloud": cloud[at]}).items():
             check_units(name, values, dates[at], path)
         values = np.stack(list(own.values()), axis=1)
+        if partial := np.count_nonzero(np.isnan(values).any(1)):
+            note(f"{path}: {partial:,} {sensor} rows have empty cells, read as the training mean.")
         series = Series(tuple(own), parcel[at], dates[at], values, cloud[at])
         found[sensor] = _without_repeats(path, sensor, series, ids)
     return {sensor: found[sensor] for sensor in SENSORS if sensor in found}

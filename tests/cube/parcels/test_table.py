@@ -44,6 +44,7 @@ def test_parts_hold_whole_parcels(tmp_path, monkeypatch):
     [
         ({"B04": ROWS.B04 * 10000}, "B04 .* raw counts"),
         ({"B08": ROWS.B08.mask(ROWS.date > "2019-09-01", ROWS.B08 * 10000)}, "B08 .* raw counts"),
+        ({"B04": (ROWS.B04 * 10000).mask(ROWS.id == 0, -12)}, "B04 .* raw counts"),
         ({"VH": 10 ** (ROWS.VH / 10)}, "VH .* linear power"),
         ({"VV": ROWS.VV.mask(ROWS.date > "2019-09-01", 10 ** (ROWS.VV / 10))}, "linear power"),
         ({"B04": ROWS.B04.mask(ROWS.index == 3, -9999)}, "Leave missing values empty"),
@@ -58,6 +59,19 @@ def test_parts_hold_whole_parcels(tmp_path, monkeypatch):
 def test_wrong_values_are_named(tmp_path, change, cause):
     with pytest.raises(CubeError, match=cause):
         read_parcels(saved(ROWS.assign(**change), tmp_path / "a.parquet"))
+
+
+def test_rows_of_zeros_are_gaps(tmp_path, capsys):
+    gaps, bands = ROWS.date.dt.month == 6, ["B04", "B08", "B08_std", "VV", "VH"]
+    rows = ROWS.assign(**{name: ROWS[name].mask(gaps, 0) for name in bands})
+    read = read_parcels(saved(rows, tmp_path / "a.parquet"))
+    assert read.observations(date.max).tolist() == ROWS[~gaps].groupby("id").size().tolist()
+    assert f"{gaps.sum()} rows are zero" in " ".join(capsys.readouterr().err.split())
+
+
+def test_empty_cells_are_counted(tmp_path, capsys):
+    read_parcels(saved(ROWS.assign(B04=ROWS.B04.mask(ROWS.index < 3)), tmp_path / "a.csv"))
+    assert "3 s2 rows have empty cells" in " ".join(capsys.readouterr().err.split())
 
 
 def test_a_season_may_cross_the_new_year():
