@@ -169,9 +169,15 @@ def _notes(
         yield f"{unobserved:,} parcels have no observation yet, and so no prediction."
     if absent := [sensor for sensor in run.card.inputs.streams if sensor not in latest]:
         yield f"The table has no {', '.join(absent)}, which the run was trained with."
-    for calibration in (run.calibrations[at] for at in sorted(set(rows.calibration))):
+    for at in sorted(set(rows.calibration)):
+        calibration = run.calibrations[at]
+        own = rows.decision[(rows.calibration == at) & rows.covered]
+        if own.empty and calibration.policy:
+            continue  # It only stood in, so its bound says nothing of these parcels.
+        if 0 < len(own) < len(rows):
+            yield f"For {len(own):,} of the parcels:"
         yield from calibration.lines()
-        if 0 < len(reached) < len(calibration.sample_risk) and "accept" in set(rows.decision):
+        if 0 < len(reached) < len(calibration.sample_risk) and "accept" in set(own):
             yield (
                 f"The bound is on all calls made by {calibration.scope.through}. Of those made by "
                 f"{reached[-1]}, {calibration.sample_risk[len(reached) - 1]:.1%} were wrong in "

@@ -5,12 +5,13 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
-from pydantic import ValidationError
 
 from ...cube.console import Report, note
 from ...cube.errors import CubeError
 from ...cube.parcels.area import Area
 from ...cube.parcels.blocks import deal_blocks, spatial_blocks
+from ...cube.parcels.recipes import RECIPES
+from ...cube.recipes import load_recipe, merged
 from .calibration import Calibration, Control, Scope
 from .policy import Rule
 from .run import FITTED_ROLES, ParcelRun
@@ -63,13 +64,7 @@ def calibrate(
     opened = ParcelRun.open(run)
     trained = opened.calibrations[0]
     given = {"risk": risk, "rule": rule, "block_km": block_km}
-    try:
-        control = Control(
-            **dict(trained.control) | {k: v for k, v in given.items() if v is not None}
-        )
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise CubeError(f"Bad {fault['loc'][0]}. {fault['msg']}.") from None
+    control = load_recipe(Control, None, RECIPES, merged(dict(trained.control), given))
     parcels, season, day = opened.labelled(table, as_of, year)
     roles = opened.roles(parcels, season)
     fresh = np.isin(roles, ("", "calibration"))

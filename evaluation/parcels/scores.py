@@ -58,7 +58,7 @@ class ParcelScores(console.Report):
         if comparison := self.comparison:
             yield f"MCAC gain over the other run: {comparison.mcac_gain}"
             yield f"Lead-time gain where both accept, in days: {comparison.lead_time_gain}"
-            yield f"Share accepted by this run alone (SAR-rescued): {comparison.rescued}"
+            yield f"Accepted by this run alone (SAR-rescued, over an s2-gru): {comparison.rescued}"
         if self.provisional:
             yield f"{self.provisional:,} of the acceptances are provisional, and so under no bound."
         if self.in_sample:

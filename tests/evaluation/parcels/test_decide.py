@@ -81,6 +81,7 @@ def test_elsewhere_is_provisional_until_calibrated(decided, trained, tmp_path, e
     rows, year = parcel_rows(150, seed=3, **elsewhere), elsewhere.get("year", 2019)
     before = decided(rows, f"{year}-07-31", "before.parquet")
     assert "provisional" in set(before.decision) <= {"provisional", "defer"}
+    assert not any("bounds the risk" in note for note in decided.report.notes)
 
     sample = saved(parcel_rows(800, seed=4, **elsewhere), tmp_path / "sample.parquet")
     calibrate(trained, sample, as_of=f"{year}-07-31")
