@@ -10,12 +10,12 @@ from ...cube.geo.window import Window
 from ...cube.sampling.index import observed
 from ...cube.store.store import Store
 from ...models import DenseRun
-from .runtimes import Engine, export
+from .runtimes import Engine, export, quantise
 
 LEAST_INT8_AGREEMENT = 0.99
 _LARGEST_DIFFERENCE = 0.02
 _INT8_SAMPLES = 24
-_SAMPLE_SIDE = 96
+_SAMPLE_SIDE = 64
 
 Counts = tuple[np.ndarray, np.ndarray]
 
@@ -27,7 +27,7 @@ def fast_engine(
     side = run.network.window or min(_SAMPLE_SIDE, max(16, min(store.manifest.shape) // 16 * 8))
     wanted = 2 * max(_INT8_SAMPLES, _INT8_SAMPLES * _SAMPLE_SIDE // side) if int8 else 1
     samples = _samples(store, months, side, wanted)
-    engine = replace(plain, exported=export(run, plain.months))
+    engine = replace(plain, exported=(exported := export(run, plain.months)))
     if np.abs(engine(*samples[0]) - plain(*samples[0])).max() > _LARGEST_DIFFERENCE:
         raise CubeError("The exported network disagrees with PyTorch. Use --runtime torch.")
     if not int8:
@@ -36,7 +36,7 @@ def fast_engine(
         raise CubeError("The cube is too small to check int8 on. Use --precision float32.")
     calibration, check = samples[::2], samples[1::2]
     inputs = [engine.inputs(*counts) for counts in calibration]
-    quantised = replace(plain, exported=export(run, plain.months, inputs))
+    quantised = replace(plain, exported=quantise(exported, inputs))
     same = [
         (quantised(*counts).argmax(1) == engine(*counts).argmax(1))[0][
             observed(counts[0][0], counts[1][0])

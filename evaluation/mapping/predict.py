@@ -144,7 +144,7 @@ def predict(
             engine.compile = len(tiles) >= _TILES_WORTH_COMPILING
             geometry = network.stride, network.halo, network.window
             predictor = TilePredictor(store, chosen, engine, *geometry, probabilities)
-            todo = scratch.pending(tiles)
+            todo = sorted(scratch.pending(tiles), key=lambda tile: tile.shape, reverse=True)
             note(f"Predicting {len(todo)} of {len(tiles)} tiles.")
             for done, result in runner.map(
                 TilePredictor.__call__, predictor, todo, title="Predicting", size=lambda t: t.pixels

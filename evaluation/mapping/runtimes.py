@@ -4,7 +4,7 @@ import io
 import logging
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,35 +44,32 @@ class _Probabilities(nn.Module):
         return self.network(inputs, self.months).float().softmax(1)
 
 
-def export(run: DenseRun, months: Sequence[int], calibration: Iterable[Tensor] = ()) -> Exported:
-    """The network for these months; in int8, if there are inputs to calibrate on."""
-    ov, side = openvino(), run.network.window or 32
+def export(run: DenseRun, months: Sequence[int]) -> Exported:
+    """The network for these months, in float32."""
+    side, network = run.network.window or 32, _Probabilities(run.network, months).eval()
     example = torch.zeros(2, len(months), len(run.card.channels), side, side)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The tracer's, about our checks of the input's shape.
-        model = ov.convert_model(
-            _Probabilities(run.network, months).eval(),
-            example_input=example,
-            input=[-1, *example.shape[1:3], -1, -1],
-        )
-        if samples := [each.numpy() for each in calibration]:
-            model = _quantised(model, samples)
-    with TemporaryDirectory() as folder:
-        ov.save_model(model, graph := Path(folder, "model.xml"), compress_to_fp16=False)
-        return graph.read_bytes(), graph.with_suffix(".bin").read_bytes()
+    # The tracer warns about our checks of the input's shape. Its result is checked on the cube.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        traced = torch.jit.trace(network, example, check_trace=False)
+        shape = [-1, *example.shape[1:3], -1, -1]
+        return _saved(openvino().convert_model(traced, example_input=example, input=shape))
 
 
-def _quantised(model: Any, samples: list[np.ndarray]) -> Any:
+def quantise(exported: Exported, calibration: Sequence[Tensor]) -> Exported:
+    model = openvino().Core().read_model(*exported)
     import nncf
 
     nncf.set_log_level(logging.ERROR)
-    with redirect_stdout(io.StringIO()):  # Its progress bars would spoil --json.
-        return nncf.quantize(
-            model,
-            nncf.Dataset(samples),
-            subset_size=len(samples),
-            preset=nncf.QuantizationPreset.MIXED,
-        )
+    samples, preset = nncf.Dataset(calibration, Tensor.numpy), nncf.QuantizationPreset.MIXED
+    # Its progress bars would spoil --json.
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+        return _saved(nncf.quantize(model, samples, subset_size=len(calibration), preset=preset))
+
+
+def _saved(model: Any) -> Exported:
+    with TemporaryDirectory() as folder:
+        openvino().save_model(model, graph := Path(folder, "model.xml"), compress_to_fp16=False)
+        return graph.read_bytes(), graph.with_suffix(".bin").read_bytes()
 
 
 @dataclass
@@ -95,16 +92,20 @@ class Engine:
         """From (batch, time, band, y, x) to (batch, class, y, x)."""
         device = best_device()
         if device.type == "cpu" and self.exported:
-            inputs = self.inputs(optical, sar).numpy()
-            return self._request(inputs.shape).infer(inputs, share_inputs=True)[0]
+            request = self._request(self._shape(optical))
+            self.inputs(optical, sar, torch.from_numpy(request.get_input_tensor().data))
+            return request.infer()[0]
         # One window at a time on a GPU, while the other threads read theirs.
         with self._lock, torch.inference_mode(), mixed_precision(device):
             standardise, network = self._on_device
             counts = (torch.from_numpy(each).to(device) for each in (optical, sar))
             return network(channels_last(standardise(*counts, self.months))).cpu().numpy()
 
-    def inputs(self, optical: np.ndarray, sar: np.ndarray) -> Tensor:
-        inputs = torch.empty(*optical.shape[:2], len(self.card.channels), *optical.shape[3:])
+    def _shape(self, optical: np.ndarray) -> tuple[int, ...]:
+        return *optical.shape[:2], len(self.card.channels), *optical.shape[3:]
+
+    def inputs(self, optical: np.ndarray, sar: np.ndarray, out: Tensor | None = None) -> Tensor:
+        inputs = torch.empty(self._shape(optical)) if out is None else out
         for top in range(0, optical.shape[3], _ROWS_AT_ONCE):  # Strips stay in the cache.
             rows = np.s_[..., top : top + _ROWS_AT_ONCE, :]
             counts = torch.from_numpy(optical[rows]), torch.from_numpy(sar[rows])

@@ -54,10 +54,18 @@ class TilePredictor:
         if self.window:
             tops, lefts = self._starts(tile, self.window)
             return Window(tops[0], lefts[0], tops[-1] + self.window, lefts[-1] + self.window)
-        height, width = (
-            math.ceil(s / self.stride) * self.stride for s in self.store.manifest.shape
-        )
-        return tile.padded(self.halo or 0) & Window(0, 0, height, width)
+        height, width = self.store.manifest.shape
+        top, bottom = self._with_halo(tile.top, tile.bottom, height)
+        left, right = self._with_halo(tile.left, tile.right, width)
+        return Window(top, left, bottom, right)
+
+    def _with_halo(self, first: int, stop: int, size: int) -> tuple[int, int]:
+        """At the image's edge the halo moves inwards, since each new shape needs compiling."""
+        stop, size = (math.ceil(edge / self.stride) * self.stride for edge in (stop, size))
+        halo = self.halo or 0
+        length = min(stop - first + 2 * halo, size)
+        start = min(max(first - halo, 0), size - length)
+        return start, start + length
 
     def _starts(self, tile: Window, side: int) -> tuple[list[int], list[int]]:
         """The rows and columns where the windows over a tile start. They are fixed on the grid."""

@@ -2,9 +2,10 @@
 Classification", section 2.6. Its ablations and controls are options."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field, validate_call
 from torch import Tensor, nn
 
@@ -81,7 +82,13 @@ class GatedFusion(nn.Module):
         )
 
     def forward(self, optical: Tensor, sar: Tensor) -> tuple[Tensor, Tensor]:
-        gate = self.gate(torch.cat([optical, sar], 1))
+        # The first layer in two halves: the joined maps would be the network's largest.
+        first, *rest = self.gate
+        of_optical, of_sar = cast(Tensor, first.weight).chunk(2, 1)
+        gate = F.conv2d(optical, of_optical, cast(Tensor, first.bias), padding=1)
+        gate = gate + F.conv2d(sar, of_sar, padding=1)
+        for layer in rest:
+            gate = layer(gate)
         return sar + (optical - sar) * gate, gate
 
 
