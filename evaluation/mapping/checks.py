@@ -15,7 +15,7 @@ from .runtimes import Engine, export, quantise
 LEAST_INT8_AGREEMENT = 0.99
 _LARGEST_DIFFERENCE = 0.02
 _INT8_SAMPLES = 24
-_SAMPLE_SIDE = 64
+_SAMPLE_SIDE = 96
 
 Counts = tuple[np.ndarray, np.ndarray]
 
