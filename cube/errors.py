@@ -15,6 +15,11 @@ class ReadError(CubeError):
     """The scene's file, if it was one."""
 
 
+def taken(path: object, option: str = "--out") -> CubeError:
+    """The error for a file that would be replaced unasked."""
+    return CubeError(f"{path} exists. Choose another {option}, or replace it with --overwrite.")
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> CubeError:
     """The error for a name that is not among `known`."""
     choices = sorted(known)

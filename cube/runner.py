@@ -106,6 +106,8 @@ class Runner:
             "distributed.scheduler.http.routes": [],
             "distributed.worker.http.routes": [],
             "distributed.scheduler.worker-ttl": None,
+            # In one process, Dask's log of messages would keep each job's pixels alive.
+            "distributed.admin.low-level-log-length": 0,
         }
         self._resources.enter_context(dask.config.set(quiet))
         cluster = LocalCluster(

@@ -8,7 +8,7 @@ import pandas as pd
 from rich.console import RenderableType
 
 from ...cube.console import Report, table
-from ...cube.errors import CubeError
+from ...cube.errors import CubeError, taken
 from ...cube.geo.projection import LON_LAT, apply, transformer
 from ...cube.runner import Runner
 from ..class_map import ClassMap
@@ -64,7 +64,7 @@ def sample(
             f"--out must end in .csv, .parquet, .gpkg or .geojson, not '{path.suffix}'."
         )
     if path.exists() and not overwrite:
-        raise CubeError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
+        raise taken(out)
     if not 0 < size <= LARGEST_SAMPLE or seed < 0:
         raise CubeError(f"--size must be from 1 to {LARGEST_SAMPLE:,}, and --seed at least 0.")
     with Runner(workers, scheduler) as runner, ClassMap.open(map) as opened:

@@ -11,7 +11,7 @@ from rich.console import RenderableType
 
 from ... import models
 from ...cube.console import Report, note
-from ...cube.errors import CubeError
+from ...cube.errors import CubeError, taken
 from ...cube.files import fingerprint
 from ...cube.geo.rasters import open_raster
 from ...cube.geo.window import Window
@@ -215,7 +215,7 @@ def _is_done(out: Path, provenance: Provenance) -> bool:
         if not (
             provenance.fingerprint.encode() in path.read_bytes() if name == "item" else ours(path)
         ):
-            raise CubeError(f"{path} exists. Choose another --out, or replace it with --overwrite.")
+            raise taken(path)
     return out.exists()
 
 

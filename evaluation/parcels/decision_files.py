@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pyogrio.errors import DataSourceError
 
-from ...cube.errors import CubeError
+from ...cube.errors import CubeError, taken
 from ...cube.files import staged
 from ...cube.legend import class_name
 from ...cube.parcels.geometry import read_geometry
@@ -37,7 +37,7 @@ def check_destination(out: Path, table: Path, overwrite: bool) -> None:
     if out.resolve() == table.resolve():
         raise CubeError(f"{out} is the parcel table itself. Choose another --out.")
     if out.exists() and not overwrite:
-        raise CubeError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
+        raise taken(out)
 
 
 def write_decisions(rows: pd.DataFrame, table: Path, out: Path) -> None:

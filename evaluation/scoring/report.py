@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...cube.errors import CubeError
+from ...cube.errors import taken
 from ...cube.files import staged
 from ...cube.legend import NO_LABEL, Legend
 from ...cube.plots import draw_classes, panels
@@ -16,7 +16,7 @@ def write_report(page: Page, path: Path, overwrite: bool) -> None:
     with staged(path) as draft:
         page.save(draft)
         if not overwrite and path.exists() and path.read_bytes() != draft.read_bytes():
-            raise CubeError(f"{path} exists. Choose another --report, or add --overwrite.")
+            raise taken(path, "--report")
 
 
 def report_page(title: str, result: Evaluation, legend: Legend, thumbnail: np.ndarray) -> Page:

@@ -1,10 +1,12 @@
 """Whole builds: their values, and how they resume, update and refuse."""
 
 import errno
+import gc
 import json
 import random
 import shutil
 import time
+import weakref
 from pathlib import Path
 from threading import Thread
 
@@ -194,6 +196,20 @@ def test_a_cluster_that_loses_a_worker_builds_on_s3(wide, stand_in, s3, tmp_path
     assert_same_cube(s3, wide[1])
     with writing(storage), pytest.raises(CubeError, match="Another process"):
         cube.build(out=s3, **options)
+
+
+def test_finished_jobs_are_freed():
+    loaded = []
+
+    def load(job):
+        loaded.append(weakref.ref(pixels := np.zeros(8)))
+        return pixels
+
+    with Runner(1) as runner:
+        for _ in runner.map(lambda shared, job: 0, None, range(60), title="", load=load):
+            pass
+        gc.collect()
+        assert sum(each() is not None for each in loaded) < 15
 
 
 def test_jobs_are_submitted_in_bounded_batches():
