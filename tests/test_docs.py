@@ -14,6 +14,7 @@ import pytest
 import rasterio
 from archive import items_of, write_raster
 from distributed import LocalCluster
+from made_up import parcel_rows, saved
 from stand_in import BLOBS
 
 from cropcube.cli.commands import COMMANDS
@@ -43,7 +44,7 @@ def follow(run, tmp_path, monkeypatch):
     """Runs a page's commands and Python. `before(words)` does what it asks of its reader."""
     monkeypatch.chdir(tmp_path)
 
-    def follow(page, before=lambda words: words):
+    def follow(page, before=list):
         names = {}
         for language, code in blocks(page):
             if language == "python":
@@ -101,6 +102,54 @@ def test_from_scenes_to_areas(follow, jilin, s3, monkeypatch):
             follow(page, before)
     with rasterio.open("map.tif") as alone, rasterio.open("cluster.tif") as shared:
         assert (alone.read() == shared.read()).mean() > 0.999
+
+
+def test_from_fields_to_decisions(follow, jilin, run):
+    short = ["--epochs", 1, "--block-km", 0.25]
+
+    def before(words):
+        if words[1] == "import":  # test_datasets.py imports their layouts; here a table stands in.
+            rows = parcel_rows(400)
+            saved(rows.assign(fold=rows.id % 5 + 1), Path(words[-1]))
+            return [*words, "--help"]
+        if words[1] == "calibrate":
+            rows = pd.read_parquet("fields.parquet").drop(columns="geometry")
+            saved(rows, Path("labelled.parquet"))
+            rows["date"] = pd.to_datetime(rows.date) + pd.DateOffset(years=1)
+            saved(rows, Path("survey-2020.csv"))
+            saved(rows.drop(columns="label"), Path("fields-2020.parquet"))
+            other = "labelled.parquet", "--model", "s2-gru", "--out", "optical-run"
+            run("parcels", "train", *other, *short)
+        return words + {"train": short, "extract": ["--bands", "B04,B08"]}.get(words[1], [])
+
+    follow("parcels", before)
+    follow("decisions", before)
+    assert len(pd.read_csv("july-2020.csv")) == len(geopandas.read_file("fields.gpkg"))
+
+
+@pytest.mark.parametrize("full", [False, pytest.param(True, marks=pytest.mark.acceptance)])
+def test_exploring_and_studying_the_demo(follow, run, simulation, labelled_cube, trained_run, full):
+    """Reduced, a smaller simulation stands in for the demo's, and studies are only planned."""
+    saved(parcel_rows(), Path("parcels.parquet"))
+    if full:
+        run("demo")
+    else:
+        shutil.copytree(simulation.folder, "cube-demo/simulated")
+        shutil.copytree(labelled_cube, "cube-demo/cube.zarr")
+        shutil.copy("parcels.parquet", "cube-demo")
+        run("predict", trained_run, labelled_cube, "--out", "cube-demo/map.tif", "--runtime=torch")
+    Path("demo").symlink_to("cube-demo")
+
+    def reduced(words):
+        return (
+            [*words, "--help"]
+            if words[0] == "demo"
+            else words + ["--dry-run"] * ("--dry-run" not in words)
+        )
+
+    follow("exploring")
+    follow("studies", list if full else reduced)
+    assert Path("ndvi-july.tif").exists()
 
 
 def test_the_recipe_shown_is_valid(tmp_path):

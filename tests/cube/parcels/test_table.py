@@ -5,14 +5,13 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up import parcel_rows, saved
 
 from cropcube.cube.errors import CubeError
 from cropcube.cube.parcels import read_parcels, table
 from cropcube.cube.parcels.area import Area, same_parcel
 from cropcube.cube.parcels.blocks import deal_blocks, spatial_blocks
 from cropcube.cube.parcels.season import MONTH_ENDS, Season, parse_checkpoints
-
-from .made_up import parcel_rows, saved
 
 ROWS = parcel_rows(30)
 

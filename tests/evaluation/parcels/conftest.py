@@ -1,10 +1,9 @@
 import shutil
 
 import pytest
+from made_up import parcel_rows, saved
 
 from cropcube.training.parcels import train
-
-from ...cube.parcels.made_up import parcel_rows, saved
 
 
 @pytest.fixture(scope="session")

@@ -5,12 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+from made_up import parcel_rows, saved
 
 from cropcube.cube.errors import CubeError
 from cropcube.cube.parcels import table as table_module
 from cropcube.evaluation.parcels import calibrate, decide
-
-from ...cube.parcels.made_up import parcel_rows, saved
 
 ROWS = parcel_rows(150, seed=1)
 TRUTH = ROWS.groupby("id").label.first()

@@ -4,14 +4,13 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
+from made_up import parcel_rows, saved
 from sklearn.metrics import f1_score
 
 from cropcube.evaluation.parcels import decide, evaluate
 from cropcube.evaluation.parcels.metrics import Scorer
 from cropcube.evaluation.parcels.replay import Replay
 from cropcube.training.parcels import train
-
-from ...cube.parcels.made_up import parcel_rows, saved
 
 
 def test_scores_follow_from_the_decisions(home, tmp_path, run):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from made_up import parcel_rows, saved
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from cropcube.cube.parcels import read_parcels
@@ -11,8 +12,6 @@ from cropcube.models.parcel.gcat import CrossAttention
 from cropcube.models.parcel.inference import predict
 from cropcube.models.parcel.inputs import Features, Inputs
 from cropcube.models.parcel.registry import MODELS, create, reads_cloud, sensors_read
-
-from ...cube.parcels.made_up import parcel_rows, saved
 
 SEASON, CPU = Season(2019), torch.device("cpu")
 NETWORKS = [name for name in MODELS if name not in ("boosting", "ensemble")]

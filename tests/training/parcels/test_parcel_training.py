@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from made_up import parcel_rows, saved
 
 from cropcube.cube.errors import CubeError
 from cropcube.cube.parcels.blocks import spatial_blocks
@@ -8,8 +9,6 @@ from cropcube.evaluation.parcels import calibrate, evaluate
 from cropcube.models.parcel.registry import MODELS
 from cropcube.training.parcels import train
 from cropcube.training.parcels.prefixes import PrefixTask, class_weights
-
-from ...cube.parcels.made_up import parcel_rows, saved
 
 ROWS = parcel_rows(240)
 SMALL = """
