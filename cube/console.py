@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from textwrap import wrap
 from time import monotonic
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 from rich import box, progress
@@ -41,8 +42,8 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def progress_bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yields `advance(amount)`. Draws a bar on a terminal, and writes occasional lines to a log."""
-    live = stderr.is_terminal or stderr.is_jupyter
+    """Yields `advance(amount)`. Draws a bar in a terminal or a notebook, and writes occasional
+    lines to a log."""
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -53,22 +54,44 @@ def progress_bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
         speed_estimate_period=1800,
     )
     task = bar.add_task(title, total=total)
-    started = logged = monotonic()
+    if stderr.is_terminal and not stderr.is_jupyter:
+        with bar:
+            yield partial(bar.advance, task)
+        return
+    started = told = monotonic()
+    every, cell = 1 if stderr.is_jupyter else LOG_EVERY_SECONDS, _CellBar()
 
     def advance(amount: float) -> None:
-        nonlocal logged
+        nonlocal told
         bar.advance(task, amount)
-        done = bar.tasks[0].completed
-        if not live and done and monotonic() - logged > LOG_EVERY_SECONDS:
-            logged = monotonic()
-            left = (logged - started) * (total - done) / done
-            note(f"{title}: {done / total:.0%}, about {duration(left)} left")
+        if (done := bar.tasks[0].completed) and monotonic() - told > every:
+            told = monotonic()
+            left = (told - started) * (total - done) / done
+            text = f"{title}: {done / total:.0%}, about {duration(left)} left"
+            if stderr.is_jupyter:
+                cell.show(f'<progress value="{done}" max="{total}"></progress> {escape(text)}')
+            else:
+                note(text)
 
-    if live:
-        with bar:
-            yield advance
-    else:
+    try:
         yield advance
+    finally:
+        cell.show("")
+
+
+class _CellBar:
+    """A notebook output that appears only once it has something to show. Rich's own bar would
+    need ipywidgets, and leave an empty widget behind for every step."""
+
+    _handle: Any = None
+
+    def show(self, html: str) -> None:
+        if self._handle:
+            self._handle.update({"text/html": html}, raw=True)
+        elif html:
+            from IPython.display import display
+
+            self._handle = display({"text/html": html}, raw=True, display_id=True)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1) -> "Grid":

@@ -1,10 +1,12 @@
 import io
+from itertools import count
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 from rich.console import Console
 
 from cropcube import cube, models
-from cropcube.cube.console import table
+from cropcube.cube import console
 from cropcube.cube.labelling.labels import LabelReport
 
 
@@ -27,8 +29,21 @@ def test_a_run_shows_its_card_and_not_its_layers(trained_run):
 
 def test_a_wide_table_continues_below_and_breaks_no_figure():
     cell, header = "+0.371 [+0.318, +0.426]", ["Row", "Fold", *"abcde"]
-    console = Console(width=80, file=io.StringIO())
-    console.print(table(header, [["Contrastive bridge", 2, *[cell] * 5]], names=2))
-    lines = console.file.getvalue().splitlines()
+    terminal = Console(width=80, file=io.StringIO())
+    terminal.print(console.table(header, [["Contrastive bridge", 2, *[cell] * 5]], names=2))
+    lines = terminal.file.getvalue().splitlines()
     assert [line.count(cell) for line in lines if "Contrastive bridge   2" in line] == [2, 2, 1]
     assert max(map(len, lines)) <= 80
+
+
+def test_a_notebook_gets_a_bar_only_for_slow_work_and_loses_it_afterwards(monkeypatch):
+    monkeypatch.setattr("IPython.display.display", display := Mock())
+    monkeypatch.setattr(console.stderr, "is_jupyter", True)
+    for seconds, bars in ((0.01, 0), (10, 1)):
+        monkeypatch.setattr(console, "monotonic", count(0, seconds).__next__)
+        with console.progress_bar("<b>", 2) as advance:
+            advance(1)
+            advance(1)
+        assert display.call_count == bars
+    assert "&lt;b&gt;: 50%" in display.call_args.args[0]["text/html"]
+    assert display.return_value.update.call_args.args == ({"text/html": ""},)
