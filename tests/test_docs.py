@@ -141,11 +141,8 @@ def test_exploring_and_studying_the_demo(follow, run, simulation, labelled_cube,
     Path("demo").symlink_to("cube-demo")
 
     def reduced(words):
-        return (
-            [*words, "--help"]
-            if words[0] == "demo"
-            else words + ["--dry-run"] * ("--dry-run" not in words)
-        )
+        extra = "--help" if words[0] == "demo" else "--dry-run"
+        return words if extra in words else [*words, extra]
 
     follow("exploring")
     follow("studies", list if full else reduced)

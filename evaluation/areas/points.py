@@ -65,7 +65,11 @@ def read_reference(path: Path, map: ClassMap) -> tuple[pd.DataFrame, Legend]:
     if "map_class" in points and points["map_class"].notna().all():
         known = {name: position for position, name in enumerate(map.legend.names)}
         drawn = np.array([known.get(class_name(name), NO_LABEL) for name in points["map_class"]])
-        if (drawn != mapped).mean() > _MOST_MOVED or (drawn == NO_LABEL).any():
+        if (unknown := drawn == NO_LABEL).any():
+            name = points["map_class"][unknown].iloc[0]
+            fault = f"have a map_class that the map lacks, such as {name!r}. Restore that column"
+            raise _about(points[unknown], path, f"{fault}, or give the map that they came from")
+        if (drawn != mapped).mean() > _MOST_MOVED:
             raise _about(
                 points[drawn != mapped],
                 path,
@@ -107,4 +111,4 @@ def _refuse_misspellings(path: Path, mapped: Legend, legend: Legend, used: set[s
 
 def _about(points: pd.DataFrame, path: Path, fault: str) -> CubeError:
     shown = ", ".join(str(each) for each in points["id"][:8])
-    return CubeError(f"{len(points)} points in {path} (id {shown}) {fault}.")
+    return CubeError(f"In {path}, {len(points)} of the points (id {shown}) {fault}.")
