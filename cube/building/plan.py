@@ -21,7 +21,7 @@ from ..store.store import Store
 
 ORBITS = ("auto", "ascending", "descending", "both")
 # Footprints are simplified, so a scene may have pixels a little beyond its own.
-_FOOTPRINT_MARGIN_DEGREES = 0.02
+FOOTPRINT_MARGIN_DEGREES = 0.02
 # Guesses at compressed bytes per 10 m pixel over all bands: 65% of uint16, 85% of float32.
 _SOURCE_BYTES = {"s2": 4.75 * 2 * 0.65, "s1": 2 * 4 * 0.85}
 
@@ -50,7 +50,7 @@ class BuildPlan(Report):
 
     def lines(self) -> Iterator[RenderableType]:
         yield f"{self.cube}: {describe_grid(self.shape, self.crs)}"
-        yield f"{self.tiles} tiles of {self.tile} px; {self.parts_to_build} tile-months to build"
+        yield f"Tiles of {self.tile} px: {self.tiles}. Tile-months to build: {self.parts_to_build}."
         if self.orbit:
             yield f"Radar orbits: {self.orbit}"
         yield table(
@@ -122,7 +122,7 @@ def assign(
     for tile in {part.tile for part in parts}:
         inside = store.outline.intersection(box(tile))
         ground = in_lon_lat(inside.convex_hull, store.grid)
-        near = sorted(tree.query(ground, "dwithin", _FOOTPRINT_MARGIN_DEGREES))
+        near = sorted(tree.query(ground, "dwithin", FOOTPRINT_MARGIN_DEGREES))
         shares = shapely.area(shapely.intersection(tree.geometries[near], ground)) / ground.area
         passes: dict[tuple[Part, str], float] = defaultdict(float)
         for index, share in zip(near, shares, strict=True):

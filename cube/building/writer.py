@@ -83,9 +83,10 @@ def merged(existing: Manifest | None, wanted: Manifest, location: str) -> Manife
     old, new = identity(existing), identity(wanted)
     if conflicts := [key for key in new if old.get(key) != new[key]]:
         key = conflicts[0]
-        detail = "" if key == "outline" else f" (it has {old.get(key)}, not {new[key]})"
+        had, asked = (",".join(v) if key == "sensors" else v for v in (old.get(key, ""), new[key]))
+        detail = "another region" if key == "outline" else f"{key} {had}, not {asked}"
         raise CubeError(
-            f"{location} was made with another {'region' if key == 'outline' else key}{detail}. "
+            f"{location} was made with {detail}. "
             "Choose another --out, or replace it with --overwrite."
         )
     months = tuple(dict.fromkeys(existing.months + wanted.months))

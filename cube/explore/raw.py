@@ -94,7 +94,7 @@ def raw_scenes(
 def _item(number: int, scenes: list[Scene], bands: Sequence[str]) -> dict[str, Any]:
     """A pass as the plain STAC item that stackstac needs. Its scenes count once, as in a build."""
     edges = np.array([scene.footprint.bounds for scene in scenes])
-    margin = plan._FOOTPRINT_MARGIN_DEGREES
+    margin = plan.FOOTPRINT_MARGIN_DEGREES
     first, cloud = scenes[0], float(np.mean([scene.cloud for scene in scenes]))
     about = {"cloud_cover": cloud} if first.sensor == S2.name else {"orbit": first.orbit}
     return {

@@ -169,11 +169,15 @@ def _legend(
                 f"Name each, drop it with {unmapped[0]}=none, or end the codes with *=other."
             )
     elif all(name.lstrip("-").isdecimal() for name in own.values()):
-        note("The classes have only numbers. Name them with --codes, such as 1=rice,2=maize.")
+        note(
+            "The classes have only numbers. To name them, run this again before training, with "
+            "--overwrite and --codes such as 1=rice,2=maize."
+        )
     names = [*meanings.values(), *named.values(), *[OTHER] * background]
     legend = Legend.of(name for name in names if name != IGNORED)
     if all(name == IGNORED for name in named.values()):
-        raise CubeError("--codes drops every label in the cube's region. Keep at least one class.")
+        held = ", ".join(list(own.values())[:40])
+        raise CubeError(f"--codes drops every label in the cube's region. Name some of: {held}.")
     position = {name: index for index, name in enumerate(legend.names)}
     lookup = {code: position.get(name or "", NO_LABEL) for code, name in named.items()}
     return legend, lookup | {

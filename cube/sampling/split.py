@@ -38,6 +38,8 @@ class SplitReport(Split, Report):
     def lines(self) -> Iterator[RenderableType]:
         shrunk = ", shrunk to suit a small region" if 0 < self.buffer < CHUNK else ""
         yield f"Split '{self.name}': blocks of {self.block} px, buffer {self.buffer} px{shrunk}"
+        if len(self.labels) > 1:
+            yield f"The pixels are those of the fused labels {', '.join(self.labels)}."
         classes = list(self.pixels["train"])
         rows = [(name, *(self.pixels[subset][name] for subset in SUBSETS)) for name in classes]
         yield table(("Pixels", *SUBSETS), [*rows, ("(blocks)", *self.blocks.values())])

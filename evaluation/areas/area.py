@@ -120,11 +120,12 @@ def area(
         each.adjusted_hectares = drawn.area(drawn.reference == label)
         each.users_accuracy = drawn.users_accuracy(label)
         each.producers_accuracy = drawn.producers_accuracy(label)
-    for shape, zone in zip(areas.shapes if areas else (), by_zone.values(), strict=True):
+    for shape, (name, zone) in zip(areas.shapes if areas else (), by_zone.items(), strict=True):
         inside = shapely.contains_xy(shape, points["column"], points["row"])
         for label, each in enumerate(zone.values()):
-            if np.count_nonzero(chosen := inside & (drawn.reference == label)) >= _FEWEST_POINTS:
-                each.adjusted_hectares = drawn.area(chosen)
+            if np.count_nonzero(inside & (drawn.reference == label)) >= _FEWEST_POINTS:
+                hectares = counted.zone_hectares[name]
+                each.adjusted_hectares = drawn.area_within(inside, hectares, label)
     return Areas(
         classes=classes,
         zones=by_zone,

@@ -33,6 +33,16 @@ class StratifiedSample:
         """The area of the land that the chosen points stand for."""
         return Estimate.of(*self._total(chosen), self.hectares.sum())
 
+    def area_within(self, inside: np.ndarray, hectares: np.ndarray, label: int) -> Estimate:
+        """In a zone with these mapped `hectares`: the class's, plus the net error of its points."""
+        error = inside * ((self.reference == label).astype(int) - (self.mapped == label))
+        net, variance = self._total(error)
+        # A zone has few errors, and none seen is not none there: allow one more in each stratum.
+        strata = np.flatnonzero(hectares)
+        variance += np.square(self.hectares[strata] / np.bincount(self.mapped)[strata]).sum()
+        mapped = hectares[label] if label < len(hectares) else 0
+        return Estimate.of(np.clip(mapped + net, 0, hectares.sum()), variance, hectares.sum())
+
     def overall_accuracy(self) -> Estimate:
         return self._ratio(self.mapped == self.reference, np.ones(len(self.mapped), bool))
 

@@ -26,7 +26,7 @@ _COLUMNS: dict[str, Kind] = {
     "map_class": "text",
     "reference": "text",
 }
-# Rounded coordinates move a few points over a field's edge; another map's sample moves many.
+# Rounded coordinates move a few points by a pixel. Anything more is another map's sample.
 _MOST_MOVED = 0.25
 
 
@@ -61,7 +61,8 @@ def read_reference(path: Path, map: ClassMap) -> tuple[pd.DataFrame, Legend]:
         np.nan_to_num(each, posinf=-1, neginf=-1) for each in apply(~map.lattice.transform, *ground)
     )
     places = zip(np.floor(y).astype(int).tolist(), np.floor(x).astype(int).tolist(), strict=True)
-    mapped = np.array([map.read(Window.square(row, column, 1)).item() for row, column in places])
+    nearby = np.array([map.read(Window.square(*place, side=1).padded(1)) for place in places])
+    mapped = nearby[:, 1, 1]
     if "map_class" in points and points["map_class"].notna().all():
         known = {name: position for position, name in enumerate(map.legend.names)}
         drawn = np.array([known.get(class_name(name), NO_LABEL) for name in points["map_class"]])
@@ -69,7 +70,8 @@ def read_reference(path: Path, map: ClassMap) -> tuple[pd.DataFrame, Legend]:
             name = points["map_class"][unknown].iloc[0]
             fault = f"have a map_class that the map lacks, such as {name!r}. Restore that column"
             raise _about(points[unknown], path, f"{fault}, or give the map that they came from")
-        if (drawn != mapped).mean() > _MOST_MOVED:
+        beside = (nearby == drawn[:, None, None]).any((1, 2))
+        if (drawn != mapped).mean() > _MOST_MOVED or not beside.all():
             raise _about(
                 points[drawn != mapped],
                 path,
@@ -79,7 +81,8 @@ def read_reference(path: Path, map: ClassMap) -> tuple[pd.DataFrame, Legend]:
         mapped = drawn
     if (mapped == NO_LABEL).any():
         raise _about(points[mapped == NO_LABEL], path, "lie off the map. Check lon and lat")
-    reference = [legend.position(name) for name in names]
+    reference = np.array([legend.position(name) for name in names])
+    _refuse_synonyms(path, legend, mapped, reference)
     return pd.DataFrame({"row": y, "column": x, "mapped": mapped, "reference": reference}), legend
 
 
@@ -106,6 +109,18 @@ def _refuse_misspellings(path: Path, mapped: Legend, legend: Legend, used: set[s
                 f"{path} has the reference class '{name}'. "
                 + (f"If it means '{close[0]}', write that. " if close else "")
                 + f"The map's classes are: {', '.join(mapped.names)}."
+            )
+
+
+def _refuse_synonyms(path: Path, legend: Legend, mapped: np.ndarray, reference: np.ndarray) -> None:
+    """Corn written for maize would make all maize an error."""
+    for unused in np.setdiff1d(mapped, reference):
+        instead = np.bincount(reference[mapped == unused]).argmax()
+        if instead not in mapped:
+            name, other = legend.names[unused], legend.names[instead]
+            raise CubeError(
+                f"{path} never has the reference class '{name}', and calls those points '{other}'. "
+                f"If they mean the same, write '{name}'."
             )
 
 

@@ -46,7 +46,7 @@ def sample(
     map
         The class map.
     size
-        The number of points. Rare classes get up to 50 each; the rest go by area.
+        The number of points. They go by area, with a floor for rare classes.
     out
         A .csv, .parquet, .gpkg or .geojson file.
     seed

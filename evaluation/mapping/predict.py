@@ -209,7 +209,7 @@ def _is_done(out: Path, provenance: Provenance) -> bool:
         except CubeError:
             return False
 
-    for name, path in product_paths(out).items():
+    for name, path in reversed(product_paths(out).items()):
         if not path.exists():
             continue
         if not (

@@ -59,7 +59,7 @@ class Products:
                 self.legend.names,
                 lambda w: self._read(w, layers),
             )
-        self._cog(paths["confidence"], "confidence", ["confidence"], lambda w: self._read(w, [1]))
+        self._cog(paths["confidence"], "confidence", ["confidence"], self._confidence)
         write_atomically(paths["item"], json.dumps(self._item(paths), indent=1).encode())
         self._cog(out, "classes", ["class"], self._classes)
         return paths
@@ -69,6 +69,13 @@ class Products:
         if self.cropland:
             np.copyto(pixels, NO_LABEL, where=~self.cropland(window))
         return pixels
+
+    def _confidence(self, window: Window) -> np.ndarray:
+        """A pixel that the mapping unit moved to another class has none."""
+        confidence = self._read(window, [1])
+        if self.mapping_unit > 1:
+            confidence[self._classes(window) != self._read(window, [0])] = NO_LABEL
+        return confidence
 
     def _classes(self, window: Window) -> np.ndarray:
         if self.mapping_unit < 2:

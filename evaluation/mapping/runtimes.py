@@ -5,9 +5,10 @@ import logging
 import sys
 import warnings
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock, local
@@ -35,6 +36,12 @@ def openvino() -> Any:
     return openvino
 
 
+@cache
+def _core() -> Any:
+    """Kept for good: each sets a signal stack, and freeing them out of order makes Ctrl-C crash."""
+    return openvino().Core()
+
+
 class _Probabilities(nn.Module):
     def __init__(self, network: nn.Module, months: Sequence[int]) -> None:
         super().__init__()
@@ -56,14 +63,20 @@ def export(run: DenseRun, months: Sequence[int]) -> Exported:
 
 
 def quantise(exported: Exported, calibration: Sequence[Tensor]) -> Exported:
-    model = openvino().Core().read_model(*exported)
+    model = _core().read_model(*exported)
     import nncf
 
     nncf.set_log_level(logging.ERROR)
     samples, preset = nncf.Dataset(calibration, Tensor.numpy), nncf.QuantizationPreset.MIXED
-    # Its progress bars would spoil --json.
-    with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
-        return _saved(nncf.quantize(model, samples, subset_size=len(calibration), preset=preset))
+    with (
+        warnings.catch_warnings(action="ignore"),
+        redirect_stdout(io.StringIO()),  # Its progress bars would spoil --json.
+        ThreadPoolExecutor(1) as aside,  # It frees its cores, so it must not use our signal stack.
+    ):
+        job = aside.submit(
+            nncf.quantize, model, samples, subset_size=len(calibration), preset=preset
+        )
+        return _saved(job.result())
 
 
 def _saved(model: Any) -> Exported:
@@ -128,14 +141,13 @@ class Engine:
         """One single-threaded model for each worker thread. A fixed shape is up to 25% faster."""
         if getattr(self._threads, "shape", None) != shape:
             self._threads.request = self._threads.shape = None
-            core = openvino().Core()
-            model = core.read_model(*self.exported or ())
+            model = _core().read_model(*self.exported or ())
             model.reshape(list(shape))
             settings = {
                 "INFERENCE_NUM_THREADS": 1,
                 "ENABLE_CPU_PINNING": False,
                 "INFERENCE_PRECISION_HINT": "f32",  # Or some processors would drop to 16 bits.
             }
-            compiled = core.compile_model(model, "CPU", settings)
+            compiled = _core().compile_model(model, "CPU", settings)
             self._threads.request, self._threads.shape = compiled.create_infer_request(), shape
         return self._threads.request

@@ -91,6 +91,8 @@ def evaluate(
     with ExitStack() as held:
         runner = held.enter_context(Runner(workers, scheduler))
         maps = [held.enter_context(ClassMap.open(path)) for path in (map, baseline) if path]
+        if not maps[0].grid.extent.to_crs(store.manifest.crs).intersects(store.grid.extent):
+            raise CubeError(f"{map} lies outside {cube}. Give the cube of the same place.")
         stack = _reference(store, maps[0], against)
         split = None if subset == "all" else _split(store, maps)
         made, shape = maps[0].provenance, store.manifest.shape
@@ -128,8 +130,8 @@ def _reference(store: Store, map: ClassMap, against: str | Sequence[str] | None)
     if not set(stack.legend.names) & set(map.legend.names):
         raise CubeError(
             f"The map ({', '.join(map.legend.names)}) and the labels "
-            f"({', '.join(stack.legend.names)}) share no class name. Name the labels' classes "
-            "with `cube labels --codes`."
+            f"({', '.join(stack.legend.names)}) share no class name. Give the labels the map's "
+            "names with `cube labels --codes`, or train again on these labels."
         )
     return stack
 
@@ -140,10 +142,15 @@ def _split(store: Store, maps: list[ClassMap]) -> str:
     for name, split in store.manifest.splits.items():
         if wanted == {split.fingerprint}:
             return name
+    if len(wanted) > 1:
+        splits = (each.provenance.split if each.provenance else "none" for each in maps)
+        raise CubeError(
+            f"The map and the baseline come from different splits ({' and '.join(splits)}), so "
+            "they share no test blocks. Train both with one --split, or use --subset all."
+        )
     raise CubeError(
-        "The map was not made with a split of this cube (or the baseline with the same one), so "
-        "these test blocks may have been trained on. Use the cube that the run was trained on, or "
-        "--subset all."
+        "The map was not made with a split of this cube, so these test blocks may have been "
+        "trained on. Use the cube that the run was trained on, or --subset all."
     )
 
 

@@ -107,16 +107,12 @@ class Scorer:
         return self.stack.legend.translate(labels, self.legend), regions
 
     def _crop_cover(self, window: Window) -> np.ndarray:
-        """The crop share of each pixel's 256 px patch; -1 where under 30% of it is labelled."""
-        other = self.legend.position(OTHER) if OTHER in self.legend.names else NO_LABEL
+        """Of each pixel's 256 px patch."""
         cover = np.empty(window.shape, np.float32)
         for patch in window.cells(CHUNK):
             held = patch & Window.whole(self.stack.store.manifest.shape)
-            labels = self._reference(patch)[0]
-            labelled, pixels = labels != NO_LABEL, max(held.pixels, 1)
-            enough = np.count_nonzero(labelled) >= _LEAST_LABELLED * pixels
-            crops = np.count_nonzero(labelled & (labels != other))
-            cover[(patch & window).within(window)] = crops / pixels if enough else -1
+            labels = self._reference(patch)[0][held.within(patch)]
+            cover[(patch & window).within(window)] = crop_cover(labels, self.legend)
         return cover
 
     def _optical_months(self, tile: Window) -> list[tuple[int, np.ndarray]]:
@@ -128,6 +124,14 @@ class Scorer:
         for month in self.months:
             seen += counts.read(tile, store.manifest.months.index(month)) > 0
         return [(number, seen == number) for number in range(len(self.months) + 1)]
+
+
+def crop_cover(labels: np.ndarray, legend: Legend) -> float:
+    """A patch's share of crops; -1 if under 30% of it is labelled."""
+    other = legend.position(OTHER) if OTHER in legend.names else NO_LABEL
+    labelled, pixels = labels != NO_LABEL, max(labels.size, 1)
+    enough = np.count_nonzero(labelled) >= _LEAST_LABELLED * pixels
+    return np.count_nonzero(labelled & (labels != other)) / pixels if enough else -1
 
 
 def by_block(

@@ -134,7 +134,7 @@ def test_other_settings_and_a_second_writer_are_refused(archive):
     archive.optical("07-05", 500)
     path = archive.build()
     for options in ({"crs": "EPSG:32652"}, {"region": "124.25,44.24,124.26,44.25"}, {"year": 2020}):
-        with pytest.raises(CubeError, match="was made with another"):
+        with pytest.raises(CubeError, match="was made with"):
             archive.build(**options)
     with writing(storage_at(path)), pytest.raises(CubeError, match="Another process"):
         archive.build()

@@ -58,6 +58,9 @@ def test_intervals_cover_the_truth_in_500_samples(land):
     with Runner() as runner, ClassMap.open(path) as map:
         counted = census(map, None, runner)
         sizes = allocate(500, counted.total, sum(counted.pixels.values()))
+        pixel = counted.total.sum() / truth.size
+        west, true_west = (np.bincount(each[:, :75].ravel()) * pixel for each in land[1:])
+        zone_covered = []
         for _ in range(500):
             mapped, rows, columns = draw(map, counted, sizes, random)
             sample = StratifiedSample(counted.total, mapped, truth[rows, columns])
@@ -65,7 +68,12 @@ def test_intervals_cover_the_truth_in_500_samples(land):
             shares = np.bincount(truth.ravel()) / truth.size
             errors = np.abs([each.value for each in areas] - shares * counted.total.sum())
             covered.append(errors < [each.margin for each in areas])
+            parts = [sample.area_within(columns < 75, west, k) for k in range(3)]
+            assert sum(part.value for part in parts) == pytest.approx(west.sum())
+            errors = np.abs([part.value for part in parts] - true_west)
+            zone_covered.append(errors < [part.margin for part in parts])
     np.testing.assert_allclose(np.mean(covered, 0), 0.95, atol=0.025)
+    assert np.mean(zone_covered, 0).min() > 0.94
 
 
 @pytest.mark.parametrize(
@@ -120,6 +128,8 @@ def test_a_reference_saved_from_a_spreadsheet(land, labelled, tmp_path):
     [
         (lambda p: p.replace({"reference": {"rice": None}}), "have no reference class"),
         (lambda p: p.replace({"reference": {"maize": "maze"}}), "If it means 'maize'"),
+        (lambda p: p.replace({"reference": {"maize": "corn"}}), "If they mean the same"),
+        (lambda p: p.assign(map_class="wheat"), "map_class that the map lacks"),
         (lambda p: p.assign(lon=p.lat, lat=p.lon), "no lon and lat in degrees"),
         (lambda p: p.round(2), "keep six decimals"),
         (lambda p: p[p.map_class != "rice"], "fewer than two points mapped as rice"),
@@ -130,6 +140,14 @@ def test_a_reference_that_would_bias_the_estimate(land, labelled, tmp_path, spoi
     spoil(labelled).to_csv(tmp_path / "points.csv", index=False)
     with pytest.raises(CubeError, match=message):
         evaluation.area(land[0], reference=tmp_path / "points.csv")
+
+
+def test_the_sample_of_a_similar_map_is_refused(land, labelled, tmp_path):
+    labelled.to_csv(points := tmp_path / "points.csv", index=False)
+    similar = land[1].copy()
+    similar[:30] = 2
+    with pytest.raises(CubeError, match="drawn from"):
+        evaluation.area(write_map(tmp_path / "similar.tif", similar, CROPS), reference=points)
 
 
 def test_a_sample_keeps_text_as_text_and_labels_safe(land, tmp_path):

@@ -100,6 +100,9 @@ def test_masks_and_the_minimum_mapping_unit(predict, labelled_cube, tmp_path):
         return min(np.bincount(ndimage.label(classes == k)[0].ravel()).min() for k in range(4))
 
     assert smallest_patch(plain) < 20 <= smallest_patch(read(predict("m.tif", min_pixels=20)))
+    assert (
+        (read(tmp_path / "m.confidence.tif") == 255) == (read(tmp_path / "m.tif") != plain)
+    ).all()
 
 
 def test_without_an_other_class_a_mask_is_needed(predict, trained_run, tmp_path):
@@ -165,6 +168,11 @@ from cropcube.evaluation.mapping import checks
 checks.LEAST_INT8_AGREEMENT = 0.95
 print(evaluation.predict(*sys.argv[1:3], out=sys.argv[3], precision="int8").int8_agreement)
 assert not contacts and not [m for m in sys.modules if m.startswith("openvino_telemetry.")]
+# OpenVINO can leave a freed signal stack behind, on which the next Ctrl-C would crash.
+import gc, signal
+gc.collect()
+signal.signal(signal.SIGINT, lambda *_: None)
+signal.raise_signal(signal.SIGINT)
 """
     command = [sys.executable, "-c", script, trained_run, labelled_cube, out]
     guarded = {"HOME": str(home), "PYTHONPATH": os.environ["PYTHONPATH"], "OMP_NUM_THREADS": "1"}

@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 
 from ....cube.geo.window import Window
-from ....cube.legend import NO_LABEL, OTHER
+from ....cube.legend import NO_LABEL
 from ....cube.store.manifest import CHUNK
 from ....cube.store.schema import SUBSETS
-from ....evaluation.scoring.tally import CROP_COVER_PERCENTS
+from ....evaluation.scoring.tally import CROP_COVER_PERCENTS, crop_cover
 from .subject import CubeSubject
 
 TEST = SUBSETS.index("test")
-_LEAST_LABELLED = 0.3
 
 
 def sources(subject: CubeSubject) -> pd.DataFrame:
@@ -54,15 +53,12 @@ def composition(subject: CubeSubject) -> pd.DataFrame:
 def screening(subject: CubeSubject) -> pd.DataFrame:
     """The test patches that each `cube evaluate --min-crop-cover` keeps."""
     stack, split = subject.stack, subject.store.split(subject.split)
-    is_crop = np.array(stack.legend.names) != OTHER
     covers, pixels = [], []
     for patch in subject.store.tiles(CHUNK):
         if (tested := split.read(patch) == TEST).any():
             labels = stack.labels(patch)
-            whole, test = (_counts(each, len(is_crop)) for each in (labels, labels[tested]))
-            enough = whole.sum() >= _LEAST_LABELLED * patch.pixels and test.any()
-            covers.append(whole[is_crop].sum() / patch.pixels if enough else -1)
-            pixels.append(test)
+            pixels.append(_counts(labels[tested], len(stack.legend)))
+            covers.append(crop_cover(labels, stack.legend) if pixels[-1].any() else -1)
     kept = {percent: np.array(covers) >= percent / 100 for percent in CROP_COVER_PERCENTS}
     return pd.DataFrame(
         {"Least crop cover, %": percent, "Patches": chosen.sum()}
