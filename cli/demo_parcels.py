@@ -15,5 +15,5 @@ def parcel_commands(files: Simulation) -> list[str]:
         "parcels train parcels.parquet --model gcat --epochs 20 --checkpoints 07-31,08-31,09-30 "
         f"--block-km {_BLOCK_KM} --out parcel-run",
         f"parcels decide parcel-run parcels.parquet --as-of {files.year}-09-30 "
-        "--out decisions.gpkg --overwrite",
+        "--out decisions.gpkg",
     ]

@@ -81,10 +81,12 @@ def scene_of(found: Found, sensor: str, bands: Sequence[str], names: Mapping[str
     for band in (*bands, SCL) if sensor == "s2" else bands:
         keys[band] = _asset_key(item.get("assets", {}), band, names)
         if not keys[band]:
+            held = [each for each in bands if _asset_key(item.get("assets", {}), each, names)]
+            without = f" Or give `cube parcels extract` the others: --bands {','.join(held)}."
             raise CubeError(
                 f"The item {item['id']} has no {band} band. Its assets are: "
                 f"{', '.join(item.get('assets', {}))}. If one of them is {band}, say which with "
-                f"--assets {band}=NAME."
+                f"--assets {band}=NAME.{without if held and band in COMMON_NAMES else ''}"
             )
     baseline = _baseline(item) if sensor == "s2" else 0
     return Scene(

@@ -12,9 +12,24 @@ from ..errors import CubeError
 from .table import ParcelTable
 
 MONTH_ENDS = ("04-30", "05-31", "06-30", "07-31", "08-31", "09-30")
-# A table whose last scene is this close to a checkpoint has all that the checkpoint will get.
 REVISIT = timedelta(days=10)
 _LEAD_IN = timedelta(days=30)
+# The wait for a next scene: from one radar satellite's repeat to a cloudy spell.
+_WAIT_DAYS = (12, 20)
+_LONG_SILENCE = timedelta(days=30)
+
+
+def complete_until(dates: np.ndarray, as_of: date | None = None) -> date:
+    """The last day for which a table with these dates has all the scenes that it will get.
+
+    The user's word for it holds unless the table stops long before. Without one, the next scene
+    may be as far off as any in the table has been.
+    """
+    last: date = dates[-1].item()
+    if as_of:
+        return min(as_of, last + _LONG_SILENCE)
+    longest = np.diff(dates).astype(int).max(initial=0)
+    return last + timedelta(days=int(np.clip(longest, *_WAIT_DAYS)))
 
 
 def parse_checkpoints(checkpoints: str | Sequence[str]) -> tuple[str, ...]:

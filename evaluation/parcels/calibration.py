@@ -5,8 +5,9 @@ from datetime import date
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from ...cube.errors import CubeError
 from ...cube.parcels.area import Area
 from .policy import (
     Choice,
@@ -29,6 +30,13 @@ class Control(BaseModel):
     risk: float = Field(default=0.05, ge=0.0001, lt=1)
     alpha: float = Field(default=0.05, ge=1e-6, lt=0.5)
     block_km: float | None = Field(default=None, ge=0.01)
+
+    @field_validator("risk", mode="before")
+    @classmethod
+    def _not_percent(cls, risk: object) -> object:
+        if isinstance(risk, int | float) and 1 <= risk < 100:
+            raise CubeError(f"The risk is a share. For {risk:g}%, give --risk {risk / 100:g}.")
+        return risk
 
 
 class Evidence(NamedTuple):
@@ -107,7 +115,7 @@ class Calibration(BaseModel):
             more_labels=None if policy else more_labels_needed(sample, *target),
         )
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, *, in_force: bool = True) -> Iterator[str]:
         control, policy = self.control, self.policy
         sample = (
             f"{self.parcels:,} parcels in {self.blocks:,} blocks, season {self.scope.season} "
@@ -122,10 +130,8 @@ class Calibration(BaseModel):
                 f"{policy.bound:.1%}, within the target of {100 * control.risk:g}%."
             )
             return
-        yield (
-            f"No threshold keeps the risk within {100 * control.risk:g}% on {sample}, so every "
-            "parcel there is deferred."
-        )
+        outcome = ", so every parcel there is deferred" if in_force else ""
+        yield f"No threshold keeps the risk within {100 * control.risk:g}% on {sample}{outcome}."
         if self.more_labels:
             yield (
                 f"About {self.more_labels:,} more labelled parcels, in new blocks like these, "

@@ -1,12 +1,14 @@
 """Reading and writing decisions."""
 
+import filecmp
 from datetime import date
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-from pyogrio.errors import DataSourceError
+from pyogrio.errors import DataLayerError, DataSourceError
 
 from ...cube.errors import CubeError, taken
 from ...cube.files import staged
@@ -17,6 +19,7 @@ from ...cube.tables import Kind, is_parquet, read_table, write_table
 
 DECISIONS = ["accept", "provisional", "defer"]
 
+_LAYER = "decisions"
 _SUFFIXES = (".parquet", ".csv", ".gpkg", ".geoparquet")
 _COLUMNS = ["id", "predicted", "confidence", "decision", "accepted_class", "accepted_on"]
 _EXTRAS = ["declared", "contradicts_declared", "season", "as_of"]
@@ -31,16 +34,37 @@ _CARRIED: dict[str, Kind] = {
 }
 
 
-def check_destination(out: Path, table: Path, overwrite: bool) -> None:
+def check_destination(out: Path, table: Path) -> None:
     if out.suffix.lower() not in _SUFFIXES:
         raise CubeError(f"Cannot write {out}. End --out with one of {', '.join(_SUFFIXES)}.")
     if out.resolve() == table.resolve():
         raise CubeError(f"{out} is the parcel table itself. Choose another --out.")
-    if out.exists() and not overwrite:
-        raise taken(out)
 
 
-def write_decisions(rows: pd.DataFrame, table: Path, out: Path) -> None:
+def write_decisions(rows: pd.DataFrame, table: Path, out: Path, overwrite: bool) -> bool:
+    """Whether the file was written. One that already holds these decisions is left as it is."""
+    if overwrite or not out.exists():
+        _write(rows, table, out)
+        return True
+    with TemporaryDirectory(prefix="cropcube-") as scratch:
+        _write(rows, table, again := Path(scratch, out.name))
+        if not _same(out, again):
+            raise taken(out)
+    return False
+
+
+def _same(existing: Path, new: Path) -> bool:
+    if new.suffix.lower() != ".gpkg":
+        return filecmp.cmp(existing, new, shallow=False)
+    # A GeoPackage records when it was written, so its bytes always differ.
+    try:
+        old, fresh = (gpd.read_file(path, layer=_LAYER) for path in (existing, new))
+    except (DataSourceError, DataLayerError):
+        return False
+    return old.equals(fresh) and old.crs == fresh.crs
+
+
+def _write(rows: pd.DataFrame, table: Path, out: Path) -> None:
     """Parquet gets the table's geometry if it has any; the map formats fall back on points."""
     rows = rows.assign(id=_typed_ids(rows.id, table))
     rows = rows.iloc[id_order(pd.Index(rows["id"]))].reset_index(drop=True)
@@ -60,7 +84,7 @@ def write_decisions(rows: pd.DataFrame, table: Path, out: Path) -> None:
         write_table(mapped, out)
     else:
         with staged(out) as draft:
-            mapped.to_file(draft, driver="GPKG", layer="decisions")
+            mapped.to_file(draft, driver="GPKG", layer=_LAYER)
 
 
 def read_decisions(path: Path, season: int, as_of: date) -> pd.DataFrame:

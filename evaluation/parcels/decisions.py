@@ -29,6 +29,8 @@ class DecisionReport(console.Report):
     classes: dict[str, dict[str, int]]
     """Decisions by accepted class, or by predicted class where deferred."""
     notes: list[str]
+    written: bool
+    """False if the file already held these decisions."""
 
     def lines(self) -> Iterator[RenderableType]:
         counts = ", ".join(f"{count:,} {name}" for name, count in self.decisions.items())
@@ -36,7 +38,7 @@ class DecisionReport(console.Report):
         rows = ([name, *counts.values()] for name, counts in self.classes.items())
         yield console.table(["Class", *DECISIONS], rows)
         yield from self.notes
-        yield f"Wrote {self.out}."
+        yield f"Wrote {self.out}." if self.written else f"{self.out} already holds these decisions."
 
 
 def decide(
@@ -66,10 +68,10 @@ def decide(
     year
         The season, named after the year of its last checkpoint. Default: that of --as-of.
     overwrite
-        Replace an existing file.
+        Replace an existing file that holds anything else.
     """
     day, table, out = parse_date(as_of, "--as-of"), Path(table), Path(out)
-    check_destination(out, table, overwrite)
+    check_destination(out, table)
     opened = ParcelRun.open(run)
     season = opened.season(year, day)
     earlier = read_decisions(Path(previous), season.year, day) if previous else None
@@ -88,7 +90,7 @@ def decide(
     if "declared" in rows:
         notes += _check_declarations(opened, rows)
     rows = rows.drop(columns=["calibration", "covered"]).assign(season=season.year, as_of=day)
-    write_decisions(rows, table, out)
+    written = write_decisions(rows, table, out, overwrite)
 
     called = rows.accepted_class.fillna(rows.predicted)
     by_class = pd.crosstab(called, rows.decision).reindex(columns=DECISIONS, fill_value=0)
@@ -100,6 +102,7 @@ def decide(
         decisions={name: int((rows.decision == name).sum()) for name in DECISIONS},
         classes=by_class.to_dict("index"),
         notes=notes,
+        written=written,
     )
 
 

@@ -45,7 +45,7 @@ def replay(run: ParcelRun, table: ParcelTable, season: Season, as_of: date) -> R
     """Accept each parcel at the first checkpoint where it is sure enough, and lock its class."""
     reached = season.reached(as_of)
     evidence = run.evidence(table, season, [*reached, as_of])
-    chosen, covered = _calibrations(run, table, season, as_of)
+    chosen, covered = run.deciding(table, season)
     probabilities = np.empty(evidence.logits.shape, np.float32)
     first, certified = np.full(len(table), NEVER), np.zeros(len(table), bool)
     stages = [*range(len(reached)), max(len(reached) - 1, 0)]
@@ -61,22 +61,3 @@ def replay(run: ParcelRun, table: ParcelTable, season: Season, as_of: date) -> R
     certified &= covered & (first != NEVER)
     observed = evidence.observations[:, -1] > 0
     return Replay(reached, probabilities, observed, first, chosen, covered, certified)
-
-
-def _calibrations(
-    run: ParcelRun, table: ParcelTable, season: Season, as_of: date
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which calibration decides each parcel, and whether it covers the parcel.
-
-    Of those that do, it is the one that reaches most of the checkpoints so far, and then the
-    newest. Elsewhere the newest policy stands in.
-    """
-    stand_in = max((at for at, c in enumerate(run.calibrations) if c.policy), default=0)
-    chosen, covered = np.full(len(table), stand_in), np.zeros(len(table), bool)
-    scopes = [calibration.scope for calibration in run.calibrations]
-    reach = [len(season.reached(min(scope.through, as_of))) for scope in scopes]
-    for at in np.argsort(reach, kind="stable"):
-        if scopes[at].season == season.year and set(scopes[at].sensors) == set(table.series):
-            inside = scopes[at].area.holds(table.parcels)
-            chosen[inside], covered[inside] = at, True
-    return chosen, covered

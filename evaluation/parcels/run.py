@@ -16,7 +16,7 @@ from ...cube.errors import CubeError
 from ...cube.files import write_atomically
 from ...cube.legend import OTHER
 from ...cube.parcels.area import same_parcel
-from ...cube.parcels.season import REVISIT, Season
+from ...cube.parcels.season import REVISIT, Season, complete_until
 from ...cube.parcels.table import ParcelTable, read_labelled
 from ...cube.tables import parse_date, read_table, write_table
 from ...models.bundle import read_card, read_weights
@@ -29,6 +29,8 @@ from .calibration import Calibration, Evidence
 CALIBRATIONS = "calibrations.json"
 USED = "parcels.parquet"
 FITTED_ROLES = ("training", "validation")
+# The sample that training drew, and the parcels that `calibrate` has added since.
+SAMPLE_ROLES = ("calibration", "recalibration")
 
 _CALIBRATIONS = TypeAdapter(Annotated[list[Calibration], Field(min_length=1)])
 
@@ -78,13 +80,22 @@ class ParcelRun:
         dates = self.in_season(table, season, day or date.max).dates
         if not dates.size:
             raise nothing_observed(table.source, season)
-        day = min(day or date.max, dates[-1].item() + REVISIT)
-        if not season.reached(day):
+        until = complete_until(dates, day)
+        reached, asked = season.reached(until), season.reached(day or date.max)
+        if not asked:
             raise CubeError(
-                f"{path} is read up to {day}, before the first checkpoint of season {season.year}, "
-                f"{season.checkpoints[0]}. Give later dates, or another season with --year."
+                f"--as-of {day} is before the first checkpoint of season {season.year}, "
+                f"{season.checkpoints[0]}. Give a later day, or another season with --year."
             )
-        return table, season, day
+        if missed := asked[len(reached) :]:
+            stop = f"The observations in {path} stop on {dates[-1]}, too long before {missed[0]}."
+            remedy = "Add newer scenes"
+            if not day and complete_until(dates, missed[0]) == missed[0]:
+                remedy += f", or if there are none, give --as-of {missed[0]}"
+            if not reached:
+                raise CubeError(f"{stop} That is the first checkpoint. {remedy}.")
+            note(f"{stop} So the last checkpoint is {reached[-1]}. {remedy}.")
+        return table, season, until
 
     def evidence(self, table: ParcelTable, season: Season, days: Sequence[date]) -> Evidence:
         """What the model makes of the parcels on these days, the first of which are checkpoints."""
@@ -122,12 +133,27 @@ class ParcelRun:
             return np.full(len(table), "")
         return np.append(used["role"].to_numpy(str), "")[same_parcel(table.parcels, used)]
 
-    def add(self, calibration: Calibration, sample: pd.DataFrame) -> None:
-        """Record a calibration and its parcels, keeping every earlier one."""
+    def deciding(self, table: ParcelTable, season: Season) -> tuple[np.ndarray, np.ndarray]:
+        """Which calibration decides each parcel, and whether it covers the parcel.
+
+        It is the newest that does; elsewhere the newest policy stands in. The day plays no part,
+        or decisions as of two days could contradict each other.
+        """
+        stand_in = max((at for at, c in enumerate(self.calibrations) if c.policy), default=0)
+        chosen, covered = np.full(len(table), stand_in), np.zeros(len(table), bool)
+        for at, scope in enumerate(calibration.scope for calibration in self.calibrations):
+            if scope.season == season.year and set(scope.sensors) == set(table.series):
+                inside = scope.area.holds(table.parcels)
+                chosen[inside], covered[inside] = at, True
+        return chosen, covered
+
+    def add(self, calibration: Calibration, new_parcels: pd.DataFrame) -> None:
+        """Record a calibration, and those of its parcels that no earlier one had."""
         with FileLock(self.folder / ".calibrations.lock"):
             saved = _CALIBRATIONS.validate_json((self.folder / CALIBRATIONS).read_bytes())
-            added = sample.assign(season=calibration.scope.season, role="calibration")
-            used = pd.concat([self._used(), added]).astype({"id": str, "season": int})
+            added = new_parcels.assign(season=calibration.scope.season, role="recalibration")
+            parts = [self._used(), added] if len(added) else [self._used()]
+            used = pd.concat(parts).astype({"id": str, "season": int})
             kept = [saved[0], *(other for other in saved[1:] if other != calibration)]
             save_calibrations(self.folder, [*kept, calibration], used)
 

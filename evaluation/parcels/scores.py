@@ -141,7 +141,12 @@ def replayed(
     if not scored.any():
         raise CubeError(f"Every labelled parcel of {table} was used in training. Give new ones.")
     if not scored.all():
-        console.note(f"Leaving out {np.sum(~scored):,} parcels that training or calibration used.")
+        left_out = f"Leaving out {np.sum(~scored):,} parcels that"
+        console.note(
+            f"{left_out} training or calibration used."
+            if unused.any()
+            else f"{left_out} fitted the model. With no unused ones, calibration's are scored."
+        )
     parcels = everything.select(np.asarray(scored))
     km = block_km or runs[0].calibrations[0].control.block_km
     blocks = np.unique(spatial_blocks(everything.parcels, km)[0][scored], return_inverse=True)[1]

@@ -13,7 +13,7 @@ from ...cube.errors import CubeError
 from ...cube.files import fingerprint
 from ...cube.legend import OTHER, Legend
 from ...cube.parcels.blocks import spatial_blocks
-from ...cube.parcels.season import REVISIT, Season
+from ...cube.parcels.season import Season, complete_until
 from ...cube.parcels.table import ParcelTable, read_labelled
 from ...models.parcel.inputs import Inputs
 from ...models.parcel.registry import sensors_read
@@ -82,7 +82,7 @@ def _one_season(table: ParcelTable, recipe: Recipe, year: int | None) -> tuple[P
     season = Season(year, recipe.checkpoints) if year else Season.of(table, recipe.checkpoints)
     first, last = season.checkpoints[0], season.checkpoints[-1]
     table = table.between(first - _BEFORE_FIRST_CHECKPOINT, last + _AFTER_LAST_CHECKPOINT)
-    reached = season.reached(table.dates[-1].item() + REVISIT) if season.covered_by(table) else ()
+    reached = season.reached(complete_until(table.dates)) if season.covered_by(table) else ()
     if not reached:
         raise CubeError(
             f"{table.source} does not cover the first checkpoint, {first}. "
@@ -91,6 +91,15 @@ def _one_season(table: ParcelTable, recipe: Recipe, year: int | None) -> tuple[P
     if reached[-1] < last:
         note(f"The table ends on {table.dates[-1]}, so the last checkpoint is {reached[-1]}.")
         season = Season(reached[-1].year, recipe.checkpoints[: len(reached)])
+    if unseen := season.reached(table.dates[0].item() - timedelta(days=1)):
+        if unseen == season.checkpoints:
+            raise CubeError(
+                f"{table.source} has no observation by {unseen[-1]}, the last checkpoint that it "
+                "reaches. Give --checkpoints that suit its dates."
+            )
+        season = Season(season.year, season.month_days[len(unseen) :])
+        start = season.checkpoints[0]
+        note(f"The table starts on {table.dates[0]}, so the first checkpoint is {start}.")
     table = table.only(sensors_read(recipe.model, table.series))
     observed = table.observations(table.dates[-1].item()) > 0
     if not observed.all():

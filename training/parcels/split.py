@@ -29,9 +29,10 @@ def merge_rare(labels: pd.Series, fewest: int) -> tuple[Legend, tuple[str, ...]]
     rare = tuple(str(name) for name, count in counts.items() if count < fewest and name != OTHER)
     names = {OTHER if name in rare else str(name) for name in counts.index}
     if len(names) < 2:
+        largest = ", ".join(f"'{name}' with {n:,}" for name, n in counts.nlargest(3).items())
         raise CubeError(
             f"Training needs two classes of at least {fewest} parcels, and the largest are "
-            f"{counts.nlargest(3).to_dict()}. Label more, or lower split.rare_below in a recipe."
+            f"{largest}. Label more, or lower split.rare_below in a recipe."
         )
     if rare:
         note(

@@ -46,7 +46,8 @@ def with_numpy(catalog, parcels, bands, keep_clouds=False):
     for mask, geometry in zip(masks, parcels.geometry, strict=True):
         if not mask.any():
             point = shapely.transform(geometry, lambda xy: xy * (1, -1)).representative_point()
-            mask[rasterio.transform.rowcol(grid, point.x, -point.y)] = True
+            row, column = rasterio.transform.rowcol(grid, point.x, -point.y)
+            mask[int(row), int(column)] = True
     rows = []
     for path in catalog.parent.rglob("*.json"):
         if (item := json.loads(path.read_text())).get("type") != "Feature":
@@ -97,6 +98,11 @@ def world(tmp_path_factory):
 @pytest.fixture
 def options(world, tmp_path):
     return {"year": 2019, "catalog": world.catalog, "bands": BANDS, "out": tmp_path / "t.parquet"}
+
+
+def test_a_missing_band_names_those_that_there_are(world, options):
+    with pytest.raises(CubeError, match=f"no B06 band.* --bands {','.join(BANDS)}\\.$"):
+        extract(world.fields, **options | {"bands": [*BANDS, "B06"]})
 
 
 @pytest.mark.parametrize("keep_clouds", [False, True])

@@ -10,6 +10,8 @@ from made_up import parcel_rows, saved
 from cropcube.cube.errors import CubeError
 from cropcube.cube.parcels import table as table_module
 from cropcube.evaluation.parcels import calibrate, decide
+from cropcube.evaluation.parcels import calibration as calibration_module
+from cropcube.evaluation.parcels.run import ParcelRun
 
 ROWS = parcel_rows(150, seed=1)
 TRUTH = ROWS.groupby("id").label.first()
@@ -93,11 +95,90 @@ def test_elsewhere_is_provisional_until_calibrated(decided, trained, tmp_path, e
     assert (decided(ROWS, "2019-09-30").decision == "accept").mean() > 0.5
 
 
-def test_a_midseason_calibration_does_not_displace_a_longer_one(home, decided, trained):
+def assert_dates_agree(decided):
+    """Returns the decisions of September, having checked those of earlier days against them."""
+    last, columns = decided(ROWS, "2019-09-30"), ["decision", "accepted_class", "accepted_on"]
+    for day in ("2019-04-30", "2019-06-30"):
+        called = decided(ROWS, day).query("decision != 'defer'")
+        pd.testing.assert_frame_equal(called[columns], last.loc[last.accepted_on <= day, columns])
+    return last
+
+
+def test_failing_on_the_same_parcels_at_an_earlier_date_changes_nothing(
+    home, decided, trained, monkeypatch
+):
     expected = decided(ROWS, "2019-09-30")
-    calibrate(trained, home / "table.parquet", as_of="2019-04-30", risk=0.001)
-    assert (decided(ROWS, "2019-05-10").decision == "defer").mean() > 0.9
+    monkeypatch.setattr(calibration_module, "choose", lambda *_: None)
+    report = calibrate(trained, home / "table.parquet", as_of="2019-06-30")
+    assert "Nothing is saved" in str(report)
+    assert "deferred" not in str(report)
+    pd.testing.assert_frame_equal(assert_dates_agree(decided), expected)
+
+
+def test_failing_on_new_labels_withdraws_the_bound_and_there_is_a_way_back(
+    home, decided, trained, tmp_path
+):
+    expected = decided(ROWS, "2019-09-30")
+    mislabelled = saved(ROWS.assign(label="wheat"), tmp_path / "new.parquet")
+    for _ in range(2):  # The second time, the parcels are no longer new.
+        report = calibrate(trained, mislabelled, as_of="2019-06-30")
+        assert report.saved
+        assert set(assert_dates_agree(decided).decision) == {"defer"}
+    calibrate(trained, home / "table.parquet")
     pd.testing.assert_frame_equal(decided(ROWS, "2019-09-30"), expected)
+
+
+def test_a_midseason_calibration_decides_every_date_in_trainings_area(home, decided, trained):
+    report = calibrate(trained, home / "table.parquet", as_of="2019-06-30", risk=0.2)
+    assert report.calibration.scope.area == ParcelRun.open(trained).calibrations[0].scope.area
+    assert "after 2019-06-30 are provisional" in " ".join(str(report).split())
+    last = assert_dates_agree(decided)
+    assert (last.decision == "accept").mean() > 0.5
+    assert last.accepted_on[last.decision == "accept"].max() <= pd.Timestamp("2019-06-30")
+
+
+def test_a_survey_of_one_corner_never_stands_for_trainings_area(trained, tmp_path):
+    corner = (
+        parcel_rows(700, seed=6).eval("lon = 10.3 + (lon - 10) / 5").eval("lat = lat / 2 + 22.6")
+    )
+    for _ in range(2):
+        area = calibrate(trained, saved(corner, tmp_path / "c.parquet")).calibration.scope.area
+        assert area.holds(ROWS).mean() < 0.3
+
+
+@pytest.mark.parametrize(
+    ("every", "last", "as_of", "through", "said"),
+    [
+        (5, "07-20", "2019-07-31", "07-31", ""),
+        (5, "07-05", "2019-08-15", "07-31", ""),
+        (5, "07-20", "2019-09-30", "07-31", "stop on 2019-07-20, too long before 2019-08-31"),
+        (12, "09-19", None, "09-30", ""),
+        (20, "09-12", None, "09-30", ""),
+        (5, "09-12", None, "08-31", "give --as-of 2019-09-30"),
+    ],
+)
+def test_which_checkpoints_a_table_reaches(
+    trained, tmp_path, capsys, every, last, as_of, through, said
+):
+    days = pd.date_range(end=f"2019-{last}", periods=5, freq=f"{every}D")
+    first = ROWS[ROWS.sensor == "s1a"].drop_duplicates("id")
+    table = saved(pd.concat(first.assign(date=day) for day in days), tmp_path / "t.parquet")
+    report = calibrate(trained, table, as_of=as_of)
+    assert str(report.calibration.scope.through) == f"2019-{through}"
+    notes = " ".join(capsys.readouterr().err.split())
+    assert said in notes if said else "too long" not in notes
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "gpkg", "geoparquet"])
+def test_the_same_decisions_again_are_no_error(decided, tmp_path, suffix):
+    out, rows = tmp_path / f"d.{suffix}", ROWS.assign(declared=ROWS.label.mask(ROWS.id < 5))
+    decided(rows, "2019-05-31", out.name)
+    before = out.read_bytes()
+    decided(rows, "2019-05-31", out.name)
+    assert not decided.report.written
+    with pytest.raises(CubeError, match="--overwrite"):
+        decided(rows.assign(B08=rows.B08 + 0.02), "2019-05-31", out.name)
+    assert out.read_bytes() == before
 
 
 def test_a_new_calibration_leaves_acceptances_as_they_were(home, decided, trained, tmp_path):
@@ -145,9 +226,9 @@ def test_geometry_reaches_the_decisions(decided):
 
 
 def test_mistakes_get_a_message(decided, trained, tmp_path):
-    decided(ROWS, "2019-06-30", "taken.csv")
+    (tmp_path / "taken.gpkg").write_text("something else")
     for arguments, cause in (
-        ((ROWS, "2019-06-30", "taken.csv"), "--overwrite"),
+        ((ROWS, "2019-06-30", "taken.gpkg"), "--overwrite"),
         ((ROWS, "2019-06-30", "d.xlsx"), "End --out"),
         ((ROWS, "2022-06-30"), "no observation .* season 2022"),
         ((ROWS.drop(columns="B04"), "2019-06-30"), "lacks B04"),

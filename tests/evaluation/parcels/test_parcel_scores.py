@@ -50,7 +50,7 @@ def test_scores_follow_from_the_decisions(home, tmp_path, run):
     )
 
 
-def test_the_training_table_is_scored_on_its_calibration_parcels_and_says_so(home):
+def test_the_training_table_is_scored_on_its_calibration_parcels_and_says_so(home, capsys):
     scores = evaluate(home / "run", home / "table.parquet", as_of="2019-05-31")
     assert (
         scores.parcels
@@ -58,6 +58,7 @@ def test_the_training_table_is_scored_on_its_calibration_parcels_and_says_so(hom
     )
     assert len(scores.checkpoints) == 2
     assert "chose the thresholds" in str(scores)
+    assert "calibration's are scored" in " ".join(capsys.readouterr().err.split())
 
 
 def test_the_papers_shares():

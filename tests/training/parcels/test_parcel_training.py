@@ -101,17 +101,25 @@ def test_a_table_that_ends_midway_keeps_the_checkpoints_that_it_reaches(trained)
     assert list(report.validation_macro_f1) == ["06-30"]
 
 
+def test_checkpoints_before_the_first_observation_are_dropped(trained, capsys):
+    rows = ROWS[ROWS.date.between("2019-06-01", "2019-09-30")]
+    report = trained(rows, model="boosting", checkpoints="04-30,05-31,06-30,09-30")
+    assert list(report.validation_macro_f1) == ["06-30", "09-30"]
+    assert "first checkpoint is 2019-06-30" in " ".join(capsys.readouterr().err.split())
+
+
 @pytest.mark.parametrize(
     ("rows", "options", "cause"),
     [
         (ROWS.drop(columns="label"), {}, "lacks the column label"),
-        (ROWS.assign(label="rye"), {}, "two classes"),
+        (ROWS.assign(label="rye"), {}, "two classes .* are 'rye' with 240"),
         (ROWS.assign(block=1), {}, "too few"),
         (ROWS[ROWS.sensor == "s2"], {"model": "s1-gru"}, "needs Sentinel-1"),
         (ROWS, {"model": "gact"}, "Did you mean 'gcat'"),
         (ROWS, {"year": 2021}, "--year"),
         (ROWS, {"fold": 1}, "`fold` column"),
-        (ROWS, {"risk": 5}, "risk"),
+        (ROWS, {"risk": 5}, "--risk 0.05"),
+        (ROWS[ROWS.date.between("2019-07-01", "2019-08-15")], {}, "no observation by 2019-06-30"),
     ],
 )
 def test_mistakes_get_a_message_and_leave_nothing(trained, tmp_path, rows, options, cause):
