@@ -33,10 +33,14 @@ class _Handler(BaseHTTPRequestHandler):
         if not path.is_file():
             return self.send_error(404)
         size = path.stat().st_size
-        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-        start, stop = (int(asked[1]), min(int(asked[2]) + 1, size)) if asked else (0, size)
+        start, stop = 0, size
+        if asked := re.fullmatch(r"bytes=(\d*)-(\d+)", self.headers.get("Range", "")):
+            last = int(asked[2])
+            start, stop = (int(asked[1]), min(last + 1, size)) if asked[1] else (size - last, size)
         self.send_response(206 if asked else 200)
         self.send_header("Accept-Ranges", "bytes")
+        self.send_header("Last-Modified", self.date_time_string(0))
+        self.send_header("ETag", '"0"')
         self.send_header("Content-Length", str(stop - start))
         if asked:
             self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{size}")

@@ -1,16 +1,21 @@
 """Random 4 x 256 x 256 patches a second in one process, against xbatcher on float32 zarr."""
 
+import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import xarray as xr
 import xbatcher
 from common import DATA, labelled_cube
+from slow_server import serving
 from targets import Targets
 
 from cropcube import cube
+from cropcube.training.dense.loader import batches, training_keys
 
 SIDE, PATCH, READS = 4096, 256, 150
 
@@ -21,6 +26,17 @@ def rate(read: Callable[[int], Any], numbers: np.ndarray) -> float:
     for number in numbers:
         read(int(number))
     return len(numbers) / (time.perf_counter() - started)
+
+
+def from_object_storage(path: Path, batch: int) -> float:
+    """Through the training loader, from an S3 stand-in that takes 50 ms a request."""
+    with serving(path.parent, 0.05) as server:
+        os.environ["AWS_ENDPOINT_URL"] = server.url
+        patches = cube.patches(f"s3://{path.name}")
+        keys = training_keys(patches, batch, range(4 * READS // batch), 0, False)
+        started = time.perf_counter()
+        read = sum(len(each["labels"]) for each in batches(patches, keys, torch.device("cpu")))
+        return read / (time.perf_counter() - started)
 
 
 def main() -> None:
@@ -46,6 +62,8 @@ def main() -> None:
     print(f"Patches a second: xbatcher {theirs:.0f}, ours {ours:.0f}, derived {with_features:.0f}")
     targets.at_least("times faster", ours / theirs, 4)
     targets.at_least("times faster with features derived on the CPU", with_features / theirs, 3)
+    # MAOSTFNet's published training step takes 49 patches a second on an A40.
+    targets.at_least("patches a second from object storage", from_object_storage(path, 4), 49)
     targets.exit()
 
 

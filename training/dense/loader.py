@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any
 
@@ -17,7 +17,7 @@ from ...cube.sampling.patches import Patch, Patches
 from .. import team
 
 _BATCHES_AHEAD = 3
-_REMOTE_THREADS = 48
+_REMOTE_THREADS = 96
 
 Batch = dict[str, Tensor]
 Key = tuple[int, Sequence[int]]
@@ -54,8 +54,8 @@ def batches(patches: Patches, keys: Iterable[list[Key]], device: torch.device) -
     threads = _REMOTE_THREADS if remote else 1 if device.type == "cpu" else min(CPU_COUNT, 8)
     with ThreadPoolExecutor(threads) as readers, ThreadPoolExecutor(1) as ahead:
         loader = DataLoader(
-            _Threaded(patches, readers),  # pyright: ignore[reportArgumentType]
-            batch_sampler=keys,
+            _Awaited(),  # pyright: ignore[reportArgumentType]
+            batch_sampler=_started(patches, keys, readers, threads),
             collate_fn=_stacked,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),  # Or it would draw from the training step's own stream.
@@ -67,12 +67,21 @@ def batches(patches: Patches, keys: Iterable[list[Key]], device: torch.device) -
             yield {name: each.to(device, non_blocking=True) for name, each in batch.items()}
 
 
-class _Threaded:
-    def __init__(self, patches: Patches, readers: ThreadPoolExecutor) -> None:
-        self.patches, self.readers = patches, readers
+def _started(
+    patches: Patches, keys: Iterable[list[Key]], readers: ThreadPoolExecutor, threads: int
+) -> Iterator[list[Any]]:
+    """Each batch's reads, begun early enough to keep every thread busy when batches are small."""
+    begun: deque[list[Future[Patch]]] = deque()
+    for batch in keys:
+        begun.append([readers.submit(patches.read, *key) for key in batch])
+        if (len(begun) - 1) * len(batch) >= threads:
+            yield begun.popleft()
+    yield from begun
 
-    def __getitems__(self, keys: list[Key]) -> list[Patch]:
-        return list(self.readers.map(lambda key: self.patches.read(*key), keys))
+
+class _Awaited:
+    def __getitem__(self, read: Future[Patch]) -> Patch:
+        return read.result()
 
 
 def _stacked(patches: list[Any]) -> Batch:
