@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import rasterio
 from affine import Affine
-from tifffile import TiffFile, TiffPage
+from tifffile import TiffFile, TiffFileError, TiffPage
 
 from ..errors import CubeError, ReadError
 from ..geo.grid import crs_name
@@ -63,7 +63,7 @@ class GeoTiff:
                     np.array(page.databytecounts),
                     page.decode,
                 )
-        except (ValueError, IndexError, struct.error) as error:
+        except (TiffFileError, ValueError, IndexError, struct.error) as error:
             raise ReadError(
                 f"Cannot read {redacted(href)}: it is damaged or not a GeoTIFF ({error})."
             ) from None

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from safetensors.torch import load
 from torch import Tensor, nn
+from torch.export import Dim
 
 from ...models.dense.run import DenseCard, DenseRun, Standardiser, channels_last
 from ...models.device import best_device, can_compile, mixed_precision
@@ -53,13 +54,19 @@ class _Probabilities(nn.Module):
 
 def export(run: DenseRun, months: Sequence[int]) -> Exported:
     """The network for these months, in float32."""
-    side, network = run.network.window or 32, _Probabilities(run.network, months).eval()
-    example = torch.zeros(2, len(months), len(run.card.channels), side, side)
-    # The tracer warns about our checks of the input's shape. Its result is checked on the cube.
+    window, stride = run.network.window, run.network.stride
+    # Windows come in batches of any size; otherwise there is one tile, of any size.
+    batch, height, width = (2, window, window) if window else (1, 4 * stride, 6 * stride)
+    sides = {axis: stride * Dim(name, min=2, max=1024) for axis, name in ((3, "y"), (4, "x"))}
+    example = torch.zeros(batch, len(months), len(run.card.channels), height, width)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        traced = torch.jit.trace(network, example, check_trace=False)
-        shape = [-1, *example.shape[1:3], -1, -1]
-        return _saved(openvino().convert_model(traced, example_input=example, input=shape))
+        program = torch.export.export(
+            _Probabilities(run.network, months).eval(),
+            (example,),
+            dynamic_shapes=({0: Dim("batch")} if window else sides,),
+            strict=False,
+        )
+        return _saved(openvino().convert_model(program))
 
 
 def quantise(exported: Exported, calibration: Sequence[Tensor]) -> Exported:

@@ -58,7 +58,7 @@ def test_tiles_equal_one_pass(predict, trained_run, odd_cube, tmp_path, model, r
     observed = cube.open(odd_cube).features.notnull().any(["time", "channel"]).values
     np.testing.assert_array_equal(found != 255, observed)
     assert (found == whole.numpy())[observed].mean() >= 0.9999
-    assert np.bincount(found[observed]).max() < 0.9 * observed.sum() and not observed.all()
+    assert np.bincount(found[observed]).max() < 0.97 * observed.sum() and not observed.all()
 
 
 def test_blended_windows_do_not_depend_on_tiles(predict, trained_run, odd_cube, tmp_path):

@@ -169,7 +169,7 @@ def test_exports_with_any_multiple_of_the_stride(name):
     step = network.window if name == "tsvit" else network.stride
     height, width = (step * torch.export.Dim(side, min=2, max=1024) for side in ("y", "x"))
     exported = torch.export.export(
-        network, (features(1, 4, 32, 48),), dynamic_shapes=({3: height, 4: width},)
+        network, (features(1, 4, 32, 48),), dynamic_shapes=({3: height, 4: width},), strict=False
     )
     images = features(1, 4, 64, 32)
     torch.testing.assert_close(exported.module()(images), network(images))

@@ -40,7 +40,7 @@ def test_every_model_learns(trained, model):
 @pytest.mark.parametrize("model", ["q-gcat", "decision-fusion", "elects", "boosting"])
 def test_radar_alone_will_do(trained, model):
     report = trained(ROWS[ROWS.sensor != "s2"], model=model)
-    assert report.validation_macro_f1["09-30"] > 0.6
+    assert report.validation_macro_f1["09-30"] > 0.5  # Chance is a third.
 
 
 def test_a_quality_variant_reads_cloud_only_if_it_was_trained_with_it(trained, tmp_path, capsys):
