@@ -6,6 +6,8 @@ from datetime import date
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from .errors import CubeError
 
 FIRST_YEAR = 2014
@@ -15,9 +17,15 @@ MONTH_NAMES = (
 )
 
 
-def parse_months(months: str | Sequence[int]) -> tuple[int, ...]:
+def as_text(given: Any) -> str:
+    """One value or several, as the command line would give them."""
+    several = np.iterable(given) and not isinstance(given, str)
+    return ",".join(map(str, given)) if several else str(given)
+
+
+def parse_months(months: str | int | Sequence[int]) -> tuple[int, ...]:
     """Calendar months from `6-9`, `7,8`, `jun-sep` or `10-4`, in the order of the season."""
-    text = months if isinstance(months, str) else ",".join(map(str, months))
+    text = as_text(months)
     found: list[int] = []
     for part in text.split(","):
         ends = [month_number(end) for end in re.split("[-\u2013]", part)]
@@ -38,7 +46,7 @@ def month_number(word: str) -> int:
     return next(named, 0)
 
 
-def season(year: int, months: str | Sequence[int]) -> tuple[str, ...]:
+def season(year: int, months: str | int | Sequence[int]) -> tuple[str, ...]:
     """Months as `YYYY-MM`. A season that crosses the new year ends in `year`."""
     if not FIRST_YEAR <= year <= date.today().year + 1:
         raise CubeError(f"There are no Sentinel scenes for {year}. They start in {FIRST_YEAR}.")

@@ -15,7 +15,9 @@ from ..options import parse_names
 from ..sensors import parse_sensors
 from . import layers
 from .export import export
+from .layers import Layer
 from .maps import is_exact, map_legend
+from .stored import computed, variables
 from .styles import Classes, Scale
 from .view import Months, View
 
@@ -40,7 +42,7 @@ class CropAccessor:
     def show(self, layer: str | Path, months: Months = None) -> "Figure":
         """Any layer, by month if it has months."""
         pictures, view = self._drawing(months)
-        found = layers.find(view.store, layer)
+        found = self._layer(view, layer)
         return pictures.draw(view, pictures.panels_of(view, found), found.title * found.monthly)
 
     def true_colour(self, months: Months = None) -> "Figure":
@@ -56,7 +58,7 @@ class CropAccessor:
     ) -> "Figure":
         """Any of the sixteen channels. `limits` are the ends of the colour scale."""
         pictures, view = self._drawing(months)
-        layer = layers.find(view.store, name)
+        layer = self._layer(view, layers.find_channel(view.store, name))
         if limits and isinstance(layer.style, Scale):
             if not limits[0] < limits[1]:
                 raise CubeError("Give limits as (low, high).")
@@ -120,7 +122,7 @@ class CropAccessor:
     def history(self, place: Any = None, channels: str | Sequence[str] | None = None) -> "Figure":
         """The season at (longitude, latitude), a shape in degrees, or a GeoDataFrame's fields.
 
-        With no place, that of the selection.
+        Several fields are pooled in one curve. With no place, that of the selection.
         """
         from .curves import history
 
@@ -131,7 +133,7 @@ class CropAccessor:
         from .interactive import interactive_map
 
         view = View.of(self._dataset)
-        given = {layer.title: layer for layer in (layers.find(view.store, name) for name in first)}
+        given = {layer.title: layer for layer in (self._layer(view, name) for name in first)}
         others = (layers.find(view.store, name) for name in layers.names(view.store))
         shown = given | {layer.title: layer for layer in others if layer.style}
         return interactive_map(view, list(shown.values()))
@@ -141,7 +143,14 @@ class CropAccessor:
     ) -> Path:
         """Write a layer of the selection, at full resolution, as a Cloud-Optimized GeoTIFF."""
         view = View.of(self._dataset).during(month)
-        return export(view, layers.find(view.store, layer), out, overwrite)
+        return export(view, self._layer(view, layer), out, overwrite)
+
+    def _layer(self, view: View, name: str | Path) -> Layer:
+        """A variable of the user's own must not be mistaken for the layer of that name."""
+        for added in self._dataset.data_vars.keys() - variables(view.store):
+            if str(added).lower() == str(name).strip().lower():
+                raise computed(f"`{added}`")
+        return layers.find(view.store, name)
 
     def _drawing(self, months: Months = None) -> tuple[Any, View]:
         """Matplotlib is imported for the first picture, not by `cube.open`."""

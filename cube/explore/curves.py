@@ -8,10 +8,9 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from ..errors import CubeError, unknown
-from ..features import CHANNELS
+from ..errors import CubeError
 from ..geo.grid import in_pixels
-from ..geo.projection import LON_LAT
+from ..geo.projection import LON_LAT, reprojected
 from ..geo.window import Window
 from ..options import parse_names
 from ..plots import draw_key
@@ -49,6 +48,7 @@ def trajectories(view: View, channels: Channels, source: str) -> Picture:
 
 
 def history(view: View, place: Any, channels: Channels) -> Picture:
+    place, selection = None if place is None else _in_degrees(view, place), view
     shape = view.store.outline if place is None else _in_pixels(view, place)
     left, top, right, bottom = (int(edge // 1) for edge in shape.bounds)
     around = Window(top, left, bottom + 1, right + 1) & view.window
@@ -57,9 +57,11 @@ def history(view: View, place: Any, channels: Channels) -> Picture:
     sample = view.thinned(_SIDE)
     pixels = sample.inside(shape.intersection(view.store.outline))
     if not (around.pixels and pixels.any()):
+        west, south, east, north = _footprint(selection).bounds
+        whole = "cube" if selection.window == View.whole(view.store).window else "selection"
         raise CubeError(
-            "That place holds no pixel of the selection. Give (longitude, latitude), a shape in "
-            "degrees, or a GeoDataFrame."
+            f"That place holds no pixel of the {whole}, which lies within longitudes {west:.4f} to "
+            f"{east:.4f} and latitudes {south:.4f} to {north:.4f}."
         )
     count = np.count_nonzero(pixels)
     title = "One pixel" if count == 1 else f"Median and quartiles of {count:,} pixels"
@@ -70,19 +72,34 @@ def history(view: View, place: Any, channels: Channels) -> Picture:
     return _draw(sample, channels, [Group("", "#1b4965", pixels)], title)
 
 
-def _in_pixels(view: View, place: Any) -> BaseGeometry:
-    """A point stands for the pixel that it falls in."""
+def _footprint(view: View) -> BaseGeometry:
+    return reprojected(shapely.box(*view.grid.boundingbox), view.lattice.crs, LON_LAT)
+
+
+def _in_degrees(view: View, place: Any) -> BaseGeometry:
     if getattr(place, "crs", None):
         place = place.to_crs(LON_LAT).union_all()
     elif isinstance(place, tuple | list) and len(place) == 2:
         place = shapely.Point(place)
     if not isinstance(place, BaseGeometry) or place.is_empty:
         raise CubeError("Give (longitude, latitude), a shape in degrees, or a GeoDataFrame.")
-    if not shapely.box(-180, -90, 180, 90).covers(place):
+    earth, ground = shapely.box(-180, -90, 180, 90), _footprint(View.whole(view.store))
+    swapped = shapely.transform(place, lambda points: points[:, ::-1])
+    if any(area.intersects(swapped) and not area.intersects(place) for area in (ground, earth)):
+        x, y = swapped.centroid.coords[0]
+        raise CubeError(
+            f"Longitude and latitude seem to be swapped. Give longitude first: ({x:.7g}, {y:.7g})."
+        )
+    if not earth.covers(place):
         raise CubeError(
             "That place is not in degrees of longitude and latitude. For the cube's own "
             'coordinates, use `.sel(x=..., y=..., method="nearest").crop.history()`.'
         )
+    return place
+
+
+def _in_pixels(view: View, place: BaseGeometry) -> BaseGeometry:
+    """A point stands for the pixel that it falls in."""
     shape = in_pixels(place, LON_LAT, view.store.grid)
     if shape.area:
         return shape
@@ -91,11 +108,8 @@ def _in_pixels(view: View, place: Any) -> BaseGeometry:
 
 
 def _chosen(view: View, channels: Channels) -> list[str]:
-    held = {name.lower(): name for name in layers.names(view.store) if name in CHANNELS}
-    wanted = parse_names(channels) or [name for name in ("ndvi", "lswi", "vh") if name in held]
-    if strangers := set(wanted) - held.keys():
-        raise unknown("channel", min(strangers), held.values())
-    return [held[name] for name in wanted]
+    usual = [name for name in ("NDVI", "LSWI", "VH") if name in layers.names(view.store)]
+    return [layers.find_channel(view.store, name) for name in parse_names(channels)] or usual
 
 
 def _draw(view: View, channels: Channels, groups: list[Group], title: str) -> Picture:

@@ -89,6 +89,14 @@ def find(store: Store, wanted: str | Path) -> Layer:
     return _channels(name, {S2.variable: S2.bands, S1.variable: S1.bands}.get(name, CHANNELS))
 
 
+def find_channel(store: Store, wanted: str) -> str:
+    """One of this cube's channels, by its name in any letter case."""
+    held = {name.lower(): name for name in names(store) if name in CHANNELS}
+    if (name := held.get(str(wanted).strip().lower())) is None:
+        raise unknown("channel", wanted, held.values())
+    return name
+
+
 def units(channel: str) -> str:
     if channel in S2.bands:
         return "reflectance"
@@ -127,7 +135,9 @@ def conflicts(store: Store, sources: Sequence[str]) -> Layer:
     """The regions that training weighs, for sources in order of priority."""
     legend = shared_legend(store, sources)
     if len(sources) < 2:
-        raise CubeError("Conflicts need two label sources or more. Add one with `cube labels`.")
+        held = ",".join(store.manifest.labels)
+        remedy = f'Name several, as in "{held}".' if "," in held else "Add one with `cube labels`."
+        raise CubeError(f"Conflicts need two label sources or more. {remedy}")
     layers = [labels(store, name, legend) for name in sources]
 
     def read(view: View) -> np.ndarray:

@@ -40,7 +40,7 @@ def raw_scenes(
     *,
     region: str | Path | Sequence[float],
     year: int,
-    months: str | Sequence[int] = "6-9",
+    months: str | int | Sequence[int] = "6-9",
     catalog: str | Path = "planetary-computer",
     sensor: str = "s2",
     crs: str | None = None,

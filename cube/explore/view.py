@@ -1,11 +1,13 @@
 """The part of a cube that is being looked at."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from affine import Affine
+from numpy.typing import ArrayLike
 from odc.geo.geobox import GeoBox
 from shapely.geometry.base import BaseGeometry
 
@@ -14,17 +16,19 @@ from ..geo.grid import outside
 from ..geo.projection import moved
 from ..geo.warp import Lattice
 from ..geo.window import Window
-from ..options import parse_months
+from ..options import as_text, parse_months
 from ..sensors import NODATA, Sensor
 from ..store import schema
-from ..store.dataset import SOURCE
 from ..store.shards import Layout
 from ..store.store import Store
+from .stored import store_of
 
 if TYPE_CHECKING:
     import xarray as xr
 
-Months = int | str | list[int] | tuple[int, ...] | None
+Months = ArrayLike | None
+
+_DATE = re.compile(r"\s*(\d{4}-\d\d)(-\d\d([T ].*)?)?\s*")
 
 
 @dataclass(frozen=True)
@@ -44,15 +48,7 @@ class View:
     @classmethod
     def of(cls, dataset: "xr.Dataset") -> Self:
         """What `.sel` and `.isel` have left of a dataset from `cube.open`."""
-        # Selecting keeps a variable's encoding, and computing drops it.
-        sources = {variable.encoding.get(SOURCE) for variable in dataset.data_vars.values()}
-        located = {"x", "y"} <= dataset.coords.keys()
-        if len(sources := sources - {None}) != 1 or not located:
-            raise CubeError(
-                "`.crop` shows what a cube stores, so it needs `cube.open(...)` or a `.sel` or "
-                "`.isel` of it. Draw computed values with xarray's `.plot`."
-            )
-        store = Store.open(str(sources.pop()))
+        store = store_of(dataset)
         to_pixels = ~store.grid.transform
         months = store.months()
         if "time" in dataset.coords:
@@ -91,16 +87,21 @@ class View:
         return GeoBox(self.shape, self.lattice.transform, self.lattice.crs)
 
     def during(self, months: Months) -> Self:
-        """Only these months: 7, "july", "6-8", [7, 8] or "2019-07"."""
+        """Only these months: 7, "july", "6-8", [7, 8], "2019-07", or dates such as `ds.time[1]`."""
         if months is None:
             return self
-        if months in self.months:
-            return replace(self, months=(months,))
-        numbers = parse_months(months if isinstance(months, list | tuple) else str(months))
-        kept = tuple(month for month in self.months if int(month[5:]) in numbers)
-        if len(kept) < len(numbers):
-            raise CubeError(f"Cannot show month {months}: there is only {', '.join(self.months)}.")
-        return replace(self, months=kept)
+        by_number, wanted = {int(month[5:]): month for month in self.months}, []
+        for word in as_text(np.ravel(months)).split(","):
+            if dated := _DATE.fullmatch(word):
+                wanted.append(dated[1])
+            else:
+                wanted += [by_number.get(number, number) for number in parse_months(word)]
+        if absent := [month for month in wanted if month not in self.months]:
+            whole = "cube" if self.months == self.store.months() else "selection"
+            raise CubeError(
+                f"The {whole} has no month {absent[0]}: there is only {', '.join(self.months)}."
+            )
+        return replace(self, months=tuple(month for month in self.months if month in wanted))
 
     def part(self, window: Window) -> Self:
         """A window of this view's own pixels."""

@@ -1,7 +1,7 @@
 """`cube.open`: a cube as a lazy xarray Dataset."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,18 @@ from .store import Store
 if TYPE_CHECKING:
     import xarray as xr
 
-SOURCE = "cropcube"
-"""The key, in each variable's encoding, of the cube that it came from."""
+ORIGIN = "cropcube"
+"""The key of its `Origin` in each variable's encoding."""
 _DASK_CHUNK = 1024
 _GEOREFERENCED = {"grid_mapping": "spatial_ref"}
+
+
+class Origin(NamedTuple):
+    """A variable as it was opened. `array` is its Dask name."""
+
+    cube: str
+    name: str
+    array: str
 
 
 def open(cube: str | Path, /) -> "xr.Dataset":
@@ -60,6 +68,6 @@ def open(cube: str | Path, /) -> "xr.Dataset":
     dataset["features"] = xr.Variable(
         ("time", "channel", "y", "x"), derived, encoding=_GEOREFERENCED
     )
-    for name in dataset.data_vars:
-        dataset[name].encoding[SOURCE] = store.location
+    for name, variable in dataset.data_vars.items():
+        variable.encoding[ORIGIN] = Origin(store.location, str(name), variable.data.name)
     return dataset.assign_coords(channel=list(CHANNELS))

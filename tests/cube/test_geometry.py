@@ -118,6 +118,7 @@ def test_a_region_file_keeps_its_straight_edges(tmp_path):
 
 def test_months_as_people_type_them():
     assert parse_months("6-9") == parse_months("Jun - Sep") == parse_months([9, 8, 7, 6])
+    assert parse_months(7) == parse_months(np.int64(7)) == parse_months({7}) == (7,)
     assert season(2019, "11-2") == ("2018-11", "2018-12", "2019-01", "2019-02")
     for bad in ("13", "6-7-8", "", "0"):
         with pytest.raises(CubeError, match="Write them as"):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from datetime import date
 
 import geopandas
 import numpy as np
@@ -52,9 +53,13 @@ def test_a_selection_is_drawn_where_it_lies_and_in_order_of_time(ds):
         assert np.abs(image[seen, :3] - (month[seen] / 0.2).clip(max=1) * 255).max() <= 1
 
 
-@pytest.mark.parametrize("month", [7, "July", "2019-07", [7]])
+@pytest.mark.parametrize(
+    "month",
+    [7, "July", "2019-07", [7], date(2019, 7, 1), lambda ds: ds.time[1], lambda ds: ds.time[1:]],
+)
 def test_a_month_may_be_named_or_selected(ds, month):
     small = ds.isel(x=slice(20), y=slice(20))
+    month = month(ds) if callable(month) else month
     (selected,) = images(small.sel(time="2019-07-01").crop.false_colour())
     assert np.array_equal(images(small.crop.false_colour(month)), [selected])
 
@@ -135,11 +140,15 @@ def test_the_history_of_a_pixel_and_of_a_field(ds):
     [
         (lambda ds: ds.crop.index("NVDI"), "Did you mean 'NDVI'"),
         (lambda ds: ds.crop.true_colour(9), "only 2019-06, 2019-07"),
+        (lambda ds: ds.crop.true_colour("2020-07"), "The cube has no month 2020-07"),
+        (lambda ds: ds.isel(time=0).crop.true_colour(7), "The selection has no month 7"),
+        (lambda ds: ds.crop.index("SAVI"), "Unknown channel.*B02.*VV_over_VH.$"),
+        (lambda ds: ds.crop.history((44.2, 125.53)), r"swapped.*\(125.53, 44.2\)"),
         (lambda ds: ds.crop.show("optical"), "many bands"),
         (lambda ds: ds.crop.labels("c"), "Unknown label source"),
-        (lambda ds: ds.crop.conflicts("a"), "two label sources"),
+        (lambda ds: ds.crop.conflicts("a"), 'two label sources.*Name several, as in "a,b"'),
         (lambda ds: ds.crop.prediction("absent.tif"), "no file"),
-        (lambda ds: ds.crop.history((10.0, 50.0)), "no pixel"),
+        (lambda ds: ds.crop.history((10.0, 50.0)), r"no pixel.*125\.5\d+ to 125\.5.*44\.1"),
         (lambda ds: ds.crop.history((702_000, 4_897_000)), "not in degrees"),
         (lambda ds: ds.sel(y=slice(4_897_000, 4_898_000)).crop.gaps(), "north to south"),
         (lambda ds: ds.isel(x=[1, 2, 9]).crop.gaps(), "evenly spaced"),
