@@ -64,7 +64,16 @@ class Standardiser(nn.Module):
 
     def forward(self, optical: Tensor, sar: Tensor, months: Sequence[int] | None = None) -> Tensor:
         """Counts are shaped (batch, time, band, y, x), and hold `months`."""
-        times = [self.months.index(month) for month in months or self.months]
+        months = months or self.months
+        if optical.shape[-4:-3] != (len(months),):
+            raise CubeError(
+                f"Counts for the months {tuple(months)} must be shaped (batch, {len(months)}, "
+                f"band, y, x), not {tuple(optical.shape)}. Read the run's months with "
+                "`cube.patches(..., months=run.card.months)`, or name others with `months`."
+            )
+        if any(month not in self.months for month in months):
+            raise CubeError(f"Months must be among the run's, {self.months}, not {tuple(months)}.")
+        times = [self.months.index(month) for month in months]
         values = features(optical, sar, self.sar_ratio)
         if self.fill == "raw-zero":
             values.nan_to_num_(0)
