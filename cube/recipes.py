@@ -1,6 +1,8 @@
 """Recipes: settings in TOML, which options override."""
 
+import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,12 +25,15 @@ def load_recipe(
     try:
         return recipe_type.model_validate(settings)
     except ValidationError as error:
-        faults = "; ".join(
-            ".".join(map(str, fault["loc"]))
-            + (": no such key" if fault["type"] == "extra_forbidden" else f": {fault['msg']}")
-            for fault in error.errors()
-        )
+        faults = "; ".join(map(_described, error.errors()))
         raise CubeError(f"Bad settings in the {kind} or options. {faults}.") from None
+
+
+def _described(fault: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "tuple_type" and isinstance(fault["input"], dict):
+        return f"{key}: must be a list, so write [[{key}]] in place of [{key}]"
+    return f"{key}: {'no such key' if fault['type'] == 'extra_forbidden' else fault['msg']}"
 
 
 def _read(recipe: str | Path, built_in: Path, kind: str) -> dict[str, Any]:
@@ -39,7 +44,9 @@ def _read(recipe: str | Path, built_in: Path, kind: str) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
-        raise CubeError(f"The {kind} {path} is not valid UTF-8 TOML: {error}") from None
+        twice = re.match(r"Cannot declare \('(\w+)',\) twice", str(error))
+        remedy = f". For a list, write [[{twice[1]}]] in place of [{twice[1]}]." if twice else ""
+        raise CubeError(f"The {kind} {path} is not valid UTF-8 TOML: {error}{remedy}") from None
 
 
 def merged(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

@@ -9,19 +9,21 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ...cube.console import note, stderr
-from ...cube.errors import CubeError, unknown
+from ...cube.errors import CubeError
 from ...cube.files import fingerprint, write_atomically
+from ...cube.options import as_text
 from ...cube.recipes import load_recipe
+from .checks import check
 from .execution import Workers, execute
 from .plan import DryRun, Plan, problems
 from .report import REPORT, StudyReport, Writer
 from .spec import Settings, Study
 from .subject import Drawing, Measure, Subject
-from .trials import Repeat
 
 _DEFAULT_SEEDS = 3
 _MOST_NUMBERS = 100
 _RECORD = "study.json"
+_COMMANDS = {"dense": "cube study {} CUBE", "parcels": "cube parcels study {} TABLE"}
 
 
 def read_study(
@@ -31,19 +33,13 @@ def read_study(
     drawings: Mapping[str, Drawing],
 ) -> tuple[str, Study]:
     """A built-in study or a user's, with the name of its folder."""
+    name = str(study).lower()
+    homes = [path for path in Path(__file__).parent.glob("*/library/*.toml") if path.stem == name]
+    if homes and kind.library not in (path.parent for path in homes) and not Path(study).is_file():
+        command = _COMMANDS[homes[0].parents[1].name].format(name)
+        raise CubeError(f"The study '{name}' is for other data. Run `{command}`.")
     spec = load_recipe(Study, study, kind.library, {}, "study")
-    columns = [c for t in spec.table for c in (*t.columns, *t.compare, *t.intervals)]
-    columns += [c for figure in spec.figure for c in (*figure.columns, figure.x)]
-    slices = [section.by for section in (*spec.table, *spec.figure)]
-    for what, names, known in (
-        ("column", columns, kind.columns),
-        ("slice in `by`", slices, (*kind.slices, *Repeat._fields)),
-        ("measure", [table.measure for table in spec.table], measures),
-        ("kind of figure", [figure.kind for figure in spec.figure], ("chart", *drawings)),
-    ):
-        for name in filter(None, names):
-            if name not in known:
-                raise unknown(what, name, known)
+    check(spec, kind, measures, drawings)
     for sections, taken in ((spec.table, ["trials", "settings"]), (spec.figure, [])):
         names = [*taken, *(section.name for section in sections)]
         if twice := [name for name in names if names.count(name) > 1]:
@@ -61,7 +57,7 @@ def conduct(
     drawings: Mapping[str, Drawing],
     *,
     out: Path,
-    seeds: str | Sequence[int] | None,
+    seeds: str | int | Sequence[int] | None,
     dry_run: bool,
     overwrite: bool,
     workers: Workers,
@@ -98,9 +94,8 @@ def conduct(
     return report
 
 
-def numbers(given: str | Sequence[int], option: str) -> list[int]:
-    text = given if isinstance(given, str) else ",".join(map(str, given))
-    words = re.split(r"[,;\s]+", text.strip(" ,"))
+def numbers(given: str | int | Sequence[int], option: str) -> list[int]:
+    words = re.split(r"[,;\s]+", as_text(given).strip(" ,"))
     if len(words) > _MOST_NUMBERS or not all(word.isdecimal() for word in words):
         raise CubeError(f"Cannot read {option}. List up to {_MOST_NUMBERS} numbers, such as 1,2,3.")
     return list(dict.fromkeys(map(int, words)))

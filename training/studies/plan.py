@@ -48,7 +48,8 @@ class Plan:
             except CubeError as error:
                 (plan.skipped if isinstance(error, Lacking) else plan.failed)[row.name] = str(error)
         if rows and not plan.entries:
-            raise CubeError(next(iter((plan.failed | plan.skipped).values())))
+            name, reason = next(iter((plan.failed | plan.skipped).items()))
+            raise CubeError(f"The row '{name}' cannot run. {reason}")
         return plan
 
     @property

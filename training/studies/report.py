@@ -39,6 +39,7 @@ class StudyReport(console.Report):
     reused: int
     tables: dict[str, list[dict[str, Any]]]
     skipped: dict[str, str]
+    notes: list[str]
     caveat: str
     shown: list[tuple[str, list[Shown]]] = Field(exclude=True)
 
@@ -50,7 +51,7 @@ class StudyReport(console.Report):
                 yield console.table(part.header, part.cells, part.names)
                 yield ""
         yield from problems(self.skipped, {})
-        yield from filter(None, [self.caveat])
+        yield from filter(None, [*self.notes, self.caveat])
         if self.trained or self.reused:
             yield f"Runs: {self.trained} trained and {self.reused} reused."
         yield f"Report: {self.report}"
@@ -71,7 +72,9 @@ class Writer:
     def write(self, reused: int) -> StudyReport:
         study, plan, page = self.study, self.plan, Page(self.study.title)
         caveat = self.subject.caveat if study.row else ""
-        for text in filter(None, (study.text, self.subject.about, caveat)):
+        columns = {column for each in (*study.table, *study.figure) for column in each.shown}
+        notes = list(self.subject.notes(plan.entries, columns))
+        for text in filter(None, (study.text, self.subject.about, caveat, *notes)):
             page.text(text)
         for line in problems(plan.skipped, plan.failed):
             page.text(line)
@@ -99,6 +102,7 @@ class Writer:
             reused=reused,
             tables=self.tables,
             skipped=plan.skipped,
+            notes=notes,
             caveat=caveat,
             shown=self.shown,
         )
@@ -143,9 +147,8 @@ class Writer:
 
     def _figure(self, page: Page, figure: Figure) -> None:
         if figure.kind == "chart":
-            columns = tuple(dict.fromkeys(filter(None, (*figure.columns, figure.x))))
             table = Table(
-                name=figure.name, rows=figure.rows, by=figure.by, columns=columns, compare=()
+                name=figure.name, rows=figure.rows, by=figure.by, columns=figure.shown, compare=()
             )
             drawn = chart(figure, self._summary(table), self.subject.columns)
         else:

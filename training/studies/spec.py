@@ -56,10 +56,21 @@ class Table(Section):
     compare: tuple[str, ...] = ("macro_f1",)
     intervals: tuple[str, ...] = ()
 
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """The columns that it takes from rows."""
+        return () if self.measure else self.columns
+
 
 class Figure(Section):
     kind: str = "chart"
     x: str | None = None
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """The columns that it takes from rows."""
+        columns = (*self.columns, self.x) if self.kind == "chart" else ()
+        return tuple(dict.fromkeys(filter(None, columns)))
 
 
 class Study(Strict):
@@ -86,6 +97,15 @@ def filled(value: Any, known: Mapping[str, Any]) -> Any:
             raise unknown("placeholder", found[1], known)
         return known[found[1]]
     return value
+
+
+def placeholders(value: Any) -> set[str]:
+    """Those that `filled` would fill."""
+    if isinstance(value, dict | list):
+        inner = value.values() if isinstance(value, dict) else value
+        return {name for each in inner for name in placeholders(each)}
+    found = isinstance(value, str) and _PLACEHOLDER.fullmatch(value)
+    return {found[1]} if found else set()
 
 
 def flattened(settings: Settings, prefix: tuple[str, ...] = ()) -> dict[tuple[str, ...], Any]:

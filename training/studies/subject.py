@@ -2,7 +2,7 @@
 
 import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -37,7 +37,13 @@ class Subject(ABC):
     needs: ClassVar[Mapping[str, str]]
     """What a row can need, and how to tell a user who lacks it."""
     columns: ClassVar[Mapping[str, str]]
-    slices: ClassVar[Sequence[str]]
+    slices: ClassVar[Mapping[str, Sequence[str]]]
+    """The columns that each `by` has, and under "" those of a whole row."""
+    costs: ClassVar[Collection[str]] = ()
+    """The columns that need no training, and `gains` those that need `gain_over`."""
+    gains: ClassVar[Collection[str]] = ()
+    reference_keys: ClassVar[Sequence[str]]
+    """The keys of `score` that choose the reference."""
 
     runs: Path
     base: Settings
@@ -66,6 +72,10 @@ class Subject(ABC):
     def cost(self, entry: Entry, columns: Sequence[str]) -> dict[str, float]:
         """Those of these columns that belong to the row itself, and not to a trial."""
         return {}
+
+    def notes(self, entries: Sequence[Entry], columns: Collection[str]) -> Iterator[str]:
+        """What a reader needs to know to understand these columns."""
+        yield from ()
 
     @abstractmethod
     def trial(self, train: Settings, score: Settings, repeat: Repeat, teacher: Run | None) -> Trial:

@@ -9,7 +9,7 @@ import pytest
 import torch
 from processes import dask_cluster, running, wait_until
 
-from cropcube import evaluation, models, training
+from cropcube import cube, evaluation, models, training
 from cropcube.cube.geo.window import Window
 from cropcube.cube.sensors import NODATA
 from cropcube.cube.store.store import Store
@@ -17,6 +17,7 @@ from cropcube.evaluation.class_map import ClassMap
 from cropcube.training.studies.dense import cost, study
 from cropcube.training.studies.dense.perturbations import write_perturbed
 from cropcube.training.studies.dense.subject import CubeSubject
+from cropcube.training.studies.trials import Result
 
 QUICK = {"labels": "primary", "budget": "tiny", "steps_per_epoch": 12, "runtime": "torch"}
 FLAGS = [word for key, value in QUICK.items() for word in (f"--{key.replace('_', '-')}", value)]
@@ -33,6 +34,8 @@ columns = ["oa", "macro_f1", "boundary_f1", "parameters"]
 name = "scores"
 """
 NO_FIGURE = TWO_ROWS.partition("[[figure]]")[0]
+ROW = 'title = "t"\n[[row]]\nname = "a"\n'
+TABLE = ROW + '[[table]]\nname = "t"\n'
 
 
 def written(folder, text, name="mine"):
@@ -67,7 +70,7 @@ def test_numbers_equal_those_of_train_and_evaluate(done, labelled_cube, tmp_path
     direct = evaluation.evaluate(path, labelled_cube, baseline=tmp_path / "unet.tif")
 
     runs = {"runs": out / "runs", "out": tmp_path / "one"}
-    alone = study(out / "mine.toml", labelled_cube, seeds=[2], **runs, **QUICK)
+    alone = study(out / "mine.toml", labelled_cube, seeds=2, **runs, **QUICK)
     line, paired = alone.tables["scores"][1], direct.baseline["macro_f1"]
     assert (alone.trained, alone.reused) == (0, 2)
     assert [line[key] for key in ("oa", "macro_f1", "boundary_f1")] == [
@@ -189,6 +192,23 @@ def test_a_dry_run_lists_what_is_left_and_writes_nothing(copy, labelled_cube, ru
         (TWO_ROWS.replace("[[row]]", "[[rows]]"), (), "rows: no such key"),
         ('title = "t"\n[[row]]\nname = "a"\nteacher = "a"', (), "no row above it"),
         ('title = "t"', (), "has no rows"),
+        ('title = "t"\n[row]\nname = "a"', (), "write [[row]] in place of [row]"),
+        ('title = "t"\n[row]\nname = "a"\n[row]', (), "write [[row]] in place of [row]"),
+        (ROW + "train.widht = 8", (), "The row 'a' cannot run. Bad settings in the row's `train`"),
+        (ROW + "train.seed = 7", (), "The row 'a' sets `train.seed`"),
+        ("train.seed = 7\n" + ROW, (), "The study sets `train.seed`"),
+        (ROW + 'each.n = [1, 2]\ntrain.epochs = "{n}"', (), 'name = "a {n}"'),
+        (ROW + 'each.n = [7, 8]\nscore.months = "{n}"', (), 'name = "a {n}"'),
+        (TWO_ROWS.replace('train.model = "{model}"', ""), (), "would all be one run"),
+        (ROW + "score.months = [5]", (), "The cube lacks month 5"),
+        (ROW + "score.months = 7", (), "train.random_months = true"),
+        (TABLE + 'by = "class"', (), "'oa' with by = \"class\". Either remove `by`"),
+        (TABLE + 'by = "class"\ncolumns = ["parameters"]', (), "from: precision, recall, f1"),
+        (TABLE + 'columns = ["f1"]', ("--dry-run",), 'Either set by = "class"'),
+        (TABLE + 'by = "fold"', (), "Unknown slice"),
+        (TABLE + 'compare = ["kappa"]', (), "Add it to `columns`"),
+        (TWO_ROWS + 'x = "iou"', (), "The figure 'scores' cannot show 'iou'"),
+        ("trained = false\n" + ROW, (), "Remove `trained = false`"),
         ("title = ", (), "not valid"),
     ],
 )
@@ -200,6 +220,33 @@ def test_bad_input_names_its_cause(labelled_cube, tmp_path, run, text, options, 
     )
     assert (code, out.exists()) == (1, False)
     assert words in error
+
+
+def test_a_study_of_other_data_names_its_command(run):
+    assert "`cube parcels study earliness TABLE`" in run("study", "earliness", "x", "--out=o")[2]
+    assert "`cube study cost CUBE`" in run("parcels", "study", "cost", "x", "--out=o")[2]
+
+
+def test_a_slice_has_the_columns_that_it_is_said_to_have(done):
+    slices = Result.load(next(done[0].glob("runs/*/scores/*.npz"))).slices
+    absent = {"": {*cost.COLUMNS, "conflict_oa", "conflict_macro_f1"}, "class": set()}
+    for by, expected in absent.items():
+        assert (
+            set(CubeSubject.slices[by]) - next(iter(slices[by].values())).values.keys() == expected
+        )
+
+
+def test_counts_of_other_months_are_refused_by_the_standardiser(trained_run, labelled_cube):
+    run, patch = (
+        models.load(trained_run),
+        cube.patches(labelled_cube, labels="primary", months=7)[0],
+    )
+    counts = [torch.from_numpy(patch[name])[None] for name in ("optical", "sar")]
+    assert run.standardise(*counts, [7]).shape[:3] == (1, 1, 16)
+    with pytest.raises(cube.CubeError, match=r"months=run\.card\.months"):
+        run.standardise(*counts)
+    with pytest.raises(cube.CubeError, match="among the run's"):
+        run.standardise(*counts, [5])
 
 
 def test_costs_equal_the_published_ones():

@@ -70,7 +70,7 @@ def test_tables_of_the_data_agree_with_evaluate(labelled_cube, trained_run, tmp_
     evaluation.predict(trained_run, labelled_cube, out=tmp_path / "map.tif", runtime="torch")
     found = evaluation.evaluate(tmp_path / "map.tif", labelled_cube, min_crop_cover=0.1)
     support = {name: scores.support for name, scores in found.classes.items()}
-    assert support.items() <= tables["c"][2].items()
+    assert (support | {"Labels": "primary"}).items() <= tables["c"][2].items()
     assert support.items() <= tables["s"][2].items()
 
 

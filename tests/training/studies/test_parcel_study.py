@@ -13,6 +13,8 @@ from cropcube.cube.parcels.table import ParcelTable, Series
 from cropcube.evaluation.parcels import evaluate
 from cropcube.training.parcels import train
 from cropcube.training.studies.parcels import study, variants
+from cropcube.training.studies.parcels.scoring import SLICES
+from cropcube.training.studies.trials import Result
 
 SEASON = Season(2019)
 CONTROL = {"checkpoints": "07-31,08-31", "risk": 0.5, "block_km": 0.2}
@@ -42,6 +44,10 @@ def test_numbers_equal_those_of_train_and_evaluate(simulated_parcels, tmp_path):
         assert three == pytest.approx([estimate.value, *estimate.interval])
     assert gains["earlier"] + gains["same"] + gains["later"] == pytest.approx(1)
     assert not report.skipped
+    assert not report.notes
+    results = [Result.load(path) for path in tmp_path.glob("out/runs/gcat-*/scores/*.npz")]
+    for by, slices in results[0].slices.items():
+        assert set(SLICES[by]) == next(iter(slices.values())).values.keys()
     assert len(list((tmp_path / "out").glob("parcels-earliness/*.png"))) == 4
 
 
@@ -56,6 +62,25 @@ def test_one_sensor_leaves_rows_out_and_folds_are_dealt_by_block(simulated_parce
     (dealt,) = tmp_path.glob("runs/tables/folds-*")
     folds = pd.read_parquet(dealt).groupby("block").fold
     assert (folds.nunique().max(), folds.first().nunique()) == (1, 5)
+
+
+def test_zeros_and_rescues_without_radar_are_explained_once(simulated_parcels, tmp_path, run):
+    rows = pd.read_parquet(simulated_parcels).drop(columns="geometry").query("sensor == 's2'")
+    rows.to_parquet(table := tmp_path / "optical.parquet")
+    options = "--budget=tiny --epochs=1 --seeds=0 --checkpoints=08-31 --block-km=0.2 --risk=0.001"
+    code, output, error = run(
+        "parcels", "study", "earliness", table, "--out", tmp_path, *options.split()
+    )
+    folder = tmp_path / "parcels-earliness"
+    assert (code, error.count("Leaving out")) == (0, 1)
+    assert pd.read_csv(folder / "scores.csv").coverage.tolist() == [0, 0]
+    for text in (" ".join(output.split()), (folder / "report.html").read_text()):
+        assert (
+            "No threshold passed calibration at a risk of 0.1% in 2 of 2 runs (S2-GRU; GCAT)"
+            in text
+        )
+        assert "Raise --risk" in text
+        assert "The table has no radar" in text
 
 
 def dated(seed):

@@ -45,7 +45,8 @@ def composition(subject: CubeSubject) -> pd.DataFrame:
                     part = Window.square(top, left, data.side).within(chunk)
                     pixels += _counts(labels[part], len(pixels))
         blocks = len(np.unique(corners // block, axis=0))
-        line = {"Subset": name, f"Patches of {data.side} px": len(corners), "Blocks": blocks}
+        line = {"Subset": name, "Labels": " + ".join(stack.names)}
+        line |= {f"Patches of {data.side} px": len(corners), "Blocks": blocks}
         lines.append(line | _by_class(subject, pixels))
     return pd.DataFrame(lines)
 

@@ -15,7 +15,7 @@ from ....cube.geo.warp import Warp
 from ....cube.geo.window import Window
 from ....cube.labelling.sources import is_raster
 from ....cube.labelling.stack import LabelStack
-from ....cube.options import parse_months, parse_names
+from ....cube.options import as_text, parse_months, parse_names
 from ....cube.recipes import load_recipe
 from ....cube.store.store import Store
 from ....evaluation.mapping.predict import predict
@@ -26,17 +26,18 @@ from ..spec import Settings, Strict
 from ..trials import CONFUSION, Lacking, Result, Scores, Trial, command
 from .perturbations import Perturbation, write_perturbed
 
-COLUMNS = {
+_OF_WHOLE = {
     "boundary_f1": "Boundary F1",
     "boundary_iou": "Boundary IoU",
     "conflict_oa": "Conflict OA",
     "conflict_macro_f1": "Conflict macro F1",
-    "precision": "Precision",
-    "recall": "Recall",
-    "f1": "F1",
-    "iou": "IoU",
-    "pixels": "Pixels",
 }
+_OF_CLASS = {"precision": "Precision", "recall": "Recall", "f1": "F1", "iou": "IoU"}
+COLUMNS = SCORES | _OF_WHOLE | _OF_CLASS | {"pixels": "Pixels"}
+WHOLE = (*SCORES, *_OF_WHOLE, "pixels")
+SLICES = {"class": (*_OF_CLASS, "pixels")} | dict.fromkeys(
+    ("crop cover", "optical months", "sources"), (*SCORES, "pixels")
+)
 _EVALUATE = ("against", "subset", "native", "strata", "min_crop_cover")
 
 
@@ -57,6 +58,8 @@ def checked(given: Settings, store: Store, recipe: Recipe) -> Settings:
     stack = LabelStack.chosen(store, asked.against)
     if asked.region and len(stack.names) < 2:
         raise Lacking("It needs two label sources or more to score against.")
+    if asked.months:
+        _check_months(asked.months, store, recipe)
     if asked.perturb == "remove-month" and asked.month not in (recipe.months or ()):
         raise CubeError("remove-month needs `month`, one of the run's months.")
     if asked.perturb == "fix-gate" and recipe.model != "maostfnet":
@@ -68,6 +71,17 @@ def checked(given: Settings, store: Store, recipe: Recipe) -> Settings:
     if recipe.screen_held_out and asked.min_crop_cover is None and not settings["native"]:
         settings["min_crop_cover"] = recipe.min_crop_cover
     return settings
+
+
+def _check_months(months: tuple[int, ...], store: Store, recipe: Recipe) -> None:
+    store.months(months)
+    asked, trained = set(months), set(recipe.months or ())
+    if not (asked == trained or (asked < trained and recipe.random_months)):
+        raise CubeError(
+            f"`score.months` is {as_text(months)}, and the run is trained for "
+            f"{as_text(recipe.months)}. Set `train.months` to the same months, or to more of them "
+            "with `train.random_months = true`."
+        )
 
 
 def _is_coarser(stack: LabelStack) -> bool:

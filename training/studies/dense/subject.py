@@ -15,7 +15,6 @@ from ....cube.recipes import load_recipe, merged
 from ....cube.runner import Runner
 from ....cube.sampling.split import split as made_split
 from ....cube.store.store import Store
-from ....evaluation.scoring.scores import SCORES
 from ....models.device import best_device
 from ...dense.data import TrainingData, split_name
 from ...dense.recipe import BUILT_IN, Recipe
@@ -35,8 +34,10 @@ class CubeSubject(Subject):
         "several-sources": "two label sources or more in --labels",
         "june-to-september": "months from June to September only; copy the study to set others",
     }
-    columns: ClassVar = SCORES | scoring.COLUMNS | cost.COLUMNS
-    slices = ("class", "crop cover", "optical months", "sources")
+    columns: ClassVar = scoring.COLUMNS | cost.COLUMNS
+    slices: ClassVar = dict.fromkeys(("", "seed"), (*scoring.WHOLE, *cost.COLUMNS)) | scoring.SLICES
+    costs = cost.COLUMNS
+    reference_keys = ("against", "subset", "native", "min_crop_cover", "region")
     score = staticmethod(scoring.score)
 
     def __init__(
@@ -101,7 +102,7 @@ class CubeSubject(Subject):
     def trial(self, train: Settings, score: Settings, repeat: Repeat, teacher: Run | None) -> Trial:
         train = dict(train)
         stack = LabelStack.chosen(self.store, train.pop("labels", self.stack.names))
-        recipe = self._normalised(load_recipe(Recipe, None, BUILT_IN, train))
+        recipe = self._normalised(load_recipe(Recipe, None, BUILT_IN, train, "row's `train`"))
         settings = recipe.model_dump(mode="json")
         key = fingerprint(settings, self._data_of(stack), teacher and teacher.folder.name)
         options = {"labels": ",".join(stack.names), "split": self.split}

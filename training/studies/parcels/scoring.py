@@ -1,10 +1,12 @@
 """One parcel trial: `evaluate`, with the sums by block that intervals across repeats need."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, NonNegativeFloat
 
+from ....cube.console import note, stderr
 from ....cube.files import fingerprint
 from ....evaluation.parcels.metrics import Estimate, Scorer, share_of_season
 from ....evaluation.parcels.probability import block_sums
@@ -14,18 +16,17 @@ from ..spec import Settings, Strict
 from ..trials import CONFUSION, Result, Scores, Trial
 from .variants import Degradation
 
-COLUMNS = {
+_OF_STAGE = {
     "oa": "OA",
     "macro_f1": "Macro F1",
     "kappa": "Kappa",
     "ece": "ECE",
     "nll": "NLL",
     "brier": "Brier",
-    "mcac": "MCAC",
     "coverage": "Coverage",
     "risk": "Risk",
-    "f1": "F1",
-    "parcels": "Parcels",
+}
+GAINS = {
     "mcac_gain": "MCAC gain",
     "lead_time_gain": "Lead-time gain, days",
     "earlier": "Earlier",
@@ -35,7 +36,15 @@ COLUMNS = {
     "rescued_risk": "Risk of the rescued",
     "unresolved": "Both unresolved",
 }
+COLUMNS = _OF_STAGE | {"mcac": "MCAC", "parcels": "Parcels", "f1": "F1"} | GAINS
+SLICES = dict.fromkeys(("", "seed", "fold"), (*_OF_STAGE, "mcac", "parcels", *GAINS)) | {
+    "class": ("f1", "coverage", "risk", "parcels"),
+    "checkpoint": (*_OF_STAGE,),
+}
+OF_DECISIONS = {"coverage", "risk", "mcac", *GAINS}
 FULL_SEASON = "Full season"
+
+note_once = cache(note)
 
 
 class Scoring(Strict):
@@ -49,7 +58,12 @@ def options(trial: Trial) -> Settings:
 
 
 def replay_of(trial: Trial) -> Replayed:
-    return replayed(trial.run.folder, trial.data, **options(trial))
+    """Every row and figure replays the same parcels, and would repeat the same notes."""
+    with stderr.capture() as said:
+        played = replayed(trial.run.folder, trial.data, **options(trial))
+    for line in said.get().splitlines():
+        note_once(line)
+    return played
 
 
 def score(trial: Trial) -> Result:

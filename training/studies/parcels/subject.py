@@ -1,7 +1,7 @@
 """A parcel table as the subject of a study."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
@@ -18,6 +18,7 @@ from ....cube.parcels.recipes import RECIPES
 from ....cube.parcels.season import Season
 from ....cube.parcels.table import ParcelTable, read_labelled
 from ....cube.recipes import load_recipe, merged
+from ....evaluation.parcels.run import ParcelRun
 from ....models.device import best_device
 from ....models.parcel.blocks import ParcelNetwork
 from ....models.parcel.inference import single_threaded
@@ -29,7 +30,7 @@ from ...parcels.split import split_by_fold
 from ...parcels.train import train
 from ..spec import Folds, Settings
 from ..subject import Subject, timed
-from ..trials import Lacking, Repeat, Run, Trial, command
+from ..trials import Entry, Lacking, Repeat, Run, Trial, command
 from . import scoring, variants
 
 _FOLDS = 5
@@ -49,7 +50,9 @@ class TableSubject(Subject):
         "replay": "the table of another season or area, given with --replay",
     }
     columns: ClassVar = scoring.COLUMNS
-    slices = ("class", "checkpoint")
+    slices: ClassVar = scoring.SLICES
+    gains = scoring.GAINS
+    reference_keys = ("replay",)
     score = staticmethod(scoring.score)
 
     def __init__(
@@ -119,7 +122,7 @@ class TableSubject(Subject):
             raise CubeError("Parcel models have no teacher. Remove `teacher` from the row.")
         if align not in (None, *variants.ALIGNMENTS):
             raise unknown("alignment", align, variants.ALIGNMENTS)
-        recipe = load_recipe(Recipe, None, RECIPES, train)
+        recipe = load_recipe(Recipe, None, RECIPES, train, "row's `train`")
         sensors_read(recipe.model, self.table.series)
         asked = load_recipe(scoring.Scoring, None, RECIPES, score, "row's `score`")
         if asked.replay and not self.replay:
@@ -158,6 +161,7 @@ class TableSubject(Subject):
         return path
 
     def prepare(self, trials: Sequence[Trial]) -> None:
+        scoring.note_once.cache_clear()
         for path in {Path(data) for trial in trials for data in (trial.run.data, trial.data)}:
             if path in self.derived and not path.exists():
                 variants.write(self.derived[path](), path)
@@ -186,6 +190,15 @@ class TableSubject(Subject):
                 total += parcels * _seconds_a_parcel(task)
         return total
 
+    def notes(self, entries: Sequence[Entry], columns: Collection[str]) -> Iterator[str]:
+        if scoring.OF_DECISIONS.intersection(columns):
+            yield from _uncalibrated(entries)
+        if "s1" not in self.has and {"rescued", "rescued_risk"}.intersection(columns):
+            yield (
+                "The table has no radar, so nothing here is rescued by radar. Rescued parcels are "
+                "those that only one of two models accepts, from the same optical series."
+            )
+
     def commands(self, trial: Trial) -> list[str]:
         runs = filter(None, (trial.other, trial.run))
         training = [command("parcels train", run.data, **run.arguments) for run in runs]
@@ -213,6 +226,25 @@ class TableSubject(Subject):
                 line[f"{role.capitalize()} blocks"] = len(np.unique(self.blocks[roles == role]))
             lines.append(line)
         return pd.DataFrame(lines)
+
+
+def _uncalibrated(entries: Sequence[Entry]) -> Iterator[str]:
+    """Why some runs accept nothing, if there are any."""
+    rows = {trial.run.folder: entry.name for entry in entries[::-1] for trial in entry.scored}
+    calibrations = {folder: ParcelRun.open(folder).calibrations[0] for folder in reversed(rows)}
+    if not (failed := {folder: c for folder, c in calibrations.items() if not c.policy}):
+        return
+    names = "; ".join(dict.fromkeys(rows[folder] for folder in failed))
+    risks = " or ".join(sorted({f"{100 * each.control.risk:g}%" for each in failed.values()}))
+    more = [each.more_labels or 0 for each in failed.values()]
+    yield (
+        f"No threshold passed calibration at a risk of {risks} in {len(failed)} of {len(rows)} "
+        f"runs ({names}). Those accept no parcel, so their coverage and MCAC are 0 and their risk "
+        "is undefined. Raise --risk, train better models with a larger --budget or more --epochs, "
+        "or label more parcels"
+        + f": about {max(more):,} more in the calibration blocks would do" * all(more)
+        + "."
+    )
 
 
 def _seconds_a_parcel(task: PrefixTask) -> float:
