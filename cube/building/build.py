@@ -36,7 +36,7 @@ def build(
     *,
     region: str | Path | Sequence[float],
     year: int,
-    months: str | Sequence[int] = "6-9",
+    months: str | int | Sequence[int] = "6-9",
     catalog: str | Path = "planetary-computer",
     sensors: str | Sequence[str] | None = None,
     crs: str | None = None,

@@ -104,7 +104,7 @@ def patches(
     *,
     subset: Literal["train", "validation", "test"] = "train",
     patch: int = CHUNK,
-    months: str | Sequence[int] | None = None,
+    months: str | int | Sequence[int] | None = None,
     labels: str | Sequence[str] | None = None,
     split: str = DEFAULT_SPLIT,
     features: bool = False,

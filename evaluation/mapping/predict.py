@@ -56,7 +56,7 @@ def predict(
     /,
     *,
     out: str | Path,
-    months: str | Sequence[int] | None = None,
+    months: str | int | Sequence[int] | None = None,
     precision: Literal["float32", "int8"] = "float32",
     mask: str | Path | None = None,
     all_land: bool = False,

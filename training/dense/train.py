@@ -65,7 +65,7 @@ def train(
     model: str | None = None,
     recipe: str | Path | None = None,
     labels: str | Sequence[str] | None = None,
-    months: str | Sequence[int] | None = None,
+    months: str | int | Sequence[int] | None = None,
     random_months: bool = False,
     split: str | None = None,
     teacher: str | Path | None = None,

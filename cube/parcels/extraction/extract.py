@@ -41,7 +41,7 @@ def extract(
     year: int,
     out: str | Path,
     catalog: str | Path = "planetary-computer",
-    months: str | Sequence[int] = "1-10",
+    months: str | int | Sequence[int] = "1-10",
     column: str | None = None,
     id_column: str | None = None,
     sensors: str | Sequence[str] | None = None,
