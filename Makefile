@@ -30,5 +30,5 @@ acceptance: install
 
 # Each benchmark prints its figures beside their targets. Run them on an idle machine.
 bench: install
-	@status=0; for name in build stream train predict province parcels explore supervision; do \
+	@status=0; for name in build stream train predict rates province parcels explore supervision; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status

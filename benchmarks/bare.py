@@ -1,7 +1,7 @@
 """Lets the networks and the training step be imported where only torch and NumPy are installed.
 
-The packages are found in this checkout, without the imports in their `__init__`. pydantic and
-safetensors only check settings and save files, so where they are missing, placeholders do.
+The packages are found in this checkout, without the imports in their `__init__`. pydantic,
+safetensors and rich only check settings, save files and print, so placeholders do for them.
 """
 
 import sys
@@ -19,5 +19,6 @@ def install() -> None:
         sys.modules[name].__path__ = [str(ROOT.joinpath(*name.split(".")[1:]))]
     if not find_spec("pydantic"):
         sys.modules["pydantic"] = MagicMock(BaseModel=SimpleNamespace, validate_call=lambda f: f)
-    if not find_spec("safetensors"):
-        sys.modules["safetensors"] = sys.modules["safetensors.torch"] = MagicMock()
+    for name, parts in {"safetensors": ["torch"], "rich": ["console", "table", "text"]}.items():
+        if not find_spec(name):
+            sys.modules |= {each: MagicMock() for each in (name, *(f"{name}.{p}" for p in parts))}

@@ -40,15 +40,23 @@ def composite(
         wanted = region.intersection(box(strip))
         passes = Passes(reader, scenes, target, strip, wanted, region=region)
         rows = strip.within(window)
+        counted: dict[Lattice, np.ndarray] = {}
         # Bands of one resolution share their index maps, so they go together.
         for band in sorted(sensor.bands, key=lambda band: band in ("B05", "B11", "B12")):
-            _fill_band(passes, sensor, band, values[sensor.bands.index(band)][rows], counts[rows])
+            into = values[sensor.bands.index(band)][rows], counts[rows]
+            _fill_band(passes, sensor, band, *into, counted)
     return values, counts
 
 
 def _fill_band(
-    passes: Passes, sensor: Sensor, band: str, values: np.ndarray, counts: np.ndarray
+    passes: Passes,
+    sensor: Sensor,
+    band: str,
+    values: np.ndarray,
+    counts: np.ndarray,
+    counted: dict[Lattice, np.ndarray],
 ) -> None:
+    """`counted` has the last band's counts on each source lattice, which seldom change."""
     layers = passes.read(band)
     # Where lattices meet, each pass is warped first, so that it counts once.
     seam = Window.around(
@@ -63,19 +71,22 @@ def _fill_band(
     if not any(layer.extent == passes.window for layer in layers):
         values[:] = NODATA
 
-    def put(part: Window, median: np.ndarray, seen: np.ndarray) -> None:
+    def put(part: Window, median: np.ndarray, seen: np.ndarray | None) -> None:
         place = part.within(passes.window)
         values[place] = median
-        np.maximum(counts[place], seen, out=counts[place])
+        if seen is not None:
+            np.maximum(counts[place], seen, out=counts[place])
 
     # Elsewhere the median comes first, and only its result is warped or upsampled.
     for warp in {layer.warp for layer in layers}:
         own = [layer for layer in layers if layer.warp is warp]
         if alone := Window.around(layer.extent for layer in own).without(seam):
             median, seen = _median_on_source(own, passes, sensor)
+            known = np.array_equal(seen, counted.get(warp.source, ()))
+            counted[warp.source] = seen
             for part in chain.from_iterable(map(_sortable_parts, alone)):
                 gather = warp.onto(part)
-                put(part, gather(median), gather(seen))
+                put(part, gather(median), None if known else gather(seen))
     for part, result in merged:
         put(part, *result)
 

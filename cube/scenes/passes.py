@@ -73,7 +73,6 @@ class Passes:
         self._clear: dict[str, tuple[Window, np.ndarray]] = {}
         self._masks: dict[tuple[str, Lattice, Window], Mask] = {}
         self._reach: dict[Lattice, tuple[BaseGeometry, BaseGeometry]] = {}
-        self._scratch = np.empty(0, np.uint8)
         plain = all(
             not scene.offset and is_plain(self._rasters[scene.id, band], scene.assets[band])
             for scene, band in keys
@@ -97,7 +96,7 @@ class Passes:
         return [Layer(pass_id, self._warps[lattice], list(run)) for (pass_id, lattice), run in runs]
 
     def read(self, band: str) -> list[Layer]:
-        """The layers with their pixels, which the next call overwrites."""
+        """The layers with their pixels, which this thread's next read overwrites."""
         if self._masking and not self._clear:
             self._read_classes()
         layers = self.layers(band)
@@ -109,14 +108,10 @@ class Passes:
         return layers
 
     def _allocate(self, layers: list[Layer]) -> None:
-        """One buffer serves every band: fresh memory costs more than clearing it."""
         ends = np.cumsum([0] + [layer.warp.needs.pixels for layer in layers])
-        if self._scratch.size < ends[-1]:
-            self._scratch = np.zeros(ends[-1], self.dtype)
-        else:
-            self._scratch[: ends[-1]].view(np.uint8).fill(0)
+        scratch = self._reader.scratch(ends[-1] * self.dtype.itemsize).view(self.dtype)
         for layer, start, stop in zip(layers, ends, ends[1:], strict=False):
-            layer.pixels = self._scratch[start:stop].reshape(layer.warp.needs.shape)
+            layer.pixels = scratch[start:stop].reshape(layer.warp.needs.shape)
 
     def _read_classes(self) -> None:
         rasters = [self._rasters[scene.id, SCL] for scene in self._scenes]

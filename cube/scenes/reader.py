@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from threading import Lock
+from threading import Lock, local
 from typing import Any, Self, TypeVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
@@ -46,6 +46,7 @@ class Reader:
         self._disk = ThreadPoolExecutor(CPU_COUNT, "cropcube-read")
         self._edges, self._decoded = EdgeCache(), DecodedEdges()
         self._open = lru_cache(_HEADERS_KEPT)(GeoTiff.open)
+        self._thread = local()
         _readers[self._name] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -58,6 +59,14 @@ class Reader:
         for pool in (self._network, self._disk):
             pool.shutdown(wait=False, cancel_futures=True)
         self._edges.close()
+
+    def scratch(self, size: int) -> np.ndarray:
+        """Zeroed bytes, the same for a thread's every call: fresh ones cost more than clearing."""
+        if len(getattr(self._thread, "scratch", ())) <= size:
+            self._thread.scratch = np.zeros(size + size // 4 + 1, np.uint8)  # Untouched, so free.
+        else:
+            self._thread.scratch[:size].fill(0)
+        return self._thread.scratch[:size]
 
     def open(self, hrefs: Iterable[str]) -> list[GeoTiff]:
         return self._together((href, partial(self._open, href)) for href in hrefs)
@@ -111,7 +120,10 @@ class Reader:
 
     def _contents(self, read: Read, run: list[Block]) -> Iterator[tuple[Block, bytes | memoryview]]:
         href = read.raster.href
-        shared = [block for block in run if block.number in read.shared and is_remote(href)]
+        if not is_remote(href):  # One block at a time stays in the processor's cache.
+            yield from (next(_fetch(href, [block])) for block in run)
+            return
+        shared = [block for block in run if block.number in read.shared]
         claimed = {block.number for block in shared if self._edges.claim((href, block.number))}
         elsewhere = [block for block in shared if block.number not in claimed]
         try:

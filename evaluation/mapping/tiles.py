@@ -12,7 +12,7 @@ from ...cube.sensors import NODATA, S1, S2
 from ...cube.store.store import Store
 from .runtimes import Engine
 
-_OVERLAP = 0.25
+OVERLAP = 0.25
 _BATCH_PIXELS = 256**2
 
 
@@ -72,7 +72,7 @@ class TilePredictor:
 
         def along(first: int, stop: int, size: int) -> list[int]:
             last = max(size - side, 0)
-            starts = [*range(0, last, round(side * (1 - _OVERLAP))), last]
+            starts = [*range(0, last, round(side * (1 - OVERLAP))), last]
             return [start for start in starts if first - side < start < stop]
 
         height, width = self.store.manifest.shape
@@ -82,7 +82,7 @@ class TilePredictor:
         self, optical: np.ndarray, sar: np.ndarray, tile: Window, around: Window, side: int
     ) -> np.ndarray:
         ramp = np.minimum(np.arange(side), np.arange(side)[::-1]) + 0.5
-        ramp = np.minimum(ramp / (side * _OVERLAP), 1).astype(np.float32)
+        ramp = np.minimum(ramp / (side * OVERLAP), 1).astype(np.float32)
         weight = np.outer(ramp, ramp)
         tops, lefts = self._starts(tile, side)
         parts = [Window.square(top, left, side).within(around) for top in tops for left in lefts]
