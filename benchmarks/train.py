@@ -31,7 +31,7 @@ def seconds(*calls: Callable[[], object]) -> list[float]:
         torch.get_device_module(DEVICE).synchronize()
         return time.perf_counter() - started
 
-    warm_up, rounds = (5, 30) if ON_GPU else (1, 5)
+    warm_up, rounds = (5, 30) if ON_GPU else (2, 15)
     times = [[once(call) for call in calls] for _ in range(warm_up + rounds)][warm_up:]
     return [statistics.median(each) for each in zip(*times, strict=True)]
 

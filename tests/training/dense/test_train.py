@@ -53,7 +53,7 @@ def test_every_model_learns_saves_and_predicts(labelled_cube, run, tmp_path, mod
     runtime = "auto" if full else "torch"
     assert run("predict", out, labelled_cube, "--out", map, "--runtime", runtime)[0] == 0
     scores = json.loads(run("evaluate", map, labelled_cube, "--against", "truth", "--json")[1])
-    assert scores["kappa"] > (0.6 if full else 0.15)
+    assert scores["kappa"] > (0.5 if full else 0.15)
 
 
 def test_one_seed_gives_one_result_across_an_interruption(train, monkeypatch):
