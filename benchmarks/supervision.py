@@ -16,6 +16,7 @@ batch_size = 16
 epochs = 6
 steps_per_epoch = 100
 learning_rate = 4e-3
+cpu_bfloat16 = false
 """
 # Each arm's label sources, and whether it has a teacher. Each is compared with the one before.
 ARMS = {"one": (SOURCES[:1], False), "fused": (SOURCES, False), "distilled": (SOURCES, True)}

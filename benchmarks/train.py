@@ -13,7 +13,12 @@ from targets import Targets
 bare.install()
 
 from cropcube.models.dense.run import DenseCard, DenseRun, channels_last  # noqa: E402
-from cropcube.models.device import best_device, can_compile, mixed_precision  # noqa: E402
+from cropcube.models.device import (  # noqa: E402
+    best_device,
+    can_compile,
+    has_bfloat16,
+    mixed_precision,
+)
 from cropcube.training.dense import losses  # noqa: E402
 from cropcube.training.dense.step import Step  # noqa: E402
 
@@ -82,7 +87,7 @@ def training(model: str, size: int, side: int, targets: Targets) -> None:
     run, batch = fresh_run(model), counts(size, side)
     plain = copy.deepcopy(run.network).to(DEVICE)
     weights = losses.LossWeights(), torch.ones(4, device=DEVICE)
-    ours = Step(run.to(DEVICE), MONTHS, *weights, compile=can_compile(DEVICE))
+    ours = Step(run.to(DEVICE), MONTHS, *weights, None, can_compile(DEVICE), has_bfloat16(DEVICE))
     features = run.standardise(batch["optical"], batch["sar"])
     labels = losses.Targets(batch["labels"].long())
     with torch.no_grad():

@@ -17,6 +17,11 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.float16 if old_gpu else torch.bfloat16, on_gpu)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether this is a CPU that computes in bfloat16 itself; the others are slower in it."""
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def can_compile(device: torch.device) -> bool:
     """`torch.compile` on a GPU needs Triton, a C compiler, and a Volta card or later."""
     if device.type != "cuda" or not find_spec("triton") or not (which("gcc") or which("clang")):

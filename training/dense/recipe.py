@@ -33,6 +33,7 @@ class Recipe(Optimisation):
     validation_steps: PositiveInt | None = None
     whole_epochs: bool = False
     compile: bool | None = None
+    cpu_bfloat16: bool = True
 
     split_method: Literal["quota", "hash"] = "quota"
     fill: Fill = "mean"

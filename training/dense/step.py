@@ -21,9 +21,11 @@ class Step:
         class_weights: Tensor,
         teacher: DenseRun | None = None,
         compile: bool = False,
+        cpu_bfloat16: bool = False,
     ) -> None:
         self.run, self.teacher, self.batch_months = run, teacher, list(batch_months)
         self.weights, self.class_weights = weights, class_weights
+        self.cpu_bfloat16 = cpu_bfloat16
         self._loss = torch.compile(self._objective) if compile else self._objective
 
     def __call__(self, batch: dict[str, Tensor]) -> Tensor:
@@ -34,7 +36,9 @@ class Step:
         # As a tensor, other months of the same number need no new compilation.
         calendar = torch.tensor(months).to(targets.labels.device, non_blocking=True)
         chosen = calendar if card.any_months else None
-        return self._loss(self.inputs(self.run, batch, months), chosen, targets, taught)
+        inputs = self.inputs(self.run, batch, months)
+        with torch.autocast("cpu", torch.bfloat16, self.cpu_bfloat16):
+            return self._loss(inputs, chosen, targets, taught)
 
     def inputs(self, run: DenseRun, batch: dict[str, Tensor], months: Sequence[int]) -> Tensor:
         optical, sar = batch["optical"], batch["sar"]

@@ -19,7 +19,7 @@ from ...cube.store.store import Store
 from ...models.bundle import CARD, read_card, save_run, weights_fingerprint
 from ...models.dense.compatibility import describe, require_compatible
 from ...models.dense.run import DenseCard, DenseRun
-from ...models.device import best_device, can_compile
+from ...models.device import best_device, can_compile, has_bfloat16
 from .. import team
 from ..loop import fit
 from ..run_folder import claim
@@ -248,6 +248,7 @@ def _task(
         class_weights(data.index.class_pixels[TRAIN]).to(device),
         teacher and teacher.to(device),
         compile=(long and can_compile(device)) if recipe.compile is None else recipe.compile,
+        cpu_bfloat16=recipe.cpu_bfloat16 and has_bfloat16(device),
     )
     training, validation = (data.patches(subset, read, recipe) for subset in (TRAIN, VALIDATION))
     if team.is_leader():
