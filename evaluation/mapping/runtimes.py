@@ -24,6 +24,7 @@ from ...models.dense.run import DenseCard, DenseRun, Standardiser, channels_last
 from ...models.device import best_device, can_compile, mixed_precision
 
 _ROWS_AT_ONCE = 64
+_MOST_STRIDES = 288  # Across the largest tile with its halo.
 
 Exported = tuple[bytes, bytes]
 """OpenVINO's graph and weights."""
@@ -57,7 +58,9 @@ def export(run: DenseRun, months: Sequence[int]) -> Exported:
     window, stride = run.network.window, run.network.stride
     # Windows come in batches of any size; otherwise there is one tile, of any size.
     batch, height, width = (2, window, window) if window else (1, 4 * stride, 6 * stride)
-    sides = {axis: stride * Dim(name, min=2, max=1024) for axis, name in ((3, "y"), (4, "x"))}
+    sides = {
+        axis: stride * Dim(name, min=2, max=_MOST_STRIDES) for axis, name in ((3, "y"), (4, "x"))
+    }
     example = torch.zeros(batch, len(months), len(run.card.channels), height, width)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.export.export(
