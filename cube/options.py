@@ -54,6 +54,11 @@ def season(year: int, months: str | int | Sequence[int]) -> tuple[str, ...]:
     return tuple(f"{year - (month > numbers[-1])}-{month:02}" for month in numbers)
 
 
+def calendar_months(months: Sequence[str]) -> list[int]:
+    """The numbers of months given as `YYYY-MM`."""
+    return [int(month[5:]) for month in months]
+
+
 def parse_pairs(pairs: str | Mapping[Any, str] | None, option: str, example: str) -> dict[str, str]:
     """A mapping from `a=b,c=d`."""
     if not isinstance(pairs, str):

@@ -16,7 +16,7 @@ from ..files import fingerprint
 from ..geo.grid import grid_for, in_pixels
 from ..geo.projection import LON_LAT
 from ..geo.region import find_region
-from ..options import season
+from ..options import as_text, season
 from ..remote.http import redacted
 from ..runner import Runner
 from ..scenes.radiometry import settle_offset
@@ -205,6 +205,6 @@ def _command(options: dict[str, Any]) -> str:
             continue
         if isinstance(value, Mapping):
             value = [f"{key}={each}" for key, each in value.items()]
-        text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        text = as_text(value)
         words += [f"--{name.replace('_', '-')}"] + ([] if value is True else [redacted(text)])
     return shlex.join(words)

@@ -11,6 +11,7 @@ from shapely.geometry import shape
 from shapely.geometry.base import BaseGeometry
 
 from ..errors import CubeError, unknown
+from ..options import as_text
 from .projection import LON_LAT
 from .vectors import read_vectors
 
@@ -25,8 +26,7 @@ class Region:
 
 
 def find_region(region: str | Path | Sequence[float]) -> Region:
-    text = str(region) if isinstance(region, str | Path) else ",".join(map(str, region))
-    text = text.strip()
+    text = as_text(region).strip()
     named = {f["properties"]["name"]: f for f in json.loads(OUTLINES.read_bytes())["features"]}
     name = re.sub(r"[\s_]+", "-", text.lower())
     if name in named:

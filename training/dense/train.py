@@ -12,6 +12,7 @@ from ... import models
 from ...cube.console import Report, note, table
 from ...cube.errors import CubeError
 from ...cube.labelling.stack import LabelStack
+from ...cube.options import calendar_months
 from ...cube.recipes import load_recipe
 from ...cube.runner import Runner
 from ...cube.store.schema import TRAIN, VALIDATION
@@ -142,7 +143,7 @@ class _Job:
     def train(self, recipe: Recipe, folder: Path, teacher: Path | None) -> TrainReport:
         device, stack = best_device(), self.stack
         months = stack.store.months(recipe.months)
-        probe = models.create(recipe.model, months=_numbers(months), **recipe.options)
+        probe = models.create(recipe.model, months=calendar_months(months), **recipe.options)
         if recipe.random_months and not probe.temporal:
             raise CubeError(f"{recipe.model} cannot hide months. Drop --random-months.")
         if recipe.model == TEACHER:
@@ -182,10 +183,6 @@ class _Job:
         return TrainReport(run=str(folder), agreement=data.agreement(), **shown)
 
 
-def _numbers(months: Sequence[str]) -> list[int]:
-    return [int(month[5:]) for month in months]
-
-
 def _card(recipe: Recipe, data: TrainingData, months: Sequence[str]) -> DenseCard:
     options = dict(recipe.options)
     # These pool over their whole window, so they must predict on the size that they trained on.
@@ -196,7 +193,7 @@ def _card(recipe: Recipe, data: TrainingData, months: Sequence[str]) -> DenseCar
         options=options,
         classes=data.stack.legend.names,
         seed=recipe.seed,
-        months=tuple(_numbers(months)),
+        months=tuple(calendar_months(months)),
         any_months=recipe.random_months,
         sar_ratio=recipe.sar_ratio,
         fill=recipe.fill,
@@ -243,7 +240,7 @@ def _task(
     torch.manual_seed(recipe.seed)
     step = Step(
         DenseRun.of(card).to(device),
-        _numbers(read),
+        calendar_months(read),
         recipe.loss,
         class_weights(data.index.class_pixels[TRAIN]).to(device),
         teacher and teacher.to(device),

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...cube.errors import CubeError
 from ...cube.files import fingerprint, write_atomically
+from ...cube.options import as_text
 from ...models.bundle import CARD
 from .spec import Settings, flattened
 
@@ -148,6 +149,5 @@ def command(name: str, *positional: object, **options: object) -> str:
     words = ["cube", *name.split(), *map(str, positional)]
     for option, value in options.items():
         if value is not None and value is not False:
-            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-            words += [f"--{option.replace('_', '-')}", *[text] * (value is not True)]
+            words += [f"--{option.replace('_', '-')}", *[as_text(value)] * (value is not True)]
     return shlex.join(words)

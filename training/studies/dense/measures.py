@@ -6,11 +6,9 @@ import pandas as pd
 from ....cube.geo.window import Window
 from ....cube.legend import NO_LABEL
 from ....cube.store.manifest import CHUNK
-from ....cube.store.schema import SUBSETS
+from ....cube.store.schema import SUBSETS, TEST
 from ....evaluation.scoring.tally import CROP_COVER_PERCENTS, crop_cover
 from .subject import CubeSubject
-
-TEST = SUBSETS.index("test")
 
 
 def sources(subject: CubeSubject) -> pd.DataFrame:

@@ -15,11 +15,11 @@ from ....cube.labelling.stack import LabelStack
 from ....cube.legend import NO_LABEL, Legend
 from ....cube.plots import draw_classes, draw_composite
 from ....cube.store.manifest import CHUNK
+from ....cube.store.schema import TEST
 from ....evaluation.class_map import ClassMap
 from ..display import grid, map_grid
 from ..trials import Entry, Lacking
 from .data_figures import clearest_month, spread
-from .measures import TEST
 from .scoring import map_path
 from .subject import CubeSubject
 

@@ -11,6 +11,7 @@ from .... import models
 from ....cube.files import fingerprint
 from ....cube.labelling.stack import LabelStack
 from ....cube.legend import OTHER
+from ....cube.options import calendar_months
 from ....cube.recipes import load_recipe, merged
 from ....cube.runner import Runner
 from ....cube.sampling.split import split as made_split
@@ -66,7 +67,10 @@ class CubeSubject(Subject):
         self.store = store = Store.open(cube)
         self.stack = LabelStack.chosen(store, names)
 
-        every, season = _numbers(store.months()), _numbers(store.months(self.recipe.months))
+        every, season = (
+            calendar_months(store.months()),
+            calendar_months(store.months(self.recipe.months)),
+        )
         named = [calendar.month_name[month] for month in season]
         cutoffs = [(name, season[: at + 1]) for at, name in enumerate(named[:-1])]
         teacher, student = (models.default_options(name)["width"] for name in (TEACHER, STUDENT))
@@ -118,7 +122,7 @@ class CubeSubject(Subject):
         held = self.facts["all_months"]
         if absent := [calendar.month_name[m] for m in recipe.months or () if m not in held]:
             raise Lacking(f"It needs {' and '.join(absent)}, which the cube lacks.")
-        months = tuple(_numbers(self.store.months(recipe.months)))
+        months = tuple(calendar_months(self.store.months(recipe.months)))
         cost.Network(recipe.model, months, recipe.options, len(self.stack.legend)).on("meta")
         defaults = models.default_options(recipe.model) | {"window": None}
         options = {k: v for k, v in sorted(recipe.options.items()) if v != defaults[k]}
@@ -163,7 +167,3 @@ class CubeSubject(Subject):
 
 def _given(run: Run) -> Settings:
     return {key: value for key, value in run.recipe.items() if value is not None}
-
-
-def _numbers(months: Sequence[str]) -> list[int]:
-    return [int(month[5:]) for month in months]
