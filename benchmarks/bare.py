@@ -17,7 +17,7 @@ def install() -> None:
     for name in ("cropcube", "cropcube.cube", "cropcube.training"):
         sys.modules[name] = ModuleType(name)
         sys.modules[name].__path__ = [str(ROOT.joinpath(*name.split(".")[1:]))]
-    sys.modules["cropcube.cube.console"] = MagicMock(Report=object)
+    sys.modules["cropcube.cube.common.console"] = MagicMock(Report=object)
     if not find_spec("pydantic"):
         sys.modules["pydantic"] = MagicMock(BaseModel=SimpleNamespace, validate_call=lambda f: f)
     for name, parts in {"safetensors": ["torch"], "rich": ["console"]}.items():

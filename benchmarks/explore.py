@@ -17,6 +17,7 @@ from common import labelled_cube, scratch, simulated
 from targets import Targets
 
 from cropcube import cube
+from cropcube.cube.common.storage import storage_at
 from cropcube.cube.geo.grid import grid_for, in_pixels
 from cropcube.cube.geo.projection import LON_LAT
 from cropcube.cube.geo.region import find_region
@@ -24,7 +25,6 @@ from cropcube.cube.geo.window import Window
 from cropcube.cube.sensors import SENSORS
 from cropcube.cube.store import overviews, schema
 from cropcube.cube.store.shards import ShardedArray
-from cropcube.cube.store.storage import storage_at
 from cropcube.cube.store.store import Store
 
 TILE, PATTERN = 4096, 512

@@ -14,8 +14,8 @@ from common import scratch
 from exactextract import exact_extract
 from targets import Targets
 
+from cropcube.cube.geo.parcel_pixels import ParcelPixels
 from cropcube.cube.geo.window import Window
-from cropcube.cube.parcels.zones import Zones
 from cropcube.evaluation.parcels.policy import Sample, search_bins
 
 SIDE, LAYERS = 1024, 60
@@ -37,7 +37,7 @@ def cuts() -> list[int]:
 
 def ours(path: Path, parcels: gpd.GeoDataFrame) -> np.ndarray:
     shapes = shapely.transform(parcels.geometry.to_numpy(), lambda xy: xy / (10, -10))
-    zones = Zones.of_shapes(shapes, Window(0, 0, SIDE, SIDE))
+    zones = ParcelPixels.of_shapes(shapes, Window(0, 0, SIDE, SIDE))
     with rasterio.open(path) as file:
         layers = (zones.gather(file.read(band)) for band in file.indexes)
         return np.concatenate([zones.statistics(counts, counts > 0) for counts in layers]).T

@@ -14,7 +14,7 @@ import pyarrow as pa
 from common import CUBE_COMMAND, DATA, scratch, timed
 from targets import Targets
 
-from cropcube.cube.tables import write_batches
+from cropcube.cube.common.tables import write_batches
 from cropcube.evaluation.parcels import calibrate, decide, evaluate
 from cropcube.training.parcels import train
 

@@ -10,6 +10,7 @@ import shapely
 from common import CUBE_COMMAND, DATA, scratch, simulated, timed
 from targets import Targets
 
+from cropcube.cube.common.storage import storage_at
 from cropcube.cube.geo.grid import grid_for, in_pixels, outside
 from cropcube.cube.geo.region import find_region
 from cropcube.cube.geo.window import Window
@@ -17,7 +18,6 @@ from cropcube.cube.legend import NO_LABEL, Legend
 from cropcube.cube.sensors import S2
 from cropcube.cube.simulation.landscape import CLASSES
 from cropcube.cube.store.manifest import LabelSource, Manifest
-from cropcube.cube.store.storage import storage_at
 from cropcube.cube.store.store import Store
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
@@ -92,8 +92,8 @@ def make_cube() -> np.ndarray:
 def export() -> None:
     """What `cube predict` does once its tiles are predicted."""
     from cropcube.evaluation.class_map import Provenance
-    from cropcube.evaluation.mapping.products import Products
-    from cropcube.evaluation.mapping.scratch import Scratch
+    from cropcube.evaluation.prediction.products import Products
+    from cropcube.evaluation.prediction.scratch import Scratch
 
     store, classes = Store.open(CUBE), pattern("primary")
     layers = np.stack(

@@ -6,11 +6,11 @@ from common import labelled_cube
 from predict import trained
 
 from cropcube import models
-from cropcube.cube.console import duration
+from cropcube.cube.common.console import duration
 from cropcube.cube.geo.window import Window
 from cropcube.cube.store.store import Store
-from cropcube.evaluation.mapping.runtimes import Engine, export
-from cropcube.evaluation.mapping.tiles import OVERLAP
+from cropcube.evaluation.prediction.runtimes import Engine, export
+from cropcube.evaluation.prediction.tiles import OVERLAP
 
 JILIN_PIXELS, TILE, SIDE, WORKERS = 1.912e9, 1024, 256, (2, 16, 64)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from ..cube.console import Report, note, stderr
-from ..cube.errors import CubeError
+from ..cube.common.console import Report, note, stderr
+from ..cube.common.errors import CubeError
 from ..cube.geo.window import Window
-from ..cube.plots import draw_classes, draw_composite, panels
+from ..cube.plotting.drawing import draw_classes, draw_composite, panels
 from ..cube.simulation import Simulation, simulate
 from ..cube.store.store import Store
 from ..evaluation.class_map import ClassMap

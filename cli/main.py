@@ -75,8 +75,8 @@ def _app(arguments: list[str]) -> App:
 
 def _as_command(function: Callable[..., Any]) -> Callable[..., int]:
     """Give `function` a `--json` flag, print its report, and turn its errors into one line."""
-    from ..cube.console import stdout
-    from ..cube.errors import CubeError
+    from ..cube.common.console import stdout
+    from ..cube.common.errors import CubeError
 
     def command(*positional: Any, json: bool = False, **options: Any) -> int:
         try:

@@ -2,13 +2,13 @@
 
 from .building.build import build
 from .building.importing import import_files
-from .errors import CubeError
-from .explore.raw import raw_scenes
+from .common.errors import CubeError
 from .features import CHANNELS
 from .labelling.labels import labels
+from .plotting.opening import open
+from .plotting.raw import raw_scenes
 from .sampling.patches import patches
 from .sampling.split import split
-from .store.dataset import open
 from .store.info import info
 
 __all__ = [

@@ -6,7 +6,7 @@ from itertools import cycle
 
 import numpy as np
 
-from .errors import CubeError
+from .common.errors import CubeError
 
 NO_LABEL = 255
 OTHER = "other"

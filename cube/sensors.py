@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .errors import unknown
+from .common.errors import unknown
 
 NODATA = -32768
 

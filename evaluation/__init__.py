@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from . import parcels
     from .areas.area import area
     from .areas.sample import sample
-    from .mapping.predict import predict
+    from .prediction.predict import predict
     from .scoring.evaluate import evaluate
 
 __all__ = ["area", "evaluate", "parcels", "predict", "sample"]

@@ -10,7 +10,7 @@ import rasterio
 from odc.geo.geobox import GeoBox
 from pydantic import BaseModel
 
-from ..cube.errors import CubeError
+from ..cube.common.errors import CubeError
 from ..cube.geo.cog import GDAL_CACHE_BYTES
 from ..cube.geo.rasters import class_names, open_raster, place_of, read_window
 from ..cube.geo.warp import Lattice, Warp
@@ -77,7 +77,7 @@ class ClassMap:
 
     def read_on(self, target: Lattice, window: Window) -> np.ndarray:
         warp = Warp(self.lattice, target, window)
-        return np.ascontiguousarray(warp(self.read(warp.needs)))
+        return np.ascontiguousarray(warp(self.read(warp.source_window)))
 
 
 def _codes(raster: rasterio.DatasetReader) -> dict[int, str]:

@@ -7,8 +7,8 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..cube import console
-from ..cube.files import write_atomically
+from ..cube.common import console
+from ..cube.common.files import write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from ..cube.errors import CubeError, unknown
+from ..cube.common.errors import CubeError, unknown
 from ..cube.geo.grid import box, outside
 from ..cube.geo.projection import moved
 from ..cube.geo.vectors import read_vectors

@@ -11,8 +11,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from ..cube.errors import CubeError
-from ..cube.files import write_atomically
+from ..cube.common.errors import CubeError
+from ..cube.common.files import write_atomically
 
 FORMAT_VERSION = 1
 CARD = "card.json"

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ..cube.errors import CubeError, unknown
+from ..cube.common.errors import CubeError, unknown
 from .dense.contrastive_bridge import ContrastiveBridge
 from .dense.cross_attention import CrossAttention
 from .dense.deeplabv3plus import DeepLabV3Plus

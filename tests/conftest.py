@@ -47,7 +47,8 @@ def archive(tmp_path):
 @pytest.fixture
 def stand_in(monkeypatch):
     """Answers in place of every https host, and makes retries quick."""
-    from cropcube.cube.remote import http, signing
+    from cropcube.cube.common import http
+    from cropcube.cube.sources import signing
 
     server, session = StandIn(), http._session.__wrapped__(0)
     session.mount("https://", Rerouted(server))

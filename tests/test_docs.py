@@ -18,10 +18,10 @@ from made_up import parcel_rows, saved
 from stand_in import BLOBS
 
 from cropcube.cli.commands import COMMANDS
+from cropcube.cube.common.recipes import load_recipe, merged
 from cropcube.cube.geo import region
 from cropcube.cube.labelling.presets import PRESETS
-from cropcube.cube.recipes import load_recipe, merged
-from cropcube.evaluation.mapping import checks
+from cropcube.evaluation.prediction import checks
 from cropcube.training.dense.recipe import BUILT_IN, Recipe
 
 ROOT = Path(__file__).parents[1]

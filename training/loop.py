@@ -16,12 +16,12 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, Pos
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from ..cube.console import duration, note, progress_bar
-from ..cube.errors import CubeError
-from ..cube.files import write_atomically
+from ..cube.common.console import duration, note, progress_bar
+from ..cube.common.errors import CubeError
+from ..cube.common.files import write_atomically
 from ..models.bundle import write_tensors
 from ..models.device import mixed_precision
-from . import team
+from . import distributed
 from .run_folder import CHECKPOINT, LOG
 
 CHECKPOINT_EVERY_SECONDS = 300
@@ -111,8 +111,8 @@ class _Trainer:
                     self.save()
                     saved = monotonic()
         total = torch.as_tensor(position.loss_sum, device=self.device)
-        loss = float(team.summed(total)) / steps / team.size()
-        team.average(each for each in self.model.buffers() if each.is_floating_point())
+        loss = float(distributed.summed(total)) / steps / distributed.size()
+        distributed.average(each for each in self.model.buffers() if each.is_floating_point())
         if not math.isfinite(loss):
             raise CubeError("Training diverged. Lower learning_rate in the recipe.")
         self.model.eval()
@@ -127,7 +127,7 @@ class _Trainer:
 
     def step(self, batch: Any, step: int) -> Any:
         # Seeding each step makes dropout and augmentation the same after an interruption.
-        seeds = np.random.SeedSequence([self.seed, step, team.rank()])
+        seeds = np.random.SeedSequence([self.seed, step, distributed.rank()])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         for group in self.optimiser.param_groups:
             group["lr"] = self.learning_rate(step)
@@ -135,7 +135,7 @@ class _Trainer:
             loss = self.task.loss(batch)
         self.optimiser.zero_grad()
         self.scaler.scale(loss).backward()
-        team.average(each.grad for each in self.model.parameters() if each.grad is not None)
+        distributed.average(each.grad for each in self.model.parameters() if each.grad is not None)
         self.scaler.unscale_(self.optimiser)
         nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.gradient_norm)
         self.scaler.step(self.optimiser)
@@ -151,7 +151,7 @@ class _Trainer:
         return peak * warm_up * (1 + math.cos(math.pi * step / total)) / 2
 
     def save(self) -> None:
-        if not team.is_leader():
+        if not distributed.is_main_process():
             return
         tensors = {f"model/{k}": v for k, v in self.model.state_dict().items()}
         tensors |= {f"best/{k}": v for k, v in self.best_weights.items()}
@@ -191,10 +191,10 @@ def fit(task: Task, settings: Optimisation, *, folder: Path, seed: int) -> Epoch
     if (folder / CHECKPOINT).is_file():
         trainer.resume()
         note(f"Resuming in epoch {len(trainer.position.history) + 1}.")
-    team.wait()
+    distributed.wait()
     while not trainer.finished:
         epoch = trainer.run_epoch()
-        if not team.is_leader():
+        if not distributed.is_main_process():
             continue
         left = duration(epoch.seconds * (settings.epochs - epoch.epoch))
         note(

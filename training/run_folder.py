@@ -8,8 +8,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..cube.errors import CubeError
-from ..cube.files import write_atomically
+from ..cube.common.errors import CubeError
+from ..cube.common.files import write_atomically
 from ..models.bundle import CARD, WEIGHTS
 
 SETTINGS = "settings.json"

@@ -8,25 +8,25 @@ from typing import Any
 
 import shapely
 
-from ..catalog.search import Query, find_all, in_orbit
-from ..catalog.stac import Catalog
-from ..console import note
-from ..errors import CubeError
-from ..files import fingerprint
+from ..common.console import note
+from ..common.errors import CubeError
+from ..common.files import fingerprint
+from ..common.http import redacted
+from ..common.options import as_text, season
+from ..common.runner import Runner
+from ..common.storage import storage_at
 from ..geo.grid import grid_for, in_pixels
 from ..geo.projection import LON_LAT
 from ..geo.region import find_region
-from ..options import as_text, season
-from ..remote.http import redacted
-from ..runner import Runner
-from ..scenes.radiometry import settle_offset
-from ..scenes.reader import Reader
-from ..scenes.scene import Scene
 from ..sensors import SENSORS, parse_sensors
+from ..sources.catalog.search import Query, find_all, in_orbit
+from ..sources.catalog.stac import Catalog
+from ..sources.scenes.radiometry import settle_offset
+from ..sources.scenes.reader import Reader
+from ..sources.scenes.scene import Scene
 from ..store.info import CubeInfo, info
 from ..store.manifest import Manifest
 from ..store.records import parts, read_records
-from ..store.storage import storage_at
 from ..store.store import Store
 from . import plan, writer
 from .scene_source import SceneSource, record_scenes, with_recorded_offsets

@@ -10,10 +10,10 @@ from shapely.geometry.base import BaseGeometry
 from ..geo.grid import box
 from ..geo.warp import Lattice
 from ..geo.window import Window
-from ..scenes.passes import Layer, Passes, warped_passes
-from ..scenes.reader import Reader
-from ..scenes.scene import Scene
 from ..sensors import NODATA, S1, S2, Sensor
+from ..sources.scenes.passes import Layer, Passes, warped_passes
+from ..sources.scenes.reader import Reader
+from ..sources.scenes.scene import Scene
 from .median import middle_pair
 
 # With more passes than fit in this, a tile is read in strips.
@@ -34,7 +34,7 @@ def composite(
     values = np.empty((len(sensor.bands), *window.shape), np.int16)
     counts = np.zeros(window.shape, np.uint8)
     whole = Passes(reader, scenes, target, window)
-    pixels = sum(layer.warp.needs.pixels for layer in whole.layers(sensor.bands[0]))
+    pixels = sum(layer.warp.source_window.pixels for layer in whole.layers(sensor.bands[0]))
     strips = max(1, math.ceil(pixels * whole.dtype.itemsize / LAYER_BYTES))
     for strip in window.strips(math.ceil(window.shape[0] / strips)):
         wanted = region.intersection(box(strip))
@@ -94,7 +94,10 @@ def _fill_band(
 def _median_on_source(
     layers: list[Layer], passes: Passes, sensor: Sensor
 ) -> tuple[np.ndarray, np.ndarray]:
-    needs, held = layers[0].warp.needs, Window.around(layer.held for layer in layers)
+    needs, held = (
+        layers[0].warp.source_window,
+        Window.around(layer.valid_window for layer in layers),
+    )
     # An optical median takes the place of the first layer.
     median = layers[0].pixels.view(np.int16) if sensor is S2 else np.empty(needs.shape, np.int16)
     seen = np.zeros(needs.shape, np.uint8)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import CubeError
+from ..common.errors import CubeError
+from ..common.files import fingerprint
+from ..common.options import month_number
 from ..features import CHANNELS
-from ..files import fingerprint
 from ..geo.rasters import open_raster, place_of, read_window
 from ..geo.warp import Lattice
 from ..geo.window import Window
-from ..options import month_number
 from ..sensors import NODATA, S1, S2, SENSORS, Sensor
 from ..store.records import Part
 from ..store.store import Store

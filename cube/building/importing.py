@@ -9,15 +9,15 @@ import numpy as np
 from affine import Affine
 from odc.geo.geobox import GeoBox
 
-from ..errors import CubeError
+from ..common.errors import CubeError
+from ..common.runner import Runner
+from ..common.storage import storage_at
 from ..geo.grid import box, checked
 from ..geo.window import Window
-from ..runner import Runner
 from ..sensors import SENSORS
 from ..store.info import CubeInfo, info
 from ..store.manifest import Manifest
 from ..store.records import parts, read_records
-from ..store.storage import storage_at
 from ..store.store import Store
 from . import writer
 from .earth_engine import Shard, ShardSource

@@ -10,11 +10,11 @@ from rich.console import RenderableType
 from rich.filesize import decimal
 from shapely.geometry.base import BaseGeometry
 
-from ..console import Report, table
-from ..errors import CubeError
+from ..common.console import Report, table
+from ..common.errors import CubeError
 from ..geo.grid import box, in_lon_lat
-from ..scenes.scene import Scene
 from ..sensors import SENSORS
+from ..sources.scenes.scene import Scene
 from ..store.info import describe_grid
 from ..store.records import Part
 from ..store.store import Store

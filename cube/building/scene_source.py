@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..errors import ReadError
-from ..files import fingerprint
-from ..remote.http import redacted
-from ..scenes.reader import Reader
-from ..scenes.scene import Scene
+from ..common.errors import ReadError
+from ..common.files import fingerprint
+from ..common.http import redacted
 from ..sensors import SENSORS
+from ..sources.scenes.reader import Reader
+from ..sources.scenes.scene import Scene
 from ..store.records import Part
 from ..store.store import PROVENANCE, Store
 from .composite import composite

@@ -11,17 +11,17 @@ from typing import Any, Protocol
 import numpy as np
 from shapely.geometry.base import BaseGeometry
 
-from ..console import note
-from ..errors import CubeError
-from ..files import fingerprint
+from ..common.console import note
+from ..common.errors import CubeError
+from ..common.files import fingerprint
+from ..common.lock import writing
+from ..common.runner import Runner
+from ..common.storage import Storage
 from ..geo.grid import box, outside
-from ..runner import Runner
 from ..sensors import NODATA, SENSORS
 from ..store import overviews, schema
-from ..store.lock import writing
 from ..store.manifest import CHUNK, Coverage, Manifest
 from ..store.records import Part, Record, clear_record, read_records, set_record
-from ..store.storage import Storage
 from ..store.store import PROVENANCE, ROOT, Store, read_manifest
 
 LARGEST_TILE = 4096

@@ -13,9 +13,9 @@ from odc.geo.geobox import GeoBox
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
-from ..console import progress_bar
-from ..errors import CubeError
-from ..files import staged
+from ..common.console import progress_bar
+from ..common.errors import CubeError
+from ..common.files import staged
 from ..legend import NO_LABEL
 from .window import Window
 

@@ -11,10 +11,10 @@ from odc.geo.geobox import GeoBox
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 from rasterio.errors import NotGeoreferencedWarning
-from rasterio.features import rasterize
+from rasterio.features import rasterize as gdal_rasterize
 from shapely.geometry.base import BaseGeometry
 
-from ..errors import CubeError
+from ..common.errors import CubeError
 from .projection import LON_LAT, moved, reprojected
 from .window import Window
 
@@ -78,11 +78,11 @@ def box(window: Window) -> BaseGeometry:
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio.features")
 
 
-def burn(shapes: list[tuple[BaseGeometry, int]], window: Window, fill: int = 0) -> np.ndarray:
+def rasterize(shapes: list[tuple[BaseGeometry, int]], window: Window, fill: int = 0) -> np.ndarray:
     """Rasterise (shape in pixel coordinates, value) pairs by pixel centre. Later ones win."""
     result = np.full(window.shape, fill, np.int32)
     if shapes:
-        rasterize(shapes, out=result, transform=Affine.translation(window.left, window.top))
+        gdal_rasterize(shapes, out=result, transform=Affine.translation(window.left, window.top))
     return result
 
 
@@ -91,7 +91,7 @@ def outside(outline: BaseGeometry, window: Window) -> np.ndarray | None:
     if outline.contains(box(window).buffer(-0.49)):
         return None
     near = shapely.get_parts(outline.intersection(box(window.padded(1))))
-    return burn([(part, 1) for part in near if part.area], window) == 0
+    return rasterize([(part, 1) for part in near if part.area], window) == 0
 
 
 def tiles_touching(outline: BaseGeometry, shape: tuple[int, int], side: int) -> list[Window]:

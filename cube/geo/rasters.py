@@ -8,7 +8,7 @@ import numpy as np
 import rasterio
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
-from ..errors import CubeError
+from ..common.errors import CubeError
 from .grid import crs_name
 from .warp import Lattice
 from .window import Window

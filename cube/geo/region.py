@@ -10,8 +10,8 @@ import shapely
 from shapely.geometry import shape
 from shapely.geometry.base import BaseGeometry
 
-from ..errors import CubeError, unknown
-from ..options import as_text
+from ..common.errors import CubeError, unknown
+from ..common.options import as_text
 from .projection import LON_LAT
 from .vectors import read_vectors
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import CubeError
+from ..common.errors import CubeError
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame

@@ -9,7 +9,7 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 from shapely.geometry.base import BaseGeometry
 
-from ..errors import CubeError
+from ..common.errors import CubeError
 from .projection import apply, moved, reprojected, transformer
 from .window import Window
 
@@ -56,12 +56,12 @@ class Warp:
             x, y = self._control_points()
         self._x, self._y = x, y
         top, left, bottom, right = (int(v // 1) for v in (y.min(), x.min(), y.max(), x.max()))
-        self.needs = Window(top, left, bottom + 1, right + 1)
+        self.source_window = Window(top, left, bottom + 1, right + 1)
         """The source pixels to read."""
-        self._reached = {self.needs: window}
+        self._reached = {self.source_window: window}
 
     def __call__(self, pixels: np.ndarray, part: Window | None = None) -> np.ndarray:
-        """Warp an array that holds `needs` to the window, or to a part of it. May be a view."""
+        """Warp an array that holds `source_window` to the window, or a part of it. May be a view."""
         return self.onto(part or self.window)(pixels)
 
     def onto(self, part: Window) -> Callable[[np.ndarray], np.ndarray]:
@@ -74,8 +74,12 @@ class Warp:
 
     def reached(self, source: Window) -> Window:
         """A part of the window that holds every pixel whose source is in `source`."""
-        if (held := source & self.needs) not in self._reached:
-            back = Warp(self.target, self.source, held).needs.padded(4) if held.pixels else held
+        if (held := source & self.source_window) not in self._reached:
+            back = (
+                Warp(self.target, self.source, held).source_window.padded(4)
+                if held.pixels
+                else held
+            )
             self._reached[held] = back & self.window
         return self._reached[held]
 
@@ -88,7 +92,10 @@ class Warp:
 
     @cached_property
     def _axes(self) -> tuple[np.ndarray, np.ndarray]:
-        rows, columns = np.floor(self._y) - self.needs.top, np.floor(self._x) - self.needs.left
+        rows, columns = (
+            np.floor(self._y) - self.source_window.top,
+            np.floor(self._x) - self.source_window.left,
+        )
         return rows.astype(np.intp), columns.astype(np.intp)
 
     def _control_points(self) -> tuple[np.ndarray, np.ndarray]:
@@ -109,14 +116,17 @@ class Warp:
         cell, offset = np.divmod(np.arange(left, right) - left // _STEP * _STEP, _STEP)
         x, y = (
             points[:, cell] + np.diff(points)[:, cell] * (offset / _STEP) - origin
-            for points, origin in ((self._x, self.needs.left), (self._y, self.needs.top))
+            for points, origin in (
+                (self._x, self.source_window.left),
+                (self._y, self.source_window.top),
+            )
         )
         index = np.empty(self.window.shape, np.int32)
         for row, strip in enumerate(self.window._replace(left=0, right=1).tiles(_STEP)):
             down = (np.arange(strip.top, strip.bottom) % _STEP / _STEP)[:, None]
             out = index[strip.top - top : strip.bottom - top]
             out[:] = y[row] + (y[row + 1] - y[row]) * down
-            out *= self.needs.shape[1]
+            out *= self.source_window.shape[1]
             out += (x[row] + (x[row + 1] - x[row]) * down).astype(np.int32)
         return index
 

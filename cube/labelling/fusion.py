@@ -7,11 +7,11 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from ..errors import CubeError
+from ..common.errors import CubeError
 from ..legend import NO_LABEL
 
 
-class Region(IntEnum):
+class Agreement(IntEnum):
     """How the sources stand at a pixel. The first two are the principal ones."""
 
     IGNORED = 0
@@ -29,7 +29,7 @@ class Region(IntEnum):
     """The principal sources differ and the third sides with neither, so the first wins."""
 
 
-CONFLICTS = (Region.SUPPORTED_CONFLICT, Region.UNSUPPORTED_CONFLICT)
+CONFLICTS = (Agreement.SUPPORTED_CONFLICT, Agreement.UNSUPPORTED_CONFLICT)
 
 Weight = Annotated[float, Field(ge=0)]
 Vote = Annotated[float, Field(gt=0)]
@@ -49,12 +49,12 @@ class FusionWeights(BaseModel):
     votes: tuple[Vote, Vote, Vote] = (0.5, 0.35, 0.15)
 
     def by_region(self) -> np.ndarray:
-        """Pixel weights, indexed by `Region`."""
-        return np.array([getattr(self, region.name.lower(), 0) for region in Region], np.float32)
+        """Pixel weights, indexed by `Agreement`."""
+        return np.array([getattr(self, region.name.lower(), 0) for region in Agreement], np.float32)
 
     def agreement_only(self) -> Self:
         """The teacher's supervision: every pixel outside the agreement region is ignored."""
-        others = [region for region in Region if region > Region.AGREEMENT]
+        others = [region for region in Agreement if region > Agreement.AGREEMENT]
         return self.model_copy(update={region.name.lower(): 0.0 for region in others})
 
 
@@ -66,7 +66,7 @@ class Supervision(NamedTuple):
     soft: np.ndarray
     """float32, (classes, y, x); sums to one at a labelled pixel and to zero elsewhere."""
     regions: np.ndarray
-    """uint8 `Region` codes, (y, x), which do not depend on the weights."""
+    """uint8 `Agreement` codes, (y, x), which do not depend on the weights."""
 
 
 def fuse(sources: np.ndarray, classes: int, weights: FusionWeights | None = None) -> Supervision:
@@ -105,20 +105,20 @@ def hard_labels(
     regions = _REGIONS.take(case)
 
     labels = np.where(first != NO_LABEL, first, second)
-    third_decides = (labels == NO_LABEL) | (regions == Region.SUPPORTED_CONFLICT.value)
+    third_decides = (labels == NO_LABEL) | (regions == Agreement.SUPPORTED_CONFLICT.value)
     labels = np.where(third_decides, third, labels)
     labels[(_region_weights(sources, weights or FusionWeights()) == 0).take(regions)] = NO_LABEL
     return labels, regions
 
 
-def _region(first: bool, second: bool, third: bool, agree: bool, supported: bool) -> Region:
+def _region(first: bool, second: bool, third: bool, agree: bool, supported: bool) -> Agreement:
     if first and second:
         if agree:
-            return Region.AGREEMENT
-        return Region.SUPPORTED_CONFLICT if supported else Region.UNSUPPORTED_CONFLICT
+            return Agreement.AGREEMENT
+        return Agreement.SUPPORTED_CONFLICT if supported else Agreement.UNSUPPORTED_CONFLICT
     if first or second:
-        return Region.FIRST_ONLY if first else Region.SECOND_ONLY
-    return Region.THIRD_ONLY if third else Region.IGNORED
+        return Agreement.FIRST_ONLY if first else Agreement.SECOND_ONLY
+    return Agreement.THIRD_ONLY if third else Agreement.IGNORED
 
 
 _REGIONS = np.array([_region(*facts) for facts in product((False, True), repeat=5)], np.uint8)

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from rich.console import RenderableType
 
-from ..catalog.stac import Catalog
-from ..console import Report, note, table
-from ..errors import CubeError
-from ..files import fingerprint
+from ..common.console import Report, note, table
+from ..common.errors import CubeError
+from ..common.files import fingerprint
+from ..common.options import parse_pairs
+from ..common.runner import Runner
 from ..geo.grid import outside
 from ..geo.window import Window
 from ..legend import NO_LABEL, OTHER, Legend, class_name
-from ..options import parse_pairs
-from ..runner import Runner
-from ..scenes.reader import Reader
+from ..sources.catalog.stac import Catalog
+from ..sources.scenes.reader import Reader
 from ..store import schema
 from ..store.manifest import LabelSource
 from ..store.store import Store, checked_name

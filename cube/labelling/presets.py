@@ -8,9 +8,9 @@ from pathlib import Path
 import requests
 from filelock import FileLock
 
-from ..console import note, progress_bar
-from ..errors import CubeError
-from ..remote import http
+from ..common import http
+from ..common.console import note, progress_bar
+from ..common.errors import CubeError
 
 _ONE_TO_FOUR = {"1": "rice", "2": "maize", "3": "soybean", "4": "other"}
 

@@ -10,17 +10,17 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from ..catalog import items
-from ..catalog.stac import Catalog
-from ..errors import CubeError, unknown
-from ..geo.grid import box, burn, in_lon_lat
+from ..common.errors import CubeError, unknown
+from ..common.http import redacted
+from ..geo.grid import box, in_lon_lat, rasterize
 from ..geo.projection import moved
 from ..geo.rasters import class_names, open_raster, place_of, read_window
 from ..geo.vectors import read_vectors
 from ..geo.warp import Lattice, Warp
 from ..geo.window import Window
-from ..remote.http import redacted
-from ..scenes.reader import Reader
+from ..sources.catalog import items
+from ..sources.catalog.stac import Catalog
+from ..sources.scenes.reader import Reader
 from ..store.store import Store
 
 # Codes that no source holds.
@@ -63,13 +63,13 @@ class Rasters:
         if self.reader:
             (tiff,) = self.reader.open([href])
             warp = Warp(tiff.lattice, target, part)
-            held = warp.needs & tiff.window
+            held = warp.source_window & tiff.window
             pixels = self.reader.windows([(tiff, held)])[0]
         else:
             with open_raster(href) as raster:
                 lattice, place = place_of(raster)
                 warp = Warp(lattice, target, part)
-                held = warp.needs & place
+                held = warp.source_window & place
                 pixels = read_window(raster, held.within(place)) if held.pixels else np.empty(0)
         if not held.pixels:
             return None
@@ -78,9 +78,9 @@ class Rasters:
             pixels = np.where(missing, 0, pixels)
             if (pixels != np.rint(pixels)).any() or np.abs(pixels).max() > 2e9:
                 raise CubeError(f"{redacted(href)} holds fractions, not classes. Give a class map.")
-        codes = np.full(warp.needs.shape, UNKNOWN, np.int32)
-        codes[held.within(warp.needs)] = pixels
-        np.copyto(codes[held.within(warp.needs)], UNLABELLED, where=missing)
+        codes = np.full(warp.source_window.shape, UNKNOWN, np.int32)
+        codes[held.within(warp.source_window)] = pixels
+        np.copyto(codes[held.within(warp.source_window)], UNLABELLED, where=missing)
         return warp(codes)
 
 
@@ -104,7 +104,10 @@ class Shapes:
     def read(self, target: Lattice, tile: Window) -> np.ndarray:
         order = np.argsort(self.codes, kind="stable")
         pairs = list(zip(self.shapes[order], self.codes[order].tolist(), strict=True))
-        highest, lowest = burn(pairs, tile, UNLABELLED), burn(pairs[::-1], tile, UNLABELLED)
+        highest, lowest = (
+            rasterize(pairs, tile, UNLABELLED),
+            rasterize(pairs[::-1], tile, UNLABELLED),
+        )
         return np.where(highest == lowest, highest, UNKNOWN)
 
 

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ..errors import CubeError
-from ..files import fingerprint
+from ..common.errors import CubeError
+from ..common.files import fingerprint
+from ..common.options import parse_names
 from ..geo.window import Window
 from ..legend import Legend
-from ..options import parse_names
 from ..store.store import Store
 from .fusion import FusionWeights, hard_labels
 

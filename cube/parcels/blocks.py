@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..errors import CubeError
+from ..common.errors import CubeError
 
 KM_A_DEGREE = 111.2
 # Blocks shrink until there are this many: gladly down to 1.25 km, and below that only from need.

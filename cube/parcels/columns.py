@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from ..errors import CubeError
-from ..tables import Kind
+from ..common.errors import CubeError
+from ..common.tables import Kind
 
 OPTICAL = "s2"
 RADAR = ("s1a", "s1d", "s1")

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import shapely
 
-from ..errors import CubeError
-from ..tables import is_parquet, read_batches
+from ..common.errors import CubeError
+from ..common.tables import is_parquet, read_batches
 
 
 def read_geometry(path: Path) -> gpd.GeoSeries | None:

@@ -8,7 +8,7 @@ from datetime import date, timedelta
 
 import numpy as np
 
-from ..errors import CubeError
+from ..common.errors import CubeError
 from .table import ParcelTable
 
 MONTH_ENDS = ("04-30", "05-31", "06-30", "07-31", "08-31", "09-30")

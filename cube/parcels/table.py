@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pandas.util import hash_array
 
-from ..console import note
-from ..errors import CubeError, unknown
+from ..common.console import note
+from ..common.errors import CubeError, unknown
+from ..common.tables import Kind, is_parquet, pc, read_batches
 from ..legend import class_name
-from ..tables import Kind, is_parquet, pc, read_batches
 from .columns import ATTRIBUTES, KINDS, MEASURES, OPTICAL, REQUIRED, SENSORS, check_units, measures
 
 PART_ROWS = 2_000_000

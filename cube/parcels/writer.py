@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import shapely
 
-from ..console import Report
-from ..errors import CubeError
-from ..tables import PARQUET_SUFFIXES, is_parquet, write_batches
+from ..common.console import Report
+from ..common.errors import CubeError
+from ..common.tables import PARQUET_SUFFIXES, is_parquet, write_batches
 from .columns import DEVIATION, MEASURES
 
 _GEOPARQUET = {

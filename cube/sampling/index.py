@@ -6,14 +6,14 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from ..errors import CubeError
+from ..common.errors import CubeError
+from ..common.files import fingerprint
+from ..common.runner import Runner
 from ..features import CHANNELS, SarRatio, features
-from ..files import fingerprint
 from ..geo.window import Window
-from ..labelling.fusion import Region, hard_labels
+from ..labelling.fusion import Agreement, hard_labels
 from ..labelling.stack import LabelStack
 from ..legend import NO_LABEL, OTHER
-from ..runner import Runner
 from ..sensors import NODATA
 from ..store.manifest import CHUNK
 from ..store.schema import SUBSETS, TRAIN
@@ -34,7 +34,7 @@ class PatchIndex:
     class_pixels: np.ndarray
     """Shaped (subset, class)."""
     region_pixels: np.ndarray
-    """How the sources agree on training pixels, by `Region`."""
+    """How the sources agree on training pixels, by `Agreement`."""
     moments: np.ndarray
     """The count, sum and sum of squares of finite training values, each (time, channel)."""
 
@@ -121,7 +121,7 @@ def _index_chunk(
         labelled[kept],
         crop[kept],
         np.array([np.bincount(labels[each], minlength=len(legend)) for each in members]),
-        np.bincount(regions[subsets == TRAIN], minlength=len(Region)),
+        np.bincount(regions[subsets == TRAIN], minlength=len(Agreement)),
         moments,
     )
 

@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..errors import CubeError, unknown
+from ..common.errors import CubeError, unknown
+from ..common.options import parse_months
+from ..common.runner import Runner
 from ..features import features as derive_features
 from ..geo.window import Window
 from ..labelling.fusion import fuse
 from ..labelling.stack import LabelStack
 from ..legend import NO_LABEL
-from ..options import parse_months
-from ..runner import Runner
 from ..sensors import NODATA
 from ..store.manifest import CHUNK
 from ..store.schema import SUBSETS

@@ -9,14 +9,14 @@ from typing import Literal
 import numpy as np
 from rich.console import RenderableType
 
-from ..console import Report, table
-from ..errors import CubeError
-from ..files import fingerprint
+from ..common.console import Report, table
+from ..common.errors import CubeError
+from ..common.files import fingerprint
+from ..common.runner import Runner
 from ..geo.grid import outside
 from ..geo.window import Window
 from ..labelling.stack import LabelStack
 from ..legend import NO_LABEL
-from ..runner import Runner
 from ..store.manifest import CHUNK, Split
 from ..store.schema import SUBSETS
 from ..store.store import Store, checked_name

@@ -16,7 +16,7 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 from shapely.geometry import mapping
 
-from ..geo.grid import DEGREES, box, burn, in_lon_lat
+from ..geo.grid import DEGREES, box, in_lon_lat, rasterize
 from ..geo.projection import LON_LAT, moved, transformer
 from ..geo.warp import Lattice, Warp
 from ..geo.window import Window
@@ -119,7 +119,7 @@ class _World:
         self.lattice = Lattice(WEST_ZONE, Affine(10, 0, corner[0], 0, -10, corner[1]))
         random = np.random.default_rng(seed)
         self.landscape = Landscape.generate(self.whole.right, random)
-        self.fields = burn(
+        self.fields = rasterize(
             list(zip(self.landscape.fields[1:], range(1, 10**9), strict=False)), self.whole
         )
         self.texture = 1 + 0.04 * smooth_noise(self.whole.shape, 8, random)
@@ -141,8 +141,11 @@ class _World:
         )
 
     def _warped(self, warp: Warp, pixels: np.ndarray, fill: float) -> np.ndarray:
-        padded, held = np.full(warp.needs.shape, fill, pixels.dtype), warp.needs & self.whole
-        padded[held.within(warp.needs)] = pixels[held.slices]
+        padded, held = (
+            np.full(warp.source_window.shape, fill, pixels.dtype),
+            warp.source_window & self.whole,
+        )
+        padded[held.within(warp.source_window)] = pixels[held.slices]
         return warp(padded)
 
     @cached_property

@@ -1,12 +1,12 @@
-"""`cube.open`: a cube as a lazy xarray Dataset."""
+"""A cube as a lazy xarray Dataset."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..common.object_stores import is_s3, s3_store
 from ..features import CHANNELS, features, physical
-from ..remote.s3 import is_s3, s3_store
 from ..sensors import NODATA, S1, S2
 from .store import Store
 
@@ -27,17 +27,12 @@ class Origin(NamedTuple):
     array: str
 
 
-def open(cube: str | Path, /) -> "xr.Dataset":
-    """Open a cube lazily, in physical units, with `features` derived from what is stored.
-
-    Its `.crop` accessor draws, explores and exports it.
-    """
+def open_dataset(cube: str | Path, /) -> "xr.Dataset":
+    """Open a cube lazily, in physical units, with `features` derived from what is stored."""
     import dask.array as da
     import rioxarray  # noqa: F401 - gives the result its `.rio` accessor
     import xarray as xr
     from zarr.storage import ObjectStore
-
-    from ..explore import accessor  # noqa: F401 - and its `.crop`
 
     store = Store.open(cube)
     source: Any = store.location

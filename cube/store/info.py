@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from ..console import Report, table
+from ..common.console import Report, table
 from ..sensors import SENSORS
 from .manifest import Coverage, LabelSource, Split
 from .records import parts, read_records

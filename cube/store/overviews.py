@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 from affine import Affine
 
+from ..common.http import CONNECTIONS
 from ..geo.window import Window
-from ..remote.http import CONNECTIONS
 from .manifest import Manifest
 from .shards import Layout, ShardedArray
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
+from ..common.http import CONNECTIONS
 from ..geo.window import Window
-from ..remote.http import CONNECTIONS
 from .store import PROVENANCE, Store
 
 _FOLDER = f"{PROVENANCE}/tiles"

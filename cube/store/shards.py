@@ -14,10 +14,10 @@ import google_crc32c
 import imagecodecs
 import numpy as np
 
-from ..errors import CubeError
+from ..common.errors import CubeError
+from ..common.storage import Storage
 from ..geo.window import Window
 from .manifest import CHUNK
-from .storage import Storage
 
 _ABSENT = np.iinfo(np.uint64).max
 _INDEXES_KEPT = 2048

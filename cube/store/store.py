@@ -14,17 +14,17 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 from shapely.geometry.base import BaseGeometry
 
-from ..errors import CubeError, unknown
+from ..common.errors import CubeError, unknown
+from ..common.lock import writing
+from ..common.storage import Storage, storage_at
 from ..geo.grid import tiles_touching
 from ..geo.warp import Lattice
 from ..geo.window import Window
 from ..sensors import NODATA, S1, S2, Sensor
 from . import overviews, schema
-from .lock import writing
 from .manifest import FORMAT_VERSION, Manifest
 from .overviews import Pyramid
 from .shards import Layout
-from .storage import Storage, storage_at
 
 ROOT = "zarr.json"
 PROVENANCE = "provenance"

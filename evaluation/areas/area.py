@@ -8,10 +8,10 @@ import shapely
 from pydantic import BaseModel
 from rich.console import RenderableType
 
-from ...cube.console import Report, table
-from ...cube.errors import CubeError
+from ...cube.common.console import Report, table
+from ...cube.common.errors import CubeError
+from ...cube.common.runner import Runner
 from ...cube.geo.window import Window
-from ...cube.runner import Runner
 from ..class_map import ClassMap
 from ..zones import Zones
 from .estimators import Estimate, StratifiedSample

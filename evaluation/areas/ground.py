@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from pyproj import Geod
 
+from ...cube.common.runner import Runner
 from ...cube.geo.projection import LON_LAT, apply, transformer
 from ...cube.geo.warp import Lattice
 from ...cube.geo.window import Window
 from ...cube.legend import NO_LABEL
-from ...cube.runner import Runner
 from ..class_map import ClassMap
 from ..zones import Zones
 

@@ -8,13 +8,13 @@ import geopandas
 import numpy as np
 import pandas as pd
 
-from ...cube.errors import CubeError
-from ...cube.files import staged
+from ...cube.common.errors import CubeError
+from ...cube.common.files import staged
+from ...cube.common.tables import Kind, read_table, write_table
 from ...cube.geo.projection import LON_LAT, apply, transformer
 from ...cube.geo.vectors import read_vectors
 from ...cube.geo.window import Window
 from ...cube.legend import NO_LABEL, Legend, class_name
-from ...cube.tables import Kind, read_table, write_table
 from ..class_map import ClassMap
 
 TABLES = (".csv", ".tsv", ".txt", ".parquet")

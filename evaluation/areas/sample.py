@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from rich.console import RenderableType
 
-from ...cube.console import Report, table
-from ...cube.errors import CubeError, taken
+from ...cube.common.console import Report, table
+from ...cube.common.errors import CubeError, already_exists
+from ...cube.common.runner import Runner
 from ...cube.geo.projection import LON_LAT, apply, transformer
-from ...cube.runner import Runner
 from ..class_map import ClassMap
 from .ground import Census, census
 from .points import VECTORS, write_points
@@ -64,7 +64,7 @@ def sample(
             f"--out must end in .csv, .parquet, .gpkg or .geojson, not '{path.suffix}'."
         )
     if path.exists() and not overwrite:
-        raise taken(out)
+        raise already_exists(out)
     if not 0 < size <= LARGEST_SAMPLE or seed < 0:
         raise CubeError(f"--size must be from 1 to {LARGEST_SAMPLE:,}, and --seed at least 0.")
     with Runner(workers, scheduler) as runner, ClassMap.open(map) as opened:

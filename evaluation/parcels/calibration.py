@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from ...cube.errors import CubeError
+from ...cube.common.errors import CubeError
 from ...cube.parcels.area import Area
 from .policy import (
     Choice,

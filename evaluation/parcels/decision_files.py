@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from pyogrio.errors import DataLayerError, DataSourceError
 
-from ...cube.errors import CubeError, taken
-from ...cube.files import staged
+from ...cube.common.errors import CubeError, already_exists
+from ...cube.common.files import staged
+from ...cube.common.tables import Kind, is_parquet, read_table, write_table
 from ...cube.legend import class_name
 from ...cube.parcels.geometry import read_geometry
 from ...cube.parcels.table import id_order
-from ...cube.tables import Kind, is_parquet, read_table, write_table
 
 DECISIONS = ["accept", "provisional", "defer"]
 
@@ -49,7 +49,7 @@ def write_decisions(rows: pd.DataFrame, table: Path, out: Path, overwrite: bool)
     with TemporaryDirectory(prefix="cropcube-") as scratch:
         _write(rows, table, again := Path(scratch, out.name))
         if not _same(out, again):
-            raise taken(out)
+            raise already_exists(out)
     return False
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from rich.console import RenderableType
 
-from ...cube import console
-from ...cube.errors import CubeError
+from ...cube.common import console
+from ...cube.common.errors import CubeError
+from ...cube.common.tables import parse_date
 from ...cube.parcels.season import REVISIT, Season
 from ...cube.parcels.table import ParcelTable, read_parts
-from ...cube.tables import parse_date
 from .decision_files import DECISIONS, check_destination, read_decisions, write_decisions
 from .replay import replay
 from .run import ParcelRun, nothing_observed

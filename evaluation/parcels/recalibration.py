@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ...cube.console import Report, note
-from ...cube.errors import CubeError
+from ...cube.common.console import Report, note
+from ...cube.common.errors import CubeError
+from ...cube.common.recipes import load_recipe, merged
 from ...cube.parcels.area import Area
 from ...cube.parcels.blocks import deal_blocks, spatial_blocks
 from ...cube.parcels.recipes import RECIPES
-from ...cube.recipes import load_recipe, merged
 from .calibration import Calibration, Control, Scope
 from .policy import Rule
 from .run import FITTED_ROLES, SAMPLE_ROLES, ParcelRun

@@ -11,19 +11,19 @@ import pandas as pd
 from filelock import FileLock
 from pydantic import Field, TypeAdapter
 
-from ...cube.console import note
-from ...cube.errors import CubeError
-from ...cube.files import write_atomically
+from ...cube.common.console import note
+from ...cube.common.errors import CubeError
+from ...cube.common.files import write_atomically
+from ...cube.common.tables import parse_date, read_table, write_table
 from ...cube.legend import OTHER
 from ...cube.parcels.area import same_parcel
 from ...cube.parcels.season import REVISIT, Season, complete_until
 from ...cube.parcels.table import ParcelTable, read_labelled
-from ...cube.tables import parse_date, read_table, write_table
 from ...models.bundle import read_card, read_weights
 from ...models.device import best_device
-from ...models.parcel.card import ParcelCard
-from ...models.parcel.inference import predict
-from ...models.parcel.registry import Ensemble, create
+from ...models.parcels.card import ParcelCard
+from ...models.parcels.inference import predict
+from ...models.parcels.registry import Ensemble, create
 from .calibration import Calibration, Evidence
 
 CALIBRATIONS = "calibrations.json"

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from rich.console import RenderableType
 
-from ...cube import console
-from ...cube.errors import CubeError
+from ...cube.common import console
+from ...cube.common.errors import CubeError
 from ...cube.parcels.blocks import spatial_blocks
 from ...cube.parcels.table import ParcelTable
 from .metrics import Comparison, Estimate, Scorer, StageScores

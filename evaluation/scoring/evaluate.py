@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...cube.errors import CubeError, unknown
+from ...cube.common.errors import CubeError, unknown
+from ...cube.common.runner import Runner
 from ...cube.geo.window import Window
 from ...cube.labelling.stack import LabelStack
 from ...cube.legend import NO_LABEL, Legend
-from ...cube.runner import Runner
 from ...cube.store.schema import SUBSETS
 from ...cube.store.store import Store
 from ..class_map import TILE, ClassMap

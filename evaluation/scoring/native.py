@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...cube.errors import CubeError
+from ...cube.common.errors import CubeError
 from ...cube.geo.projection import apply, transformer
 from ...cube.geo.rasters import open_raster, place_of, read_window
 from ...cube.geo.warp import Lattice, Warp
@@ -48,7 +48,7 @@ class NativeScorer:
             )
         with open_raster(path) as raster:
             native = cls(scorer, path, *place_of(raster), 0)
-        corner = Warp(native.lattice, store.lattice, Window(0, 0, 1, 1)).needs
+        corner = Warp(native.lattice, store.lattice, Window(0, 0, 1, 1)).source_window
         x, y = native._corners(Window.square(corner.top, corner.left, 1))
         native.margin = int(1.2 * max(np.ptp(x), np.ptp(y))) + 2
         if native.margin > _WIDEST_CELL:
@@ -57,7 +57,7 @@ class NativeScorer:
 
     def load(self, tile: Window, maps: np.ndarray) -> NativeInput:
         stack = self.scorer.stack
-        cells = Warp(self.lattice, stack.store.lattice, tile).needs.padded(1) & self.place
+        cells = Warp(self.lattice, stack.store.lattice, tile).source_window.padded(1) & self.place
         labels = np.full(cells.shape, NO_LABEL, np.uint8)
         if cells.pixels:
             with open_raster(self.path) as raster:

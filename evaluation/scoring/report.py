@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...cube.errors import taken
-from ...cube.files import staged
+from ...cube.common.errors import already_exists
+from ...cube.common.files import staged
 from ...cube.legend import NO_LABEL, Legend
-from ...cube.plots import draw_classes, panels
+from ...cube.plotting.drawing import draw_classes, panels
 from ..html import Page
 from .scores import Evaluation
 
@@ -16,7 +16,7 @@ def write_report(page: Page, path: Path, overwrite: bool) -> None:
     with staged(path) as draft:
         page.save(draft)
         if not overwrite and path.exists() and path.read_bytes() != draft.read_bytes():
-            raise taken(path, "--report")
+            raise already_exists(path, "--report")
 
 
 def report_page(title: str, result: Evaluation, legend: Legend, thumbnail: np.ndarray) -> Page:

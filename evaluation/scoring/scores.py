@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 from rich.console import RenderableType
 
-from ...cube.console import Report, table
+from ...cube.common.console import Report, table
 from ...cube.legend import Legend
 from ..boundary import boundary_f1
 from ..confusion import Confusion, block_interval

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...cube.geo.window import Window
-from ...cube.labelling.fusion import CONFLICTS, Region, hard_labels
+from ...cube.labelling.fusion import CONFLICTS, Agreement, hard_labels
 from ...cube.labelling.stack import LabelStack
 from ...cube.legend import NO_LABEL, OTHER, Legend
 from ...cube.sensors import S2
@@ -86,7 +86,7 @@ class Scorer:
                 tally.groups[group] = Confusion.of(kept, predicted[within], classes).counts
 
             if regions is not None:
-                count(("sources", "agreement"), regions[core] == Region.AGREEMENT)
+                count(("sources", "agreement"), regions[core] == Agreement.AGREEMENT)
                 count(("sources", "conflict"), np.isin(regions[core], CONFLICTS))
             for name, part, beyond in zones.masks(tile) if zones else ():
                 count(("zone", name), True if beyond is None else ~beyond, part)

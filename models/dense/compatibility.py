@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...cube.errors import CubeError
+from ...cube.common.errors import CubeError
 from ...cube.features import CHANNELS
 from ...cube.sensors import SENSORS
 from ...cube.store.store import Store

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field, validate_call
 from torch import Tensor, nn
 
-from ...cube.errors import CubeError
+from ...cube.common.errors import CubeError
 from .network import OPTICAL, SAR, DenseNetwork, Dropout, Outputs, Width
 from .parts.backbone import MonthlyEncoder, TemporalDecoder
 from .parts.convolution import RESIDUAL_HALO, Encoder, stem, unit

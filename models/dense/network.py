@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from ...cube.errors import CubeError
+from ...cube.common.errors import CubeError
 from .parts.timeline import Timeline
 
 CHANNELS = 16

@@ -9,8 +9,8 @@ import torch
 from rich.console import RenderableType
 from torch import Tensor, nn
 
-from ...cube.console import Report, table
-from ...cube.errors import CubeError
+from ...cube.common.console import Report, table
+from ...cube.common.errors import CubeError
 from ...cube.features import CHANNELS, SarRatio, features
 from ...cube.legend import Legend
 from ..bundle import Card, read_card, read_weights

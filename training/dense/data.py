@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...cube.console import note
-from ...cube.errors import CubeError, unknown
-from ...cube.labelling.fusion import Region
+from ...cube.common.console import note
+from ...cube.common.errors import CubeError, unknown
+from ...cube.common.runner import Runner
+from ...cube.labelling.fusion import Agreement
 from ...cube.labelling.stack import LabelStack
-from ...cube.runner import Runner
 from ...cube.sampling.index import PatchIndex, patch_index
 from ...cube.sampling.patches import Patches, index_cell
 from ...cube.sampling.split import DEFAULT_SPLIT, make_split
@@ -86,7 +86,7 @@ class TrainingData:
         """With several sources, the share of labelled training pixels in each region."""
         pixels = self.index.region_pixels[1:]
         shares = (pixels / max(pixels.sum(), 1)).tolist()
-        regions = [region.name.lower() for region in Region][1:]
+        regions = [region.name.lower() for region in Agreement][1:]
         return dict(zip(regions, shares, strict=True)) if len(self.stack.names) > 1 else {}
 
     def unlearnable(self) -> list[str]:

@@ -12,9 +12,9 @@ from dask.system import CPU_COUNT
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ...cube.remote.s3 import is_s3
+from ...cube.common.object_stores import is_s3
 from ...cube.sampling.patches import Patch, Patches
-from .. import team
+from .. import distributed
 
 _BATCHES_AHEAD = 3
 _REMOTE_THREADS = 96
@@ -38,14 +38,18 @@ def training_keys(
         places = (divmod(place, len(patches)) for place in range(step * batch, (step + 1) * batch))
         numbers = [int(shuffled(cycle)[position]) for cycle, position in places]
         shifts = np.random.default_rng([seed, 1, step]).integers(-reach, reach + 1, (batch, 2))
-        yield list(zip(numbers, shifts.tolist(), strict=True))[team.rank() :: team.size()]
+        yield list(zip(numbers, shifts.tolist(), strict=True))[
+            distributed.rank() :: distributed.size()
+        ]
 
 
 def validation_keys(patches: Patches, batch: int, most_steps: int | None) -> list[list[Key]]:
     """When capped, the same random patches in every epoch."""
     chosen = np.random.default_rng(0).permutation(len(patches))[: most_steps and most_steps * batch]
-    own: list[Key] = [(n, (0, 0)) for n in sorted(chosen.tolist())[team.rank() :: team.size()]]
-    share = batch // team.size()
+    own: list[Key] = [
+        (n, (0, 0)) for n in sorted(chosen.tolist())[distributed.rank() :: distributed.size()]
+    ]
+    share = batch // distributed.size()
     return [own[start : start + share] for start in range(0, len(own), share)]
 
 

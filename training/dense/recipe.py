@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
+from ...cube.common.options import parse_months
 from ...cube.features import SarRatio
 from ...cube.labelling.fusion import FusionWeights
-from ...cube.options import parse_months
 from ...models.dense.run import Fill
 from ..loop import Optimisation
 from .losses import LossWeights

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import psutil
 import torch
 
-from ...cube.errors import CubeError
+from ...cube.common.errors import CubeError
 from ...cube.sampling.index import PatchIndex
 from ...cube.store.schema import TRAIN
-from .. import team
+from .. import distributed
 from .recipe import Recipe
 
 _SIDES = (256, 128, 64, 32)
@@ -43,7 +43,7 @@ def patch_side(index: PatchIndex, block: int, device: torch.device) -> int:
 
 
 def sizes(recipe: Recipe, side: int, patches: int, months: int, device: torch.device) -> Sizes:
-    on_cpu, processes = device.type == "cpu", team.size()
+    on_cpu, processes = device.type == "cpu", distributed.size()
     patch_bytes = _BYTES_PER_PIXEL_MONTH * side**2 * months * (2 if on_cpu else 1)
     if on_cpu:
         memory = psutil.virtual_memory().total

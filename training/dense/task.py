@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ...cube.sampling.patches import Patches
 from ...evaluation.confusion import Confusion
-from .. import team
+from .. import distributed
 from .loader import Batch, batches, training_keys, validation_keys
 from .recipe import Recipe
 from .sizes import Sizes
@@ -49,4 +49,4 @@ class DenseTask:
             predicted = run.network(self.step.inputs(run, batch, run.card.months)).argmax(1).byte()
             pairs = batch["labels"].cpu().numpy(), predicted.cpu().numpy()
             counts += torch.tensor(Confusion.of(*pairs, classes).counts)
-        return float(Confusion(team.summed(counts.to(self.device)).cpu().numpy()).macro_f1)
+        return float(Confusion(distributed.summed(counts.to(self.device)).cpu().numpy()).macro_f1)

@@ -9,19 +9,19 @@ import torch
 from rich.console import RenderableType
 
 from ... import models
-from ...cube.console import Report, note, table
-from ...cube.errors import CubeError
+from ...cube.common.console import Report, note, table
+from ...cube.common.errors import CubeError
+from ...cube.common.options import calendar_months
+from ...cube.common.recipes import load_recipe
+from ...cube.common.runner import Runner
 from ...cube.labelling.stack import LabelStack
-from ...cube.options import calendar_months
-from ...cube.recipes import load_recipe
-from ...cube.runner import Runner
 from ...cube.store.schema import TRAIN, VALIDATION
 from ...cube.store.store import Store
 from ...models.bundle import CARD, read_card, save_run, weights_fingerprint
 from ...models.dense.compatibility import describe, require_compatible
 from ...models.dense.run import DenseCard, DenseRun
 from ...models.device import best_device, can_compile, has_bfloat16
-from .. import team
+from .. import distributed
 from ..loop import fit
 from ..run_folder import claim
 from .data import TrainingData
@@ -128,7 +128,7 @@ def train(
     stack = LabelStack.chosen(Store.open(cube), labels, weights=settings.fusion)
     if len(stack.legend) < 2:
         raise CubeError("The labels have one class. Add `other` with `cube labels --background`.")
-    with team.joined():
+    with distributed.process_group():
         job = _Job(stack, split, overwrite, Runner(workers, scheduler))
         return job.train(settings, Path(out).expanduser(), Path(teacher) if teacher else None)
 
@@ -148,7 +148,7 @@ class _Job:
             raise CubeError(f"{recipe.model} cannot hide months. Drop --random-months.")
         if recipe.model == TEACHER:
             stack = replace(stack, weights=stack.weights.agreement_only())
-        with team.leader_first(), self.runner:
+        with distributed.main_process_first(), self.runner:
             data = TrainingData.prepare(stack, self.split, recipe, device, self.runner)
         card = _card(recipe, data, months)
         chosen = sizes(
@@ -167,8 +167,8 @@ class _Job:
             }
         )
         with ExitStack() as held:
-            with team.leader_first():
-                if team.is_leader():
+            with distributed.main_process_first():
+                if distributed.is_main_process():
                     held.enter_context(claim(folder, identity, overwrite=self.overwrite))
             if not (folder / CARD).is_file():
                 if not given and recipe.model == STUDENT and recipe.distil:
@@ -177,7 +177,7 @@ class _Job:
                     given = models.load(folder / "teacher")
                 task = _task(card, data, recipe, chosen, given, device)
                 _fit(task, card, folder)
-            team.wait()
+            distributed.wait()
         card = read_card(folder, DenseCard)
         shown = card.model_dump(include=set(TrainReport.model_fields))
         return TrainReport(run=str(folder), agreement=data.agreement(), **shown)
@@ -248,7 +248,7 @@ def _task(
         cpu_bfloat16=recipe.cpu_bfloat16 and has_bfloat16(device),
     )
     training, validation = (data.patches(subset, read, recipe) for subset in (TRAIN, VALIDATION))
-    if team.is_leader():
+    if distributed.is_main_process():
         note(
             f"Training {card.model} on {device.type}: {len(training):,} patches of {data.side} px, "
             f"{chosen.steps} steps of {chosen.batch} an epoch."
@@ -266,6 +266,6 @@ def _fit(task: DenseTask, card: DenseCard, folder: Path) -> None:
         raise CubeError(
             "The GPU ran out of memory. Lower --batch-size or --patch, and add --overwrite."
         ) from None
-    if team.is_leader():
+    if distributed.is_main_process():
         scores = {"epoch": best.epoch, "validation_macro_f1": best.validation_macro_f1}
         save_run(folder, card.model_copy(update=scores), task.model.state_dict())

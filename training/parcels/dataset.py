@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ...cube.console import note
-from ...cube.errors import CubeError
-from ...cube.files import fingerprint
+from ...cube.common.console import note
+from ...cube.common.errors import CubeError
+from ...cube.common.files import fingerprint
 from ...cube.legend import OTHER, Legend
 from ...cube.parcels.blocks import spatial_blocks
 from ...cube.parcels.season import Season, complete_until
 from ...cube.parcels.table import ParcelTable, read_labelled
-from ...models.parcel.inputs import Inputs
-from ...models.parcel.registry import sensors_read
+from ...models.parcels.inputs import Inputs
+from ...models.parcels.registry import sensors_read
 from .prefixes import Examples
 from .recipe import Recipe
 from .split import merge_rare, split_by_block, split_by_fold

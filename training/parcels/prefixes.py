@@ -11,9 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 from torch import Tensor
 
 from ...evaluation.confusion import Confusion
-from ...models.parcel.blocks import ParcelNetwork
-from ...models.parcel.inference import predict
-from ...models.parcel.inputs import NEVER, Batch, Encoded, Steps
+from ...models.parcels.blocks import ParcelNetwork
+from ...models.parcels.inference import predict
+from ...models.parcels.inputs import NEVER, Batch, Encoded, Steps
 
 MAX_CLASS_WEIGHT = 5.0
 _LEAD_IN_DAYS = 30

@@ -4,8 +4,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, f
 
 from ...cube.parcels.season import MONTH_ENDS, parse_checkpoints
 from ...evaluation.parcels.calibration import Control
-from ...models.parcel.blocks import Architecture
-from ...models.parcel.inputs import Features
+from ...models.parcels.blocks import Architecture
+from ...models.parcels.inputs import Features
 from ..loop import Optimisation
 from .prefixes import Sampling
 from .split import Shares

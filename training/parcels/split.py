@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
-from ...cube.console import note
-from ...cube.errors import CubeError, unknown
+from ...cube.common.console import note
+from ...cube.common.errors import CubeError, unknown
 from ...cube.legend import OTHER, Legend
 from ...cube.parcels.blocks import deal_blocks
 

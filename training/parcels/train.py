@@ -8,22 +8,22 @@ import numpy as np
 import torch
 from rich.console import RenderableType
 
-from ...cube import console
+from ...cube.common import console
+from ...cube.common.recipes import load_recipe
 from ...cube.parcels.area import Area
 from ...cube.parcels.recipes import RECIPES
 from ...cube.parcels.season import parse_checkpoints
-from ...cube.recipes import load_recipe
 from ...evaluation.parcels.calibration import Calibration, Scope
 from ...evaluation.parcels.policy import Rule
 from ...evaluation.parcels.run import ParcelRun, save_calibrations
 from ...models.bundle import save_run
 from ...models.device import best_device
-from ...models.parcel.blocks import ParcelNetwork
-from ...models.parcel.boosting import Boosting
-from ...models.parcel.card import ParcelCard
-from ...models.parcel.inference import single_threaded
-from ...models.parcel.inputs import Inputs
-from ...models.parcel.registry import Ensemble, create, reads_cloud
+from ...models.parcels.blocks import ParcelNetwork
+from ...models.parcels.boosting import Boosting
+from ...models.parcels.card import ParcelCard
+from ...models.parcels.inference import single_threaded
+from ...models.parcels.inputs import Inputs
+from ...models.parcels.registry import Ensemble, create, reads_cloud
 from ..loop import fit
 from ..run_folder import CHECKPOINT, claim
 from .dataset import Dataset

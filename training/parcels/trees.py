@@ -5,9 +5,9 @@ import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
-from ...cube.console import progress_bar
-from ...models.parcel.boosting import GRID_DAYS, LEAVES, Boosting, gap_filled
-from ...models.parcel.inputs import Inputs
+from ...cube.common.console import progress_bar
+from ...models.parcels.boosting import GRID_DAYS, LEAVES, Boosting, gap_filled
+from ...models.parcels.inputs import Inputs
 from .prefixes import Examples
 
 _CHUNK = 4096

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from ...cube.errors import CubeError, unknown
+from ...cube.common.errors import CubeError, unknown
 from .spec import Figure, Row, Study, Table, placeholders
 from .subject import Subject
 

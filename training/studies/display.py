@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from pydantic import BaseModel
 
-from ...cube.console import cell_text
+from ...cube.common.console import cell_text
 from . import spec
 
 _COUNTS = ("parameters", "pixels", "parcels")

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ...cube.console import note, stderr
-from ...cube.errors import CubeError
-from ...cube.files import fingerprint, write_atomically
-from ...cube.options import as_text
-from ...cube.recipes import load_recipe
+from ...cube.common.console import note, stderr
+from ...cube.common.errors import CubeError
+from ...cube.common.files import fingerprint, write_atomically
+from ...cube.common.options import as_text
+from ...cube.common.recipes import load_recipe
 from .checks import check
 from .execution import Workers, execute
 from .plan import DryRun, Plan, problems

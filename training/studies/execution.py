@@ -12,9 +12,9 @@ import dask.config
 import torch
 from filelock import FileLock
 
-from ...cube.console import note
-from ...cube.errors import CubeError
-from ...cube.runner import Runner
+from ...cube.common.console import note
+from ...cube.common.errors import CubeError
+from ...cube.common.runner import Runner
 from .plan import Plan
 from .subject import Subject
 from .trials import Result, Run, Trial

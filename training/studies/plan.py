@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from pydantic import BaseModel
 from rich.console import RenderableType
 
-from ...cube.console import Report, duration, table
-from ...cube.errors import CubeError, unknown
-from ...cube.recipes import merged
+from ...cube.common.console import Report, duration, table
+from ...cube.common.errors import CubeError, unknown
+from ...cube.common.recipes import merged
 from .spec import Row, Study, filled
 from .subject import Subject
 from .trials import Entry, Lacking, Repeat, Run, Trial

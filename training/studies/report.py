@@ -11,9 +11,9 @@ import pandas as pd
 from pydantic import Field
 from rich.console import RenderableType
 
-from ...cube import console
-from ...cube.files import staged
-from ...cube.tables import write_table
+from ...cube.common import console
+from ...cube.common.files import staged
+from ...cube.common.tables import write_table
 from ...evaluation.html import Page
 from .display import Shown, chart, gather_keys, shown
 from .execution import described

@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 from pydantic import BaseModel
 
-from ...cube.errors import unknown
-from ...cube.recipes import load_recipe, merged
+from ...cube.common.errors import unknown
+from ...cube.common.recipes import load_recipe, merged
 from ...models.device import best_device
 from .spec import Folds, Settings, Strict
 from .trials import Entry, Repeat, Result, Run, Trial

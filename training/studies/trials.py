@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...cube.errors import CubeError
-from ...cube.files import fingerprint, write_atomically
-from ...cube.options import as_text
+from ...cube.common.errors import CubeError
+from ...cube.common.files import fingerprint, write_atomically
+from ...cube.common.options import as_text
 from ...models.bundle import CARD
 from .spec import Settings, flattened
 

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from ...errors import CubeError
+from ...common.errors import CubeError
+from ...geo.parcel_pixels import ParcelPixels, window_around
 from ...geo.projection import LON_LAT
 from ...sensors import S2
 from ..columns import OPTICAL, OPTICAL_BANDS
 from ..extraction.fields import read_fields
 from ..extraction.sampling import radar_statistics
 from ..writer import observations
-from ..zones import Zones, window_around
 
 LABELS = "labels.geojson"
 CLASSES = (
@@ -65,7 +65,7 @@ class _Stack:
         size = ((box.max_x - box.min_x) / width, (box.min_y - box.max_y) / height)
         shapes = shapely.transform(shapes, lambda xy: (xy - (box.min_x, box.max_y)) / size)
         window = window_around(shapes)
-        self.zones = Zones.of_shapes(shapes, window)
+        self.zones = ParcelPixels.of_shapes(shapes, window)
         rows, columns = np.divmod(self.zones.pixels, window.shape[1])
         rows, columns = rows + window.top, columns + window.left
         self._at = rows.clip(0, height - 1), columns.clip(0, width - 1)

@@ -3,7 +3,7 @@
 import pickle
 from pathlib import Path
 
-from ...errors import CubeError, taken
+from ...common.errors import CubeError, already_exists
 from ..columns import OPTICAL_BANDS, RADAR_BANDS
 from ..writer import TableReport, check_suffix, write_parcels
 from .brandenburg import LABELS, read_brandenburg
@@ -29,7 +29,7 @@ def import_dataset(
     folder, out, columns = Path(folder), Path(out), [*OPTICAL_BANDS, *RADAR_BANDS, "cloud"]
     check_suffix(out)
     if out.exists() and not overwrite:
-        raise taken(out)
+        raise already_exists(out)
     try:
         if (folder / METADATA).is_file():
             return write_parcels(read_pastis(folder), columns, out)

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from ...console import progress_bar
+from ...common.console import progress_bar
+from ...geo.parcel_pixels import ParcelPixels
 from ...geo.projection import LON_LAT, reprojected, transformer
 from ...sensors import S2
 from ..columns import OPTICAL_BANDS, RADAR_BANDS
 from ..writer import observations
-from ..zones import Zones
 
 METADATA = "metadata.geojson"
 # Codes 1 to 18. Zero is background, and 19 is void.
@@ -50,7 +50,7 @@ def _patch(
     properties, number = patch["properties"], int(patch["properties"]["ID_PATCH"])
     codes = np.load(folder / "ANNOTATIONS" / f"TARGET_{number}.npy")[0]
     instances = np.load(folder / "INSTANCE_ANNOTATIONS" / f"INSTANCES_{number}.npy").astype(int)
-    zones, kept = Zones.of_raster(instances * ((codes >= 1) & (codes <= len(CLASSES))))
+    zones, kept = ParcelPixels.of_raster(instances * ((codes >= 1) & (codes <= len(CLASSES))))
     if not len(kept):
         return None
     by_parcel = np.split(zones.gather(codes).astype(int), np.cumsum(zones.sizes)[:-1])
@@ -87,7 +87,7 @@ def _dates(listed: str | dict[str, int]) -> list[date]:
     return [date.fromisoformat(str(by_index[key])) for key in sorted(by_index, key=int)]
 
 
-def _positions(patch: dict[str, Any], zones: Zones, shape: tuple[int, ...]) -> Any:
+def _positions(patch: dict[str, Any], zones: ParcelPixels, shape: tuple[int, ...]) -> Any:
     """The outline is given in Lambert-93, but the pixels are square in their tile's UTM zone."""
     utm = f"EPSG:326{patch['properties']['TILE'][1:3]}"
     outline = shapely.from_geojson(json.dumps(patch["geometry"]))

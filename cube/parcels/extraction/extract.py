@@ -8,20 +8,20 @@ from pathlib import Path
 import pandas as pd
 import shapely
 
-from ... import options
 from ...building.plan import by_month
-from ...catalog.search import Query, RawRadar, find_scenes
-from ...catalog.stac import Catalog
-from ...console import note
-from ...errors import CubeError, unknown
-from ...files import fingerprint
-from ...recipes import load_recipe
-from ...remote.http import redacted
-from ...runner import Runner
-from ...scenes.radiometry import settle_offset
-from ...scenes.reader import Reader
-from ...scenes.scene import Scene
+from ...common import options
+from ...common.console import note
+from ...common.errors import CubeError, unknown
+from ...common.files import fingerprint
+from ...common.http import redacted
+from ...common.recipes import load_recipe
+from ...common.runner import Runner
 from ...sensors import SENSORS, parse_sensors
+from ...sources.catalog.search import Query, RawRadar, find_scenes
+from ...sources.catalog.stac import Catalog
+from ...sources.scenes.radiometry import settle_offset
+from ...sources.scenes.reader import Reader
+from ...sources.scenes.scene import Scene
 from ..columns import OPTICAL, OPTICAL_BANDS, POLARISATIONS, RADAR_BANDS
 from ..recipes import RECIPES, Extraction
 from ..writer import TableReport, check_suffix, write_parcels

@@ -8,12 +8,12 @@ import pandas as pd
 import pyogrio
 import shapely
 
-from ...console import note
-from ...errors import CubeError, unknown
+from ...common.console import note
+from ...common.errors import CubeError, unknown
+from ...common.tables import is_parquet
 from ...geo.grid import METRES
 from ...geo.projection import LON_LAT, transformer
 from ...geo.vectors import read_vectors
-from ...tables import is_parquet
 
 TILE_PIXELS = 1024
 MAX_PARCEL_PIXELS = 2048

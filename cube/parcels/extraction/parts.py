@@ -12,9 +12,9 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from ...errors import CubeError
-from ...files import write_atomically
-from ...tables import write_table
+from ...common.errors import CubeError
+from ...common.files import write_atomically
+from ...common.tables import write_table
 
 _RECORD = "extraction.json"
 

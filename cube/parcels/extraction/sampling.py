@@ -11,14 +11,14 @@ import shapely
 from affine import Affine
 
 from ...geo.grid import METRES
+from ...geo.parcel_pixels import ParcelPixels, window_around
 from ...geo.warp import Lattice
-from ...scenes.passes import Passes, warped_passes
-from ...scenes.reader import Reader
-from ...scenes.scene import Scene
 from ...sensors import S2
+from ...sources.scenes.passes import Passes, warped_passes
+from ...sources.scenes.reader import Reader
+from ...sources.scenes.scene import Scene
 from ..columns import OPTICAL, POLARISATIONS, RADAR_BANDS
 from ..writer import observations
-from ..zones import Zones, window_around
 from .fields import Tile, on_pixels
 
 _STREAMS = {"ascending": "s1a", "descending": "s1d"}
@@ -37,7 +37,7 @@ def sample(reader: Reader, job: Job) -> pd.DataFrame:
     lattice = Lattice(_zone(reader, job), Affine.scale(METRES, -METRES))
     shapes = on_pixels(job.tile.shapes, lattice.crs)
     window = window_around(shapes)
-    zones = Zones.of_shapes(shapes, window)
+    zones = ParcelPixels.of_shapes(shapes, window)
     low, high = np.hsplit(np.floor(shapely.bounds(shapes)), 2)
     wanted = shapely.union_all(shapely.box(*low.T, *high.T + 1))
     # A table has one row a date and sensor, so a day's passes make one mosaic.
@@ -66,7 +66,7 @@ def _stream(scene: Scene) -> str:
     return _STREAMS.get(scene.orbit, scene.sensor)
 
 
-def _gathered(passes: Passes, band: str, zones: Zones) -> Iterator[tuple[str, np.ndarray]]:
+def _gathered(passes: Passes, band: str, zones: ParcelPixels) -> Iterator[tuple[str, np.ndarray]]:
     layers = passes.read(band)
     for name in dict.fromkeys(layer.pass_id for layer in layers):
         mosaic = warped_passes([layer for layer in layers if layer.pass_id == name])[name]
@@ -74,7 +74,7 @@ def _gathered(passes: Passes, band: str, zones: Zones) -> Iterator[tuple[str, np
 
 
 def _optical(
-    passes: Passes, masked: Passes | None, bands: tuple[str, ...], zones: Zones
+    passes: Passes, masked: Passes | None, bands: tuple[str, ...], zones: ParcelPixels
 ) -> Iterator[pd.DataFrame]:
     statistics, clear = {}, {}
     # Bands of one resolution share their index maps, so they go together.
@@ -93,14 +93,14 @@ def _optical(
         yield observations(*_sensor_and_date(name), by_band, 1 - clear[name] / zones.sizes)
 
 
-def _radar(passes: Passes, zones: Zones) -> Iterator[pd.DataFrame]:
+def _radar(passes: Passes, zones: ParcelPixels) -> Iterator[pd.DataFrame]:
     co, cross = (dict(_gathered(passes, band, zones)) for band in POLARISATIONS)
     for name in co.keys() & cross.keys():
         yield observations(*_sensor_and_date(name), radar_statistics(co[name], cross[name], zones))
 
 
 def radar_statistics(
-    vv: np.ndarray, vh: np.ndarray, zones: Zones
+    vv: np.ndarray, vh: np.ndarray, zones: ParcelPixels
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Statistics of decibels, from gathered linear power in which zero is missing."""
     with np.errstate(divide="ignore", invalid="ignore"):

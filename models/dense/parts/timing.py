@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from ....cube.errors import CubeError
+from ....cube.common.errors import CubeError
 
 _ENTRIES = 13  # Indexed by calendar month; entry 0 is unused, as in the papers.
 

@@ -29,10 +29,10 @@ from processes import dask_cluster, free_port, running, wait_until
 from cropcube import cube
 from cropcube.cube import CubeError
 from cropcube.cube.building import composite
-from cropcube.cube.runner import Runner
+from cropcube.cube.common.lock import writing
+from cropcube.cube.common.runner import Runner
+from cropcube.cube.common.storage import LocalStorage, storage_at
 from cropcube.cube.simulation import simulate
-from cropcube.cube.store.lock import writing
-from cropcube.cube.store.storage import LocalStorage, storage_at
 
 
 @pytest.fixture(scope="module")
@@ -240,7 +240,7 @@ def test_jobs_are_submitted_in_bounded_batches():
     ],
 )
 def test_bad_input_gets_one_clear_line(archive, stand_in, run, monkeypatch, options, message):
-    monkeypatch.setattr("cropcube.cube.runner.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("cropcube.cube.common.runner.CONNECT_SECONDS", 0.2)
     archive.optical("07-05", 500)
     usual = {"region": archive.region, "year": 2019, "months": 7, "catalog": archive.catalog}
     options = usual | {"out": archive.folder / "cube.zarr"} | options

@@ -14,7 +14,7 @@ import pytest
 import shapely
 from dateutil.tz import tzutc
 
-from cropcube.cube.errors import CubeError
+from cropcube.cube.common.errors import CubeError
 from cropcube.cube.parcels import import_dataset, read_parcels
 
 RANDOM = np.random.default_rng(0)

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from rasterio import features
 from rasterio.warp import reproject
 
-from cropcube.cube.errors import CubeError
+from cropcube.cube.common.errors import CubeError
+from cropcube.cube.geo.parcel_pixels import ParcelPixels, window_around
 from cropcube.cube.parcels import extract, read_parcels
 from cropcube.cube.parcels.columns import OPTICAL_BANDS
 from cropcube.cube.parcels.extraction import fields
-from cropcube.cube.parcels.zones import Zones, window_around
 from cropcube.cube.simulation import simulate
 
 BANDS = ("B04", "B11")
@@ -28,7 +28,7 @@ def test_zones_are_the_pixel_centres_inside(seed):
     shapes = shapely.make_valid(shapely.polygons(random.uniform(-9, 9, (4, 7, 2))))
     shapes[0] = shapely.box(-8.2, -8.2, 8.2, 8.2).difference(shapes[1])
     window = window_around(shapes)
-    zones = Zones.of_shapes(shapes, window)
+    zones = ParcelPixels.of_shapes(shapes, window)
     y, x = np.mgrid[window.slices] + 0.5
     for shape, pixels in zip(shapes, np.split(zones.pixels, zones.sizes.cumsum()), strict=False):
         inside = np.flatnonzero(shapely.contains_xy(shape, x, y))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_up import parcel_rows, saved
 
-from cropcube.cube.errors import CubeError
+from cropcube.cube.common.errors import CubeError
 from cropcube.cube.parcels import read_parcels, table
 from cropcube.cube.parcels.area import Area, same_parcel
 from cropcube.cube.parcels.blocks import deal_blocks, spatial_blocks

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from cropcube import evaluation
 from cropcube.cube import CubeError
-from cropcube.cube.runner import Runner
+from cropcube.cube.common.runner import Runner
 from cropcube.evaluation.areas.estimators import StratifiedSample
 from cropcube.evaluation.areas.ground import census
 from cropcube.evaluation.areas.sample import allocate, draw

@@ -7,7 +7,7 @@ import pytest
 import shapely
 from made_up import parcel_rows, saved
 
-from cropcube.cube.errors import CubeError
+from cropcube.cube.common.errors import CubeError
 from cropcube.cube.parcels import table as table_module
 from cropcube.evaluation.parcels import calibrate, decide
 from cropcube.evaluation.parcels import calibration as calibration_module

@@ -7,7 +7,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from cropcube import models
-from cropcube.cube.errors import CubeError
+from cropcube.cube.common.errors import CubeError
 
 every_network = pytest.mark.parametrize("name", models.NAMES)
 PER_SAMPLE = torch.tensor([[True, False, False, True], [False, True, True, True]])

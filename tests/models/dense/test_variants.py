@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from cropcube import models
-from cropcube.cube.errors import CubeError
+from cropcube.cube.common.errors import CubeError
 from cropcube.models.dense.contrastive_bridge import info_nce
 from cropcube.models.dense.parts.attention import Attention
 

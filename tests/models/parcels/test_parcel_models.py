@@ -6,12 +6,12 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from cropcube.cube.parcels import read_parcels
 from cropcube.cube.parcels.season import Season
-from cropcube.models.parcel.blocks import Architecture, Encoding
-from cropcube.models.parcel.boosting import Forest, gap_filled
-from cropcube.models.parcel.gcat import CrossAttention
-from cropcube.models.parcel.inference import predict
-from cropcube.models.parcel.inputs import Features, Inputs
-from cropcube.models.parcel.registry import MODELS, create, reads_cloud, sensors_read
+from cropcube.models.parcels.blocks import Architecture, Encoding
+from cropcube.models.parcels.boosting import Forest, gap_filled
+from cropcube.models.parcels.gcat import CrossAttention
+from cropcube.models.parcels.inference import predict
+from cropcube.models.parcels.inputs import Features, Inputs
+from cropcube.models.parcels.registry import MODELS, create, reads_cloud, sensors_read
 
 SEASON, CPU = Season(2019), torch.device("cpu")
 NETWORKS = [name for name in MODELS if name not in ("boosting", "ensemble")]

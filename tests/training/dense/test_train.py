@@ -11,8 +11,8 @@ from runs import read
 
 from cropcube import cube, evaluation, models, training
 from cropcube.cube import CubeError
+from cropcube.cube.common.recipes import load_recipe
 from cropcube.cube.geo.window import Window
-from cropcube.cube.recipes import load_recipe
 from cropcube.cube.sensors import S1, S2
 from cropcube.cube.store import schema
 from cropcube.cube.store.store import Store
@@ -128,7 +128,7 @@ def test_sparse_labels_train_with_default_settings(archive, tmp_path):
 
 
 def test_training_reads_a_cube_on_s3(train, labelled_cube, s3):
-    from cropcube.cube.store.storage import storage_at
+    from cropcube.cube.common.storage import storage_at
 
     for file in filter(lambda path: path.is_file(), labelled_cube.rglob("*")):
         storage_at(s3).put(str(file.relative_to(labelled_cube)), file.read_bytes())

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from made_up import parcel_rows, saved
 
-from cropcube.cube.errors import CubeError
+from cropcube.cube.common.errors import CubeError
 from cropcube.cube.parcels.blocks import spatial_blocks
 from cropcube.evaluation.parcels import calibrate, evaluate
-from cropcube.models.parcel.registry import MODELS
+from cropcube.models.parcels.registry import MODELS
 from cropcube.training.parcels import train
 from cropcube.training.parcels.prefixes import PrefixTask, class_weights
 

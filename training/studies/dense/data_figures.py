@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.figure import Figure
 
-from ....cube.explore import layers, pictures
-from ....cube.explore.styles import Classes
-from ....cube.explore.view import View
 from ....cube.features import CHANNELS
 from ....cube.geo.window import Window
 from ....cube.labelling.fusion import CONFLICTS, hard_labels
 from ....cube.legend import Legend
-from ....cube.plots import draw_classes
+from ....cube.plotting import layers, pictures
+from ....cube.plotting.drawing import draw_classes
+from ....cube.plotting.styles import Classes
+from ....cube.plotting.view import View
 from ....cube.store.manifest import CHUNK
 from ....cube.store.schema import TRAIN
 from ....cube.store.store import Store

@@ -9,13 +9,13 @@ import rasterio
 import torch
 from safetensors.torch import save
 
-from ....cube.errors import CubeError
-from ....cube.files import staged
+from ....cube.common.errors import CubeError
+from ....cube.common.files import staged
 from ....cube.sensors import NODATA
 from ....cube.store.store import Store
 from ....evaluation.class_map import ClassMap
-from ....evaluation.mapping.runtimes import Engine
-from ....evaluation.mapping.tiles import TilePredictor
+from ....evaluation.prediction.runtimes import Engine
+from ....evaluation.prediction.tiles import TilePredictor
 from ....models import DenseRun
 from ....models.dense.maostfnet import GatedFusion
 

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 
 from .... import models
-from ....cube.errors import CubeError
+from ....cube.common.errors import CubeError
 from ....cube.geo.window import Window
 from ....cube.labelling.stack import LabelStack
 from ....cube.legend import NO_LABEL, Legend
-from ....cube.plots import draw_classes, draw_composite
+from ....cube.plotting.drawing import draw_classes, draw_composite
 from ....cube.store.manifest import CHUNK
 from ....cube.store.schema import TEST
 from ....evaluation.class_map import ClassMap

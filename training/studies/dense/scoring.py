@@ -8,17 +8,17 @@ import torch
 from pydantic import BeforeValidator
 
 from .... import models
-from ....cube.errors import CubeError
-from ....cube.files import fingerprint
+from ....cube.common.errors import CubeError
+from ....cube.common.files import fingerprint
+from ....cube.common.options import as_text, parse_months, parse_names
+from ....cube.common.recipes import load_recipe
 from ....cube.geo.rasters import open_raster, place_of
 from ....cube.geo.warp import Warp
 from ....cube.geo.window import Window
 from ....cube.labelling.sources import is_raster
 from ....cube.labelling.stack import LabelStack
-from ....cube.options import as_text, parse_months, parse_names
-from ....cube.recipes import load_recipe
 from ....cube.store.store import Store
-from ....evaluation.mapping.predict import predict
+from ....evaluation.prediction.predict import predict
 from ....evaluation.scoring.evaluate import evaluate
 from ....evaluation.scoring.scores import SCORES, Evaluation, Summary
 from ...dense.recipe import BUILT_IN, Recipe, Share
@@ -91,7 +91,7 @@ def _is_coarser(stack: LabelStack) -> bool:
     with open_raster(path) as raster:
         lattice, _ = place_of(raster)
     window = Window.square(0, 0, 256)
-    return Warp(lattice, stack.store.lattice, window).needs.pixels < window.pixels / 2
+    return Warp(lattice, stack.store.lattice, window).source_window.pixels < window.pixels / 2
 
 
 def threads() -> int:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from .... import models
-from ....cube.files import fingerprint
+from ....cube.common.files import fingerprint
+from ....cube.common.options import calendar_months
+from ....cube.common.recipes import load_recipe, merged
+from ....cube.common.runner import Runner
 from ....cube.labelling.stack import LabelStack
 from ....cube.legend import OTHER
-from ....cube.options import calendar_months
-from ....cube.recipes import load_recipe, merged
-from ....cube.runner import Runner
 from ....cube.sampling.split import split as made_split
 from ....cube.store.store import Store
 from ....models.device import best_device

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ....cube.common.recipes import merged
 from ....cube.parcels.season import parse_checkpoints
-from ....cube.recipes import merged
 from ....evaluation.parcels.policy import Rule
 from ..engine import conduct, numbers, read_study
 from ..execution import Workers

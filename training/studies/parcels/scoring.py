@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, NonNegativeFloat
 
-from ....cube.console import note, stderr
-from ....cube.files import fingerprint
+from ....cube.common.console import note, stderr
+from ....cube.common.files import fingerprint
 from ....evaluation.parcels.metrics import Estimate, Scorer, share_of_season
 from ....evaluation.parcels.probability import block_sums
 from ....evaluation.parcels.replay import Replay

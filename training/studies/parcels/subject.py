@@ -10,20 +10,20 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ....cube.errors import CubeError, unknown
-from ....cube.files import fingerprint
+from ....cube.common.errors import CubeError, unknown
+from ....cube.common.files import fingerprint
+from ....cube.common.recipes import load_recipe, merged
 from ....cube.parcels.blocks import deal_blocks, spatial_blocks
 from ....cube.parcels.columns import OPTICAL
 from ....cube.parcels.recipes import RECIPES
 from ....cube.parcels.season import Season
 from ....cube.parcels.table import ParcelTable, read_labelled
-from ....cube.recipes import load_recipe, merged
 from ....evaluation.parcels.run import ParcelRun
 from ....models.device import best_device
-from ....models.parcel.blocks import ParcelNetwork
-from ....models.parcel.inference import single_threaded
-from ....models.parcel.inputs import Inputs
-from ....models.parcel.registry import create, sensors_read
+from ....models.parcels.blocks import ParcelNetwork
+from ....models.parcels.inference import single_threaded
+from ....models.parcels.inputs import Inputs
+from ....models.parcels.registry import create, sensors_read
 from ...parcels.prefixes import Examples, PrefixTask
 from ...parcels.recipe import Recipe
 from ...parcels.split import split_by_fold

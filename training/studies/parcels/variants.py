@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from ....cube.common.tables import write_table
 from ....cube.parcels.columns import DEVIATION, OPTICAL
 from ....cube.parcels.season import Season
 from ....cube.parcels.table import ParcelTable, Series
-from ....cube.tables import write_table
 
 ALIGNMENTS = ("nearest-date", "15-day-grid", "30-day-composite")
 Degradation = Literal["drop-optical", "optical-outage", "thin-optical", "sar-noise"]

@@ -1,0 +1,52 @@
+"""How values become colours. `paint` takes (band, y, x) and gives RGBA, clear where unobserved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..legend import NO_LABEL
+from .drawing import palette, stretched
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: tuple[str, ...]
+    colours: tuple[str, ...]
+
+    def paint(self, values: np.ndarray) -> np.ndarray:
+        return _rgba(palette(self.colours)[values[0]], values[0] != NO_LABEL)
+
+
+@dataclass(frozen=True)
+class Scale:
+    label: str
+    low: float
+    high: float
+    colormap: str = "viridis"
+
+    def paint(self, values: np.ndarray) -> np.ndarray:
+        from matplotlib import colormaps
+
+        return colormaps[self.colormap]((values[0] - self.low) / (self.high - self.low), bytes=True)
+
+
+@dataclass(frozen=True)
+class Composite:
+    ceilings: dict[str, float]
+    """The reflectance at which the red, green and blue bands are brightest."""
+
+    @property
+    def label(self) -> str:
+        bands = zip(("Red", "green", "blue"), self.ceilings.items(), strict=True)
+        parts = (f"{colour} {band} (0 to {ceiling:g})" for colour, (band, ceiling) in bands)
+        return f"{', '.join(parts)}, in reflectance"
+
+    def paint(self, values: np.ndarray) -> np.ndarray:
+        return _rgba(stretched(values, self.ceilings), ~np.isnan(values.sum(0)))
+
+
+Style = Classes | Scale | Composite
+
+
+def _rgba(colours: np.ndarray, opaque: np.ndarray) -> np.ndarray:
+    return np.dstack([colours, opaque * np.uint8(255)])

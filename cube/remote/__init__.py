@@ -1,1 +1,0 @@
-"""HTTP and S3, with retries and without leaking tokens."""

@@ -1,0 +1,1 @@
+"""Where scenes come from: providers, catalogs and products, and reading their pixels."""

@@ -1,0 +1,239 @@
+"""The scene reader: each overpass's clear pixels over a window, mosaicked on their own lattices."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import groupby
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from ...geo.grid import box
+from ...geo.warp import Lattice, Warp
+from ...geo.window import Window
+from .geotiff import Block, GeoTiff
+from .radiometry import is_clear, is_plain, power, reflectance_counts
+from .reader import Read, Reader
+from .scene import ESA_OFFSET, SCL, Scene
+
+Mask = bool | np.ndarray
+"""A block's clear pixels: all, none, or one bit for each."""
+
+
+@dataclass
+class Layer:
+    """One band of one pass on one lattice. Zero means not observed."""
+
+    pass_id: str
+    warp: Warp
+    sources: list[tuple[Scene, GeoTiff]]
+    """In order of preference: a later scene only fills what earlier ones left."""
+    pixels: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def valid_window(self) -> Window:
+        """The source pixels that its scenes can fill."""
+        return Window.around(raster.window for _, raster in self.sources) & self.warp.source_window
+
+    @cached_property
+    def extent(self) -> Window:
+        """The target pixels that its scenes can reach."""
+        return self.warp.reached(self.valid_window)
+
+
+class Passes:
+    """The passes of one sensor over a window of the target lattice.
+
+    Only blocks that have a clear pixel and touch `wanted` (a shape in target pixels) are fetched.
+    Those that reach on into the rest of `region` are kept for its other windows.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        scenes: Sequence[Scene],
+        target: Lattice,
+        window: Window,
+        wanted: BaseGeometry | None = None,
+        *,
+        region: BaseGeometry | None = None,
+        mask_clouds: bool = True,
+    ) -> None:
+        self._reader, self._scenes, self._target, self.window = reader, scenes, target, window
+        self._wanted = box(window) if wanted is None else wanted
+        rim = box(window.padded(2)).difference(box(window.padded(1)))
+        self._rim = rim if region is None else rim.intersection(region)
+        self._optical = any(scene.sensor == "s2" for scene in scenes)
+        self._masking = self._optical and mask_clouds
+        keys = [(scene, band) for scene in scenes for band in scene.assets]
+        rasters = reader.open(scene.assets[band].href for scene, band in keys)
+        self._rasters = {(s.id, band): r for (s, band), r in zip(keys, rasters, strict=True)}
+        self._warps: dict[Lattice, Warp] = {}
+        self._clear: dict[str, tuple[Window, np.ndarray]] = {}
+        self._masks: dict[tuple[str, Lattice, Window], Mask] = {}
+        self._reach: dict[Lattice, tuple[BaseGeometry, BaseGeometry]] = {}
+        plain = all(
+            not scene.offset and is_plain(self._rasters[scene.id, band], scene.assets[band])
+            for scene, band in keys
+            if band != SCL
+        )
+        self.bias = 0 if plain else ESA_OFFSET
+        """Optical layers hold reflectance x 10,000 plus this; radar layers hold linear power."""
+        self.dtype = np.dtype(np.uint16 if self._optical else np.float32)
+
+    def layers(self, band: str) -> list[Layer]:
+        """The layers of a band, not yet read, with those of one pass together and best first."""
+        sources = [(scene, self._rasters[scene.id, band]) for scene in self._scenes]
+        sources.sort(key=_preference)
+        # Index maps are large, so only those of the current resolution are kept.
+        self._warps = {
+            lattice: self._warps.get(lattice) or Warp(lattice, self._target, self.window)
+            for lattice in {raster.lattice for _, raster in sources}
+        }
+        sources = [
+            (s, r) for s, r in sources if (r.window & self._warps[r.lattice].source_window).pixels
+        ]
+        runs = groupby(sources, lambda source: (source[0].pass_id, source[1].lattice))
+        return [Layer(pass_id, self._warps[lattice], list(run)) for (pass_id, lattice), run in runs]
+
+    def read(self, band: str) -> list[Layer]:
+        """The layers with their pixels, which this thread's next read overwrites."""
+        if self._masking and not self._clear:
+            self._read_classes()
+        layers = self.layers(band)
+        self._allocate(layers)
+        for rank in range(max((len(layer.sources) for layer in layers), default=0)):
+            self._reader.read(
+                self._plan(layer, rank, band) for layer in layers if rank < len(layer.sources)
+            )
+        return layers
+
+    def _allocate(self, layers: list[Layer]) -> None:
+        ends = np.cumsum([0] + [layer.warp.source_window.pixels for layer in layers])
+        scratch = self._reader.scratch(ends[-1] * self.dtype.itemsize).view(self.dtype)
+        for layer, start, stop in zip(layers, ends, ends[1:], strict=False):
+            layer.pixels = scratch[start:stop].reshape(layer.warp.source_window.shape)
+
+    def _read_classes(self) -> None:
+        rasters = [self._rasters[scene.id, SCL] for scene in self._scenes]
+        lattices = {raster.lattice for raster in rasters}
+        needs = {
+            each: Warp(each, self._target, self.window).source_window.padded(2) for each in lattices
+        }
+        windows = [raster.window.padded(2) & needs[raster.lattice] for raster in rasters]
+        classes = self._reader.windows(zip(rasters, windows, strict=True))
+        for scene, window in zip(self._scenes, windows, strict=True):
+            self._clear[scene.id] = window, is_clear(classes.pop(0))
+
+    def _plan(self, layer: Layer, rank: int, band: str) -> Read:
+        scene, raster = layer.sources[rank]
+        chosen, shared, masks = [], set(), {}
+        for block, straddles in self._wanted_blocks(layer.warp, raster):
+            part = block.window & layer.warp.source_window
+            mask = self._mask(scene, raster, part)
+            if mask is False:
+                continue
+            if rank:
+                empty = layer.pixels[part.within(layer.warp.source_window)] == 0
+                if not (empty & _unpacked(mask, part)).any():
+                    continue
+            chosen.append(block)
+            masks[block.number] = mask
+            if straddles:
+                shared.add(block.number)
+        return Read(raster, chosen, partial(self._place, layer, rank, band, masks), shared)
+
+    def _wanted_blocks(self, warp: Warp, raster: GeoTiff) -> list[tuple[Block, bool]]:
+        """The blocks that touch what is wanted, and whether each reaches a neighbour too."""
+        if warp.source not in self._reach:
+            self._reach[warp.source] = warp.to_source(self._wanted), warp.to_source(self._rim)
+            shapely.prepare(self._reach[warp.source])
+        blocks = raster.blocks(warp.source_window)
+        top, left, bottom, right = np.array([block.window for block in blocks]).reshape(-1, 4).T
+        boxes = shapely.box(left, top, right, bottom)
+        wanted, shared = (shapely.intersects(shape, boxes) for shape in self._reach[warp.source])
+        return [(blocks[number], shared[number]) for number in np.flatnonzero(wanted)]
+
+    def _mask(self, scene: Scene, raster: GeoTiff, part: Window) -> Mask:
+        """Bands of one resolution share their masks."""
+        if not self._masking:
+            return True
+        if (key := (scene.id, raster.lattice, part)) not in self._masks:
+            window, clear = self._clear[scene.id]
+            warp = Warp(self._rasters[scene.id, SCL].lattice, raster.lattice, part)
+            known = warp.source_window & window
+            clear = clear[known.within(window)]
+            if known != warp.source_window:
+                clear, held = np.zeros(warp.source_window.shape, bool), clear
+                clear[known.within(warp.source_window)] = held
+            mixed = clear.any() and not clear.all()
+            self._masks[key] = np.packbits(warp(clear), axis=1) if mixed else bool(clear.any())
+        return self._masks[key]
+
+    def _place(
+        self,
+        layer: Layer,
+        rank: int,
+        band: str,
+        masks: dict[int, Mask],
+        block: Block,
+        pixels: np.ndarray,
+    ) -> None:
+        scene, raster = layer.sources[rank]
+        part = block.window & layer.warp.source_window
+        pixels, out = (
+            pixels[part.within(block.window)],
+            layer.pixels[part.within(layer.warp.source_window)],
+        )
+        if self._optical:
+            shift = self.bias - (scene.offset or 0)
+            pixels = reflectance_counts(pixels, raster, scene.assets[band], shift)
+        else:
+            pixels = power(pixels, raster, scene.assets[band])
+        clear = _unpacked(masks[block.number], part)
+        if rank:
+            out += pixels * ((out == 0) & clear)
+        elif clear is True:
+            out[:] = pixels
+        else:
+            np.multiply(pixels, clear, out=out)
+
+
+def _unpacked(mask: Mask, part: Window) -> np.ndarray | bool:
+    if isinstance(mask, bool):
+        return mask
+    return np.unpackbits(mask, axis=1, count=part.shape[1]).view(bool)
+
+
+def warped_passes(layers: list[Layer], part: Window | None = None) -> dict[str, np.ndarray]:
+    """One array per pass on the target lattice, so that a pass counts once per pixel.
+
+    An array may be a view of a layer's own pixels, which merging then changes.
+    """
+    merged: dict[str, np.ndarray] = {}
+    gathers: dict[tuple[Warp, Window], Callable[[np.ndarray], np.ndarray]] = {}
+    for layer in layers:
+        whole = part or layer.warp.window
+        held = layer.extent & whole
+        if (pixels := merged.get(layer.pass_id)) is None and held != whole:
+            pixels = merged[layer.pass_id] = np.zeros(whole.shape, layer.pixels.dtype)
+        if not held.pixels:
+            continue
+        if (layer.warp, held) not in gathers:
+            gathers[layer.warp, held] = layer.warp.onto(held)
+        found = gathers[layer.warp, held](layer.pixels)
+        if pixels is None:
+            merged[layer.pass_id] = found
+        else:
+            out = pixels[held.within(whole)]
+            out += found * (out == 0)
+    return merged
+
+
+def _preference(source: tuple[Scene, GeoTiff]) -> tuple[object, ...]:
+    """Newest processing first. Nothing in it depends on the window or the catalog's order."""
+    scene, raster = source
+    # Ids end with a sequence number or a processing time, so the later id is the newer product.
+    later_id_first = [-code for code in scene.id.encode()]
+    return scene.pass_id, -scene.baseline, raster.lattice.crs, later_id_first

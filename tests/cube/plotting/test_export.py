@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import rasterio
+import rioxarray
+from rasterio.enums import ColorInterp
+
+from cropcube import cube
+from cropcube.cube.plotting import export
+
+
+@pytest.fixture
+def ds(noise_cube, monkeypatch):
+    monkeypatch.setattr(export, "_TILE", 128)
+    return cube.open(noise_cube).isel(x=slice(200, 330), y=slice(5, 300))
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_features_equal_the_datasets_in_value_and_place(ds, tmp_path, step):
+    ds = ds.isel(x=slice(None, None, step), y=slice(None, None, step))
+    path = ds.crop.export("features", tmp_path / "july.tif", month=7)
+    with rioxarray.open_rasterio(path) as found:
+        np.testing.assert_array_equal(found, ds["features"].sel(time="2019-07-01"))
+        assert np.array_equal(found["x"], ds["x"]) and np.array_equal(found["y"], ds["y"])
+    with rasterio.open(path) as file:
+        assert (file.crs, file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"]) == ("EPSG:32651", "COG")
+        assert (file.descriptions, file.units[13]) == (cube.CHANNELS, "dB")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_labels_keep_their_names_and_colours(ds, tmp_path):
+    with rasterio.open(ds.crop.export("labels_b", tmp_path / "b.tif")) as file:
+        assert np.array_equal(file.read(1), ds["labels_b"])
+        assert file.tags(1)["CLASS_1"] == "<b>=1+1</b>"
+        assert (file.colormap(1)[0], file.nodata) == ((0xF2, 0xB1, 0x34, 255), 255)
+
+
+def test_a_composite_is_rgb_with_gaps_as_nodata(ds, tmp_path):
+    with rasterio.open(ds.crop.export("True_color", tmp_path / "rgb.tif", month=6)) as file:
+        assert file.colorinterp == (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+        assert (file.read_masks() > 0).tolist() == [
+            (ds["optical_count"][0] > 0).values.tolist()
+        ] * 3
+
+
+def test_nothing_is_replaced_or_chosen_unasked(ds, tmp_path):
+    (path := tmp_path / "mine.tif").write_text("mine")
+    with pytest.raises(cube.CubeError, match="Choose one of 2019-06, 2019-07"):
+        ds.crop.export("NDVI", path, overwrite=True)
+    with pytest.raises(cube.CubeError, match="overwrite=True"):
+        ds.crop.export("NDVI", path, month=7)
+    with pytest.raises(cube.CubeError, match="Cannot write"):
+        ds.crop.export("NDVI", path / "inside.tif", month=7)
+    assert path.read_text() == "mine"
+    assert ds.crop.export("NDVI", path, month=7, overwrite=True).read_bytes()[:2] == b"II"
