@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["area", "evaluate", "parcels", "predict", "sample"]
 
-_HOMES = {"area": "areas", "sample": "areas", "predict": "mapping", "evaluate": "scoring"}
+_HOMES = {"area": "areas", "sample": "areas", "predict": "prediction", "evaluate": "scoring"}
 
 
 def __getattr__(name: str) -> Any:
