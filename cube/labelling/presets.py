@@ -30,15 +30,15 @@ PRESETS = {
         codes={"0": "rice", "1": "maize", "2": "soybean", "3": "other", "15": "none"},
         downloads={
             2017: (
-                "https://figshare.com/ndownloader/files/25070582",
+                "https://api.figshare.com/v2/file/download/25070582",
                 "d047fbe4a85341fa6248fd7e0badab6c",
             ),
             2018: (
-                "https://figshare.com/ndownloader/files/25070624",
+                "https://api.figshare.com/v2/file/download/25070624",
                 "b3bb4894478d10786aa798fb11693ec1",
             ),
             2019: (
-                "https://figshare.com/ndownloader/files/25070540",
+                "https://api.figshare.com/v2/file/download/25070540",
                 "0d062bbd42e483fdc8239d22dba7020f",
             ),
         },
