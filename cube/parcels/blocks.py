@@ -23,7 +23,7 @@ def spatial_blocks(parcels: pd.DataFrame, km: float | None = None) -> tuple[np.n
     return spatial_blocks(parcels, next(fitting))
 
 
-def deal_blocks(blocks: np.ndarray, shares: list[float], seed: int) -> np.ndarray:
+def assign_blocks(blocks: np.ndarray, shares: list[float], seed: int) -> np.ndarray:
     """Deal whole blocks at random into groups that hold about these shares of the parcels.
 
     Returns each parcel's group. Given as many blocks as groups, none is empty.

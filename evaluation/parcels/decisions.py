@@ -13,9 +13,9 @@ from ...cube.common.errors import CubeError
 from ...cube.common.tables import parse_date
 from ...cube.parcels.season import REVISIT, Season
 from ...cube.parcels.table import ParcelTable, read_parts
+from .calibrated_run import CalibratedRun, nothing_observed
 from .decision_files import DECISIONS, check_destination, read_decisions, write_decisions
 from .replay import replay
-from .run import ParcelRun, nothing_observed
 
 _LOCKED = ["decision", "accepted_class", "accepted_on"]
 
@@ -72,7 +72,7 @@ def decide(
     """
     day, table, out = parse_date(as_of, "--as-of"), Path(table), Path(out)
     check_destination(out, table)
-    opened = ParcelRun.open(run)
+    opened = CalibratedRun.open(run)
     season = opened.season(year, day)
     earlier = read_decisions(Path(previous), season.year, day) if previous else None
     parts, latest = [], {}
@@ -106,7 +106,7 @@ def decide(
     )
 
 
-def _decide_part(run: ParcelRun, table: ParcelTable, season: Season, day: date) -> pd.DataFrame:
+def _decide_part(run: CalibratedRun, table: ParcelTable, season: Season, day: date) -> pd.DataFrame:
     result, names = replay(run, table, season, day), np.array([*run.card.classes, None])
     latest = result.probabilities[:, -1]
     decisions = np.select([result.certified, result.accepted], DECISIONS[:2], DECISIONS[2])
@@ -146,7 +146,7 @@ def _carry_forward(
     return pd.concat([rows, gone], ignore_index=True) if len(gone) else rows
 
 
-def _check_declarations(run: ParcelRun, rows: pd.DataFrame) -> Iterator[str]:
+def _check_declarations(run: CalibratedRun, rows: pd.DataFrame) -> Iterator[str]:
     """Adds `contradicts_declared`, which is empty where there is nothing to compare."""
     declared = run.class_of(rows.declared)
     accepted = (rows.decision == "accept").to_numpy()
@@ -158,7 +158,7 @@ def _check_declarations(run: ParcelRun, rows: pd.DataFrame) -> Iterator[str]:
 
 
 def _notes(
-    run: ParcelRun, rows: pd.DataFrame, latest: dict[str, date], season: Season, day: date
+    run: CalibratedRun, rows: pd.DataFrame, latest: dict[str, date], season: Season, day: date
 ) -> Iterator[str]:
     reached, last = season.reached(day), max(latest.values())
     if not reached:

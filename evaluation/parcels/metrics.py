@@ -13,12 +13,12 @@ from .replay import Replay
 _MOST_BLOCKS = 250
 
 
-class Estimate(BaseModel):
+class BootstrapScore(BaseModel):
     value: float | None
     interval: tuple[float, float] | None
 
     @classmethod
-    def of(cls, blocks: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> "Estimate":
+    def of(cls, blocks: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> "BootstrapScore":
         """From additive counts with a row for each block, and a score of their sums."""
         with np.errstate(invalid="ignore", divide="ignore"):
             value = float(score(blocks.sum(0, keepdims=True))[0])
@@ -33,40 +33,40 @@ class Estimate(BaseModel):
         return f"{self.value:.3f}{interval}"
 
 
-class ClassScores(BaseModel):
+class ParcelClassScores(BaseModel):
     parcels: int
-    f1: Estimate
-    coverage: Estimate
+    f1: BootstrapScore
+    coverage: BootstrapScore
     """Of the parcels that are this class."""
-    risk: Estimate
+    risk: BootstrapScore
     """Of the parcels accepted as this class."""
 
 
 class StageScores(BaseModel):
-    macro_f1: Estimate
-    oa: Estimate
-    kappa: Estimate
-    ece: Estimate
-    nll: Estimate
-    brier: Estimate
-    coverage: Estimate
+    macro_f1: BootstrapScore
+    oa: BootstrapScore
+    kappa: BootstrapScore
+    ece: BootstrapScore
+    nll: BootstrapScore
+    brier: BootstrapScore
+    coverage: BootstrapScore
     """Accepted by this checkpoint."""
-    risk: Estimate
-    classes: dict[str, ClassScores]
+    risk: BootstrapScore
+    classes: dict[str, ParcelClassScores]
 
 
 class Comparison(BaseModel):
-    mcac_gain: Estimate
-    lead_time_gain: Estimate
+    mcac_gain: BootstrapScore
+    lead_time_gain: BootstrapScore
     """Days sooner, over the parcels that both runs accept."""
-    earlier: Estimate
-    later: Estimate
-    rescued: Estimate
+    earlier: BootstrapScore
+    later: BootstrapScore
+    rescued: BootstrapScore
     """The share of all parcels that only this run accepts, rightly or not."""
-    rescued_risk: Estimate
+    rescued_risk: BootstrapScore
 
 
-class Scorer:
+class ParcelScorer:
     def __init__(
         self, result: Replay, labels: np.ndarray, blocks: np.ndarray, classes: tuple[str, ...]
     ) -> None:
@@ -75,9 +75,9 @@ class Scorer:
         self.called = result.accepted_class
         self.wrong = self.called != labels
 
-    def mean(self, values: np.ndarray, among: np.ndarray | None = None) -> Estimate:
+    def mean(self, values: np.ndarray, among: np.ndarray | None = None) -> BootstrapScore:
         among = np.ones(len(values), bool) if among is None else among
-        return Estimate.of(block_sums(self.blocks, among, np.where(among, values, 0)), _mean)
+        return BootstrapScore.of(block_sums(self.blocks, among, np.where(among, values, 0)), _mean)
 
     def confusions(self, at: int) -> np.ndarray:
         """Each block's matrix at a stage. The last row is for crops that the run does not know."""
@@ -91,29 +91,31 @@ class Scorer:
         counts = self.confusions(at)
         quality = Quality.of(probabilities, self.labels, self.blocks)
 
-        def of_class(index: int) -> ClassScores:
+        def of_class(index: int) -> ParcelClassScores:
             is_it = self.labels == index
             one_against_rest = [Confusion(counts).correct, counts.sum(-1) + counts.sum(-2)]
             hits, totals = (part[:, index] for part in one_against_rest)
-            f1 = Estimate.of(np.column_stack([totals * is_it.any(), 2 * hits]), _mean)
+            f1 = BootstrapScore.of(np.column_stack([totals * is_it.any(), 2 * hits]), _mean)
             risk = self.mean(self.wrong, accepted & (self.called == index))
-            return ClassScores(
+            return ParcelClassScores(
                 parcels=is_it.sum(), f1=f1, coverage=self.mean(accepted, is_it), risk=risk
             )
 
         return StageScores(
-            macro_f1=Estimate.of(counts, lambda sums: Confusion(sums).macro_f1),
-            oa=Estimate.of(counts, lambda sums: Confusion(sums).oa),
-            kappa=Estimate.of(counts, lambda sums: Confusion(sums).kappa),
-            ece=Estimate.of(quality.ece, lambda sums: np.abs(sums[:, 1:]).sum(1) / sums[:, 0]),
-            nll=Estimate.of(quality.nll, _mean),
-            brier=Estimate.of(quality.brier, _mean),
+            macro_f1=BootstrapScore.of(counts, lambda sums: Confusion(sums).macro_f1),
+            oa=BootstrapScore.of(counts, lambda sums: Confusion(sums).oa),
+            kappa=BootstrapScore.of(counts, lambda sums: Confusion(sums).kappa),
+            ece=BootstrapScore.of(
+                quality.ece, lambda sums: np.abs(sums[:, 1:]).sum(1) / sums[:, 0]
+            ),
+            nll=BootstrapScore.of(quality.nll, _mean),
+            brier=BootstrapScore.of(quality.brier, _mean),
             coverage=self.mean(accepted),
             risk=self.mean(self.wrong, accepted),
             classes={name: of_class(index) for index, name in enumerate(self.classes)},
         )
 
-    def mcac(self) -> Estimate:
+    def mcac(self) -> BootstrapScore:
         return self.mean(share_of_season(self.result))
 
     def against(self, other: Replay) -> Comparison:

@@ -10,11 +10,10 @@ from ...cube.common.console import Report, note
 from ...cube.common.errors import CubeError
 from ...cube.common.recipes import load_recipe, merged
 from ...cube.parcels.area import Area
-from ...cube.parcels.blocks import deal_blocks, spatial_blocks
-from ...cube.parcels.recipes import RECIPES
+from ...cube.parcels.blocks import assign_blocks, spatial_blocks
+from .calibrated_run import FITTED_ROLES, SAMPLE_ROLES, CalibratedRun
 from .calibration import Calibration, Control, Scope
 from .policy import Rule
-from .run import FITTED_ROLES, SAMPLE_ROLES, ParcelRun
 
 # A sample from elsewhere gives up a share of its blocks to new temperatures, if it can spare them.
 TEMPERATURE_SHARE = 0.2
@@ -81,10 +80,10 @@ def calibrate(
     block_km
         The side of the spatial blocks. Default: as in training.
     """
-    opened = ParcelRun.open(run)
+    opened = CalibratedRun.open(run)
     trained = opened.calibrations[0]
     given = {"risk": risk, "rule": rule, "block_km": block_km}
-    control = load_recipe(Control, None, RECIPES, merged(dict(trained.control), given))
+    control = load_recipe(Control, None, Path(), merged(dict(trained.control), given))
     parcels, season, day = opened.labelled(table, as_of, year)
     roles = opened.roles(parcels, season)
     fresh = np.isin(roles, ("", *SAMPLE_ROLES))
@@ -104,7 +103,7 @@ def calibrate(
         season.year == trained.scope.season and trained.scope.area.holds(parcels.parcels).all()
     )
     if not at_home and len(parcels) >= _ENOUGH_PARCELS and len(set(blocks)) >= _ENOUGH_BLOCKS:
-        rest = deal_blocks(blocks, [TEMPERATURE_SHARE, 1 - TEMPERATURE_SHARE], seed=0) > 0
+        rest = assign_blocks(blocks, [TEMPERATURE_SHARE, 1 - TEMPERATURE_SHARE], seed=0) > 0
         temperatures = evidence.of(~rest).temperatures(labels[~rest]) + temperatures[len(reached) :]
         note(f"Fitted new temperatures on {np.sum(~rest):,} parcels, and thresholds on the rest.")
     # Training's sample is a random draw from its whole table, and so still stands for all of it.

@@ -7,9 +7,9 @@ import numpy as np
 
 from ...cube.parcels.season import Season
 from ...cube.parcels.table import ParcelTable
+from .calibrated_run import CalibratedRun
 from .policy import NEVER, first_acceptance, locked
 from .probability import calibrated
-from .run import ParcelRun
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Replay:
         return np.array([*self.checkpoints, None], "M8[D]")[self.first]
 
 
-def replay(run: ParcelRun, table: ParcelTable, season: Season, as_of: date) -> Replay:
+def replay(run: CalibratedRun, table: ParcelTable, season: Season, as_of: date) -> Replay:
     """Accept each parcel at the first checkpoint where it is sure enough, and lock its class."""
     reached = season.reached(as_of)
     evidence = run.evidence(table, season, [*reached, as_of])

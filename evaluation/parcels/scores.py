@@ -12,9 +12,9 @@ from ...cube.common import console
 from ...cube.common.errors import CubeError
 from ...cube.parcels.blocks import spatial_blocks
 from ...cube.parcels.table import ParcelTable
-from .metrics import Comparison, Estimate, Scorer, StageScores
+from .calibrated_run import FITTED_ROLES, CalibratedRun
+from .metrics import BootstrapScore, Comparison, ParcelScorer, StageScores
 from .replay import Replay, replay
-from .run import FITTED_ROLES, ParcelRun
 
 
 class ParcelScores(console.Report):
@@ -26,7 +26,7 @@ class ParcelScores(console.Report):
     provisional: int
     checkpoints: dict[date, StageScores]
     full_season: StageScores
-    mcac: Estimate
+    mcac: BootstrapScore
     comparison: Comparison | None
 
     def lines(self) -> Iterator[RenderableType]:
@@ -72,7 +72,7 @@ class Replayed:
     parcels: ParcelTable
     season: int
     in_sample: bool
-    scorer: Scorer
+    scorer: ParcelScorer
     other: Replay | None
 
     def scores(self) -> ParcelScores:
@@ -129,7 +129,7 @@ def replayed(
     block_km: float | None = None,
 ) -> Replayed:
     """What `evaluate` scores, parcel by parcel."""
-    runs = [ParcelRun.open(folder) for folder in (run, against) if folder]
+    runs = [CalibratedRun.open(folder) for folder in (run, against) if folder]
     if runs[0].card.checkpoints != runs[-1].card.checkpoints:
         raise CubeError(f"{run} and {against} have different checkpoints. Train them alike.")
     if block_km is not None and not block_km >= 0.01:
@@ -151,5 +151,5 @@ def replayed(
     km = block_km or runs[0].calibrations[0].control.block_km
     blocks = np.unique(spatial_blocks(everything.parcels, km)[0][scored], return_inverse=True)[1]
     results = [replay(each, each.in_season(parcels, season, day), season, day) for each in runs]
-    scorer = Scorer(results[0], runs[0].labels(parcels), blocks, runs[0].card.classes)
+    scorer = ParcelScorer(results[0], runs[0].labels(parcels), blocks, runs[0].card.classes)
     return Replayed(parcels, season.year, not unused.any(), scorer, results[1] if against else None)

@@ -32,7 +32,7 @@ def _interpolated(steps: Steps, grid: Tensor, cutoffs: Tensor) -> Tensor:
     return low.lerp_(high, share[..., None]).flatten(1).mul_(count > 0)
 
 
-class Forest(nn.Module):
+class BoostedTrees(nn.Module):
     """One stage's trees, scored without branching as in QuickScorer (Lucchese et al., 2015).
 
     A split that sends a parcel right rules out the leaves on its left, one bit each. The parcel's
@@ -50,12 +50,12 @@ class Forest(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        for name in Forest.__annotations__:
+        for name in BoostedTrees.__annotations__:
             self.register_buffer(name, torch.empty(0))
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *_: Any) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
         # The sizes are known only from the saved trees.
-        for name in Forest.__annotations__:
+        for name in BoostedTrees.__annotations__:
             setattr(self, name, state_dict[prefix + name])
 
     def adopt(self, fitted: Any, grid: Tensor) -> None:
@@ -112,11 +112,11 @@ class Boosting(nn.Module):
     def __init__(self, stages: int, classes: int) -> None:
         super().__init__()
         self.classes = classes
-        self.forests = nn.ModuleList(Forest() for _ in range(stages))
+        self.forests = nn.ModuleList(BoostedTrees() for _ in range(stages))
 
     @property
-    def stages(self) -> list[Forest]:
-        return [forest for forest in self.forests if isinstance(forest, Forest)]
+    def stages(self) -> list[BoostedTrees]:
+        return [forest for forest in self.forests if isinstance(forest, BoostedTrees)]
 
     def forward(self, batch: Batch, cutoffs: Tensor) -> Tensor:
         forests = self.stages

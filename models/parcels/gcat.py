@@ -23,7 +23,7 @@ from .inputs import Batch, Steps
 _QUALITY_FEATURES = 3
 
 
-class CrossAttention(nn.Module):
+class SummaryAttention(nn.Module):
     """One modality's summary reads the other's sequence; an empty sequence adds nothing."""
 
     def __init__(self, width: int, has_source: bool) -> None:
@@ -69,8 +69,8 @@ class GCAT(ParcelNetwork):
             Recurrent(shape.optical, architecture, embeds_cloud) if shape.optical else None
         )
         self.radar = Recurrent(shape.radar, architecture) if shape.radar else None
-        self.optical_reads_radar = CrossAttention(self.width, bool(shape.radar))
-        self.radar_reads_optical = CrossAttention(self.width, bool(shape.optical))
+        self.optical_reads_radar = SummaryAttention(self.width, bool(shape.radar))
+        self.radar_reads_optical = SummaryAttention(self.width, bool(shape.optical))
         gate_inputs = 2 * self.width + _QUALITY_FEATURES * gates_on_quality
         self.gate = nn.Linear(gate_inputs, self.width) if gated else None
         self.classify = classifier(2 * self.width, shape.classes, architecture)

@@ -52,7 +52,7 @@ class Features(BaseModel):
     backscatter: Literal["db", "log1p"] = "db"
 
 
-class Stream(BaseModel):
+class SensorFeatures(BaseModel):
     """One sensor's features, and their statistics over the training parcels."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -68,7 +68,7 @@ class Inputs(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     features: Features
-    streams: dict[str, Stream]
+    streams: dict[str, SensorFeatures]
     first_day: float
     last_day: float
     cloud: bool = False
@@ -96,7 +96,9 @@ class Inputs(BaseModel):
                 if (band := name.removesuffix(DEVIATION)) != name and band in columns:
                     centre[position], scale[position] = 0, scale[columns.index(band)]
             scale = np.where(scale > 1e-6, scale, 1)
-            streams[sensor] = Stream(columns=tuple(columns), centre=(*centre,), scale=(*scale,))
+            streams[sensor] = SensorFeatures(
+                columns=tuple(columns), centre=(*centre,), scale=(*scale,)
+            )
         first, last = season.days(table.dates[[0, -1]]).tolist()
         return cls(features=features, streams=streams, first_day=first, last_day=last, cloud=cloud)
 

@@ -11,7 +11,7 @@ _HEADS = 16
 _KEY_WIDTH = 8
 
 
-class LightweightAttention(nn.Module):
+class LTAEEncoder(nn.Module):
     """Each head pools its own share of the channels over time, with one learned query."""
 
     def __init__(self, features: int, architecture: Architecture) -> None:
@@ -33,4 +33,4 @@ class LightweightAttention(nn.Module):
 
 
 class LTAE(GRUClassifier):
-    encoder = LightweightAttention
+    encoder = LTAEEncoder

@@ -18,7 +18,7 @@ from ...cube.parcels.table import ParcelTable, read_labelled
 from ...models.parcels.inputs import Inputs
 from ...models.parcels.registry import sensors_read
 from .prefixes import Examples
-from .recipe import Recipe
+from .recipe import ParcelRecipe
 from .split import merge_rare, split_by_block, split_by_fold
 
 # From before autumn sowing until the winter after the harvest, for the default checkpoints.
@@ -37,7 +37,9 @@ class Dataset:
     roles: np.ndarray
 
     @classmethod
-    def read(cls, path: Path, recipe: Recipe, year: int | None, fold: int | None) -> "Dataset":
+    def read(
+        cls, path: Path, recipe: ParcelRecipe, year: int | None, fold: int | None
+    ) -> "Dataset":
         table, season = _one_season(read_labelled(path), recipe, year)
         names = table.parcels.label
         blocks, kind = spatial_blocks(table.parcels, recipe.control.block_km)
@@ -78,7 +80,9 @@ def _positions(names: pd.Series, legend: Legend) -> np.ndarray:
     return np.where(positions < 0, [*legend.names, OTHER].index(OTHER), positions)
 
 
-def _one_season(table: ParcelTable, recipe: Recipe, year: int | None) -> tuple[ParcelTable, Season]:
+def _one_season(
+    table: ParcelTable, recipe: ParcelRecipe, year: int | None
+) -> tuple[ParcelTable, Season]:
     season = Season(year, recipe.checkpoints) if year else Season.of(table, recipe.checkpoints)
     first, last = season.checkpoints[0], season.checkpoints[-1]
     table = table.between(first - _BEFORE_FIRST_CHECKPOINT, last + _AFTER_LAST_CHECKPOINT)

@@ -1,5 +1,7 @@
 """The settings of parcel training."""
 
+from pathlib import Path
+
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
 
 from ...cube.parcels.season import MONTH_ENDS, parse_checkpoints
@@ -10,6 +12,8 @@ from ..loop import Optimisation
 from .prefixes import Sampling
 from .split import Shares
 
+RECIPES = Path(__file__).with_name("recipes")
+
 
 class ParcelOptimisation(Optimisation):
     epochs: PositiveInt = 40
@@ -17,7 +21,7 @@ class ParcelOptimisation(Optimisation):
     learning_rate: PositiveFloat = 4e-3
 
 
-class Recipe(BaseModel):
+class ParcelRecipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     model: str = "ensemble"

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ...cube.common.console import note
 from ...cube.common.errors import CubeError, unknown
 from ...cube.legend import OTHER, Legend
-from ...cube.parcels.blocks import deal_blocks
+from ...cube.parcels.blocks import assign_blocks
 
 SUBSETS = ("training", "validation", "calibration")
 
@@ -48,7 +48,7 @@ def split_by_block(blocks: np.ndarray, labels: np.ndarray, shares: Shares, seed:
     held_out = [shares.validation, shares.calibration]
     if blocks.max() >= len(SUBSETS) - 1:
         for attempt in range(20):
-            subset = deal_blocks(blocks, [1 - sum(held_out), *held_out], seed + attempt)
+            subset = assign_blocks(blocks, [1 - sum(held_out), *held_out], seed + attempt)
             for label in np.unique(labels):
                 if not (subset[labels == label] == 0).any():
                     subset[blocks == np.bincount(blocks[labels == label]).argmax()] = 0
@@ -77,6 +77,6 @@ def split_by_fold(
     if shares.fold_calibration < 0.5 and len(np.unique(blocks[before])) > 2:
         portions["spare"] = 0.5 - shares.fold_calibration
     roles[before] = np.array(list(portions))[
-        deal_blocks(blocks[before], [*portions.values()], seed)
+        assign_blocks(blocks[before], [*portions.values()], seed)
     ]
     return roles.astype(str)

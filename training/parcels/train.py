@@ -11,11 +11,10 @@ from rich.console import RenderableType
 from ...cube.common import console
 from ...cube.common.recipes import load_recipe
 from ...cube.parcels.area import Area
-from ...cube.parcels.recipes import RECIPES
 from ...cube.parcels.season import parse_checkpoints
+from ...evaluation.parcels.calibrated_run import CalibratedRun, save_calibrations
 from ...evaluation.parcels.calibration import Calibration, Scope
 from ...evaluation.parcels.policy import Rule
-from ...evaluation.parcels.run import ParcelRun, save_calibrations
 from ...models.bundle import save_run
 from ...models.device import best_device
 from ...models.parcels.blocks import ParcelNetwork
@@ -28,7 +27,7 @@ from ..loop import fit
 from ..run_folder import CHECKPOINT, claim
 from .dataset import Dataset
 from .prefixes import PrefixTask, macro_f1
-from .recipe import Recipe
+from .recipe import RECIPES, ParcelRecipe
 from .trees import fit_boosting
 
 MEMBERS = "members"
@@ -106,7 +105,7 @@ def train(
         "optimisation": {"epochs": epochs},
         "control": {"risk": risk, "rule": rule, "block_km": block_km},
     }
-    settings, folder = load_recipe(Recipe, recipe, RECIPES, overrides), Path(out)
+    settings, folder = load_recipe(ParcelRecipe, recipe, RECIPES, overrides), Path(out)
     data = Dataset.read(Path(table), settings, year, fold)
     identity = settings.model_dump() | {"year": data.season.year, "table": data.fingerprint}
     with claim(folder, identity, overwrite=overwrite) as finished:
@@ -120,7 +119,7 @@ def train(
             _calibrate_and_save(fitted, inputs, data, settings, folder)
         for checkpoint in folder.glob(f"{MEMBERS}/*/{CHECKPOINT}"):
             checkpoint.unlink()
-    run = ParcelRun.open(folder)
+    run = CalibratedRun.open(folder)
     return TrainingReport(
         run=folder,
         model=run.card.model,
@@ -133,7 +132,7 @@ def train(
     )
 
 
-def _fit(data: Dataset, inputs: Inputs, recipe: Recipe, folder: Path) -> Ensemble:
+def _fit(data: Dataset, inputs: Inputs, recipe: ParcelRecipe, folder: Path) -> Ensemble:
     checkpoints = data.season.days(data.season.checkpoints)
     stages = np.append(checkpoints, max(inputs.last_day, checkpoints[-1]))
     training, validation = (data.examples(role, inputs) for role in ("training", "validation"))
@@ -154,7 +153,7 @@ def _fit(data: Dataset, inputs: Inputs, recipe: Recipe, folder: Path) -> Ensembl
 
 
 def _calibrate_and_save(
-    model: Ensemble, inputs: Inputs, data: Dataset, recipe: Recipe, folder: Path
+    model: Ensemble, inputs: Inputs, data: Dataset, recipe: ParcelRecipe, folder: Path
 ) -> None:
     season, training = data.season, data.subset("training")
     usable = [training.usable_optical_dates(day) for day in season.checkpoints]
@@ -170,7 +169,7 @@ def _calibrate_and_save(
         quality_edges=np.quantile(usable, [0.25, 0.5, 0.75], axis=1).T.tolist(),
         split=data.split_fingerprint,
     )
-    run = ParcelRun(folder, card, model, [])
+    run = CalibratedRun(card, model, folder, [])
     validation, sample = (
         run.evidence(data.subset(role), season, season.checkpoints)
         for role in ("validation", "calibration")

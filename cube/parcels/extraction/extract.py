@@ -14,7 +14,6 @@ from ...common.console import note
 from ...common.errors import CubeError, unknown
 from ...common.files import fingerprint
 from ...common.http import redacted
-from ...common.recipes import load_recipe
 from ...common.runner import Runner
 from ...sensors import SENSORS, parse_sensors
 from ...sources.catalog.search import Query, RawRadar, find_scenes
@@ -23,10 +22,10 @@ from ...sources.scenes.radiometry import settle_offset
 from ...sources.scenes.reader import Reader
 from ...sources.scenes.scene import Scene
 from ..columns import OPTICAL, OPTICAL_BANDS, POLARISATIONS, RADAR_BANDS
-from ..recipes import RECIPES, Extraction
 from ..writer import TableReport, check_suffix, write_parcels
 from .fields import Tile, read_fields, tiles_of
 from .parts import Parts
+from .recipe import recipe_keeps_clouds
 from .sampling import Job, sample
 
 # Footprints are simplified, so a scene may have pixels a little beyond its own.
@@ -96,7 +95,7 @@ def extract(
     """
     out, runner, optical = Path(out), Runner(workers, scheduler), _parse_bands(bands)
     check_suffix(out)
-    keep_clouds |= load_recipe(Extraction, recipe, RECIPES, {}).keep_clouds
+    keep_clouds |= recipe_keeps_clouds(recipe)
     if out.resolve() == Path(parcels).resolve():
         raise CubeError(f"{out} is the file of parcels itself. Choose another --out.")
     fields = read_fields(Path(parcels), id_column, column)

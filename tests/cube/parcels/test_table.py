@@ -10,7 +10,7 @@ from made_up import parcel_rows, saved
 from cropcube.cube.common.errors import CubeError
 from cropcube.cube.parcels import read_parcels, table
 from cropcube.cube.parcels.area import Area, same_parcel
-from cropcube.cube.parcels.blocks import deal_blocks, spatial_blocks
+from cropcube.cube.parcels.blocks import assign_blocks, spatial_blocks
 from cropcube.cube.parcels.season import MONTH_ENDS, Season, parse_checkpoints
 
 ROWS = parcel_rows(30)
@@ -92,7 +92,7 @@ def test_the_autumn_before_is_not_the_season(tmp_path):
 @given(st.lists(st.integers(1, 50), min_size=3, max_size=40), st.integers(0, 99))
 def test_dealing_keeps_blocks_whole_and_no_group_empty(sizes, seed):
     blocks = np.repeat(np.arange(len(sizes)), sizes)
-    groups = deal_blocks(blocks, [0.7, 0.1, 0.2], seed)
+    groups = assign_blocks(blocks, [0.7, 0.1, 0.2], seed)
     assert set(groups) == {0, 1, 2}
     assert (pd.Series(groups).groupby(blocks).nunique() == 1).all()
     assert abs(np.sum(groups == 0) - 0.7 * len(blocks)) <= 2 * max(sizes)

@@ -11,7 +11,7 @@ from cropcube.cube.common.errors import CubeError
 from cropcube.cube.parcels import table as table_module
 from cropcube.evaluation.parcels import calibrate, decide
 from cropcube.evaluation.parcels import calibration as calibration_module
-from cropcube.evaluation.parcels.run import ParcelRun
+from cropcube.evaluation.parcels.calibrated_run import CalibratedRun
 
 ROWS = parcel_rows(150, seed=1)
 TRUTH = ROWS.groupby("id").label.first()
@@ -130,7 +130,7 @@ def test_failing_on_new_labels_withdraws_the_bound_and_there_is_a_way_back(
 
 def test_a_midseason_calibration_decides_every_date_in_trainings_area(home, decided, trained):
     report = calibrate(trained, home / "table.parquet", as_of="2019-06-30", risk=0.2)
-    assert report.calibration.scope.area == ParcelRun.open(trained).calibrations[0].scope.area
+    assert report.calibration.scope.area == CalibratedRun.open(trained).calibrations[0].scope.area
     assert "after 2019-06-30 are provisional" in " ".join(str(report).split())
     last = assert_dates_agree(decided)
     assert (last.decision == "accept").mean() > 0.5

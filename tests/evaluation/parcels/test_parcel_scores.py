@@ -8,7 +8,7 @@ from made_up import parcel_rows, saved
 from sklearn.metrics import f1_score
 
 from cropcube.evaluation.parcels import decide, evaluate
-from cropcube.evaluation.parcels.metrics import Scorer
+from cropcube.evaluation.parcels.metrics import ParcelScorer
 from cropcube.evaluation.parcels.replay import Replay
 from cropcube.training.parcels import train
 
@@ -69,8 +69,8 @@ def test_the_papers_shares():
         return Replay((date(2019, 9, 30),), sure, zeros == 0, first, zeros, zeros == 0, first == 0)
 
     labels, blocks = (np.arange(17559) < 208).astype(int), np.arange(17559) % 5
-    scorer = Scorer(accepting(slice(7883 + 2603)), labels, blocks, ("a", "b"))
+    scorer = ParcelScorer(accepting(slice(7883 + 2603)), labels, blocks, ("a", "b"))
     assert scorer.mcac().value == pytest.approx(0.5972, abs=1e-4)
     assert scorer.against(accepting(slice(7883))).rescued.value == pytest.approx(0.1482, abs=1e-4)
-    risk = Scorer(accepting(slice(720)), labels, blocks, ("a", "b")).stage(0).risk
+    risk = ParcelScorer(accepting(slice(720)), labels, blocks, ("a", "b")).stage(0).risk
     assert risk.value == pytest.approx(0.2889, abs=1e-4)

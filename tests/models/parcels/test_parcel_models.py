@@ -7,8 +7,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from cropcube.cube.parcels import read_parcels
 from cropcube.cube.parcels.season import Season
 from cropcube.models.parcels.blocks import Architecture, Encoding
-from cropcube.models.parcels.boosting import Forest, gap_filled
-from cropcube.models.parcels.gcat import CrossAttention
+from cropcube.models.parcels.boosting import BoostedTrees, gap_filled
+from cropcube.models.parcels.gcat import SummaryAttention
 from cropcube.models.parcels.inference import predict
 from cropcube.models.parcels.inputs import Features, Inputs
 from cropcube.models.parcels.registry import MODELS, create, reads_cloud, sensors_read
@@ -55,7 +55,7 @@ def test_every_weight_of_gcat_learns_with_any_sensors(sensors, table):
 
 
 def test_cross_attention_equals_torchs():
-    ours, theirs = CrossAttention(16, True), torch.nn.MultiheadAttention(16, 4, batch_first=True)
+    ours, theirs = SummaryAttention(16, True), torch.nn.MultiheadAttention(16, 4, batch_first=True)
     projections = (ours.query, ours.key, ours.value)
     theirs.in_proj_weight.data = torch.cat([layer.weight for layer in projections])
     theirs.in_proj_bias.data = torch.cat([layer.bias for layer in projections])
@@ -104,7 +104,7 @@ def test_saved_trees_equal_scikit_learns(classes):
     features = random.normal(size=(3000, 6)).round(1).astype(np.float32)
     labels = (features[:, :classes] + random.normal(size=(3000, classes))).argmax(1)
     fitted = HistGradientBoostingClassifier(max_iter=6).fit(features, labels)
-    adopted, loaded = Forest(), Forest()
+    adopted, loaded = BoostedTrees(), BoostedTrees()
     adopted.adopt(fitted, torch.zeros(1))
     loaded.load_state_dict(adopted.state_dict())
     features = np.vstack([features, features + np.float32(0.05)])  # Some lie on thresholds.

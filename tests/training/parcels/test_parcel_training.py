@@ -1,3 +1,5 @@
+import tomllib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,10 +7,12 @@ from made_up import parcel_rows, saved
 
 from cropcube.cube.common.errors import CubeError
 from cropcube.cube.parcels.blocks import spatial_blocks
+from cropcube.cube.parcels.extraction.recipe import BUILT_IN_KEEPS_CLOUDS
 from cropcube.evaluation.parcels import calibrate, evaluate
 from cropcube.models.parcels.registry import MODELS
 from cropcube.training.parcels import train
 from cropcube.training.parcels.prefixes import PrefixTask, class_weights
+from cropcube.training.parcels.recipe import RECIPES
 
 ROWS = parcel_rows(240)
 SMALL = """
@@ -148,3 +152,10 @@ def test_northern_arkansas_maps_the_south(real_data, tmp_path, full):
     # In full, the floors are gradient boosting's scores, and the aim for September.
     for month, floor in ({6: 0.74, 7: 0.87, 9: 0.92} if full else {7: 0.6}).items():
         assert by_month[month] >= floor
+
+
+def test_extraction_knows_each_built_in_recipe():
+    recipes = {path.stem: tomllib.loads(path.read_text()) for path in RECIPES.glob("*.toml")}
+    assert {
+        name: recipe["keep_clouds"] for name, recipe in recipes.items()
+    } == BUILT_IN_KEEPS_CLOUDS

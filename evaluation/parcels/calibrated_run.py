@@ -17,13 +17,10 @@ from ...cube.common.files import write_atomically
 from ...cube.common.tables import parse_date, read_table, write_table
 from ...cube.legend import OTHER
 from ...cube.parcels.area import same_parcel
-from ...cube.parcels.season import REVISIT, Season, complete_until
+from ...cube.parcels.season import Season, complete_until
 from ...cube.parcels.table import ParcelTable, read_labelled
-from ...models.bundle import read_card, read_weights
 from ...models.device import best_device
-from ...models.parcels.card import ParcelCard
-from ...models.parcels.inference import predict
-from ...models.parcels.registry import Ensemble, create
+from ...models.parcels.run import ParcelRun
 from .calibration import Calibration, Evidence
 
 CALIBRATIONS = "calibrations.json"
@@ -36,36 +33,22 @@ _CALIBRATIONS = TypeAdapter(Annotated[list[Calibration], Field(min_length=1)])
 
 
 @dataclass(frozen=True)
-class ParcelRun:
+class CalibratedRun(ParcelRun):
     folder: Path
-    card: ParcelCard
-    model: Ensemble
     calibrations: list[Calibration]
     """Oldest first. The first is the one that training made."""
 
     @classmethod
-    def open(cls, folder: str | Path) -> "ParcelRun":
-        card = read_card(folder := Path(folder), ParcelCard)
-        stages = len(card.checkpoints) + 1
-        model = create(card.model, card.inputs, len(card.classes), stages, card.architecture)
+    def open(cls, folder: str | Path) -> "CalibratedRun":
+        folder = Path(folder)
+        run = ParcelRun.load(folder, best_device())
         try:
-            model.load_state_dict(read_weights(folder))
             calibrations = _CALIBRATIONS.validate_json((folder / CALIBRATIONS).read_bytes())
-        except (OSError, ValueError, RuntimeError, KeyError) as error:
+        except (OSError, ValueError) as error:
             raise CubeError(
                 f"{folder} is damaged ({str(error)[:200]}). Restore it, or train again."
             ) from None
-        return cls(folder, card, model.to(best_device()).eval(), calibrations)
-
-    def season(self, year: int | None, as_of: date) -> Season:
-        checkpoints = self.card.checkpoints
-        return Season(year, checkpoints) if year else Season.around(as_of, checkpoints)
-
-    def in_season(self, table: ParcelTable, season: Season, as_of: date) -> ParcelTable:
-        """The observations that the model reads: its sensors, over the days it was trained on."""
-        inputs = self.card.inputs
-        first, last = season.date_of(inputs.first_day), season.date_of(inputs.last_day)
-        return table.only(inputs.streams).between(first - REVISIT, min(last + REVISIT, as_of))
+        return cls(run.card, run.model, folder, calibrations)
 
     def labelled(
         self, path: str | Path, as_of: str | date | None, year: int | None
@@ -99,16 +82,11 @@ class ParcelRun:
 
     def evidence(self, table: ParcelTable, season: Season, days: Sequence[date]) -> Evidence:
         """What the model makes of the parcels on these days, the first of which are checkpoints."""
-        logits = predict(self.model, self.card.inputs.encode(table, season), season.days(days))
+        logits = self.logits(table, season, days)
         bins = np.zeros(logits.shape[:2], int)
         for at, (day, edges) in enumerate(zip(days, self.card.quality_edges, strict=False)):
             bins[:, at] = np.searchsorted(edges, table.usable_optical_dates(day))
         return Evidence(logits, np.column_stack([table.observations(day) for day in days]), bins)
-
-    def class_of(self, names: pd.Series) -> np.ndarray:
-        """Positions in the legend, with -1 for a crop that training never saw."""
-        names = names.mask(names.isin(self.card.merged), OTHER)
-        return pd.Index(self.card.classes).get_indexer(pd.Index(names))
 
     def labels(self, table: ParcelTable) -> np.ndarray:
         """A crop that training never saw is `other`, or else a class beyond the legend."""
