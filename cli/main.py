@@ -14,6 +14,10 @@ from typing import Annotated, Any, get_args, get_type_hints
 from cyclopts import App, Parameter
 
 from .commands import COMMANDS, GROUPS
+from .option_help import OPTION_HELP
+
+# Options whose names Python reserves.
+_RESERVED_WORDS = {"from_run": "--from"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -92,19 +96,27 @@ def _as_command(function: Callable[..., Any]) -> Callable[..., int]:
             stdout.print(report, soft_wrap=True)
         return 0
 
-    hints = get_type_hints(function)
-    parameters = [
-        parameter.replace(annotation=_as_typed(hints[name]))
-        for name, parameter in inspect.signature(function).parameters.items()
-    ]
-    flag = Annotated[bool, Parameter(help="Print the result as JSON, and nothing else.")]
-    parameters.append(
-        inspect.Parameter("json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=flag)
-    )
+    parameters = _parameters(function)
     command.__signature__ = inspect.Signature(parameters)  # pyright: ignore[reportFunctionMemberAccess]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     command.__doc__ = function.__doc__
     return command
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """The function's own and `--json`, with the shared help where its docstring gives none."""
+    json = inspect.Parameter("json", inspect.Parameter.KEYWORD_ONLY, default=False)
+    hints = get_type_hints(function) | {"json": bool}
+    explained = inspect.cleandoc(function.__doc__ or "").splitlines()
+    parameters = []
+    for parameter in (*inspect.signature(function).parameters.values(), json):
+        annotation = _as_typed(hints[parameter.name])
+        if parameter.name in OPTION_HELP and parameter.name not in explained:
+            annotation = Annotated[annotation, Parameter(help=OPTION_HELP[parameter.name])]
+        if parameter.name in _RESERVED_WORDS:
+            annotation = Annotated[annotation, Parameter(name=_RESERVED_WORDS[parameter.name])]
+        parameters.append(parameter.replace(annotation=annotation))
+    return parameters
 
 
 def _as_typed(hint: Any) -> Any:

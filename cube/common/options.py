@@ -1,16 +1,12 @@
 """Options that the command line gives as text, and Python as text or objects."""
 
-import re
 from collections.abc import Mapping, Sequence
-from datetime import date
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from .errors import CubeError
 
-FIRST_YEAR = 2014
 MONTH_NAMES = (
     *("january", "february", "march", "april", "may", "june", "july"),
     *("august", "september", "october", "november", "december"),
@@ -23,18 +19,10 @@ def as_text(given: Any) -> str:
     return ",".join(map(str, given)) if several else str(given)
 
 
-def parse_months(months: str | int | Sequence[int]) -> tuple[int, ...]:
-    """Calendar months from `6-9`, `7,8`, `jun-sep` or `10-4`, in the order of the season."""
-    text = as_text(months)
-    found: list[int] = []
-    for part in text.split(","):
-        ends = [month_number(end) for end in re.split("[-\u2013]", part)]
-        if len(ends) > 2 or not all(ends):
-            raise CubeError(f"Cannot read the months '{text}'. Write them as 6-9, 7,8 or 10-4.")
-        found += [(ends[0] - 1 + step) % 12 + 1 for step in range((ends[-1] - ends[0]) % 12 + 1)]
-    crosses_new_year = (12, 1) in pairwise(found)
-    start = found[0] if crosses_new_year else 1
-    return tuple(sorted(set(found), key=lambda month: (month - start) % 12))
+def parse_months(months: Any) -> tuple[int, ...]:
+    from .. import periods
+
+    return periods.parse_months(months)
 
 
 def month_number(word: str) -> int:
@@ -46,12 +34,10 @@ def month_number(word: str) -> int:
     return next(named, 0)
 
 
-def season(year: int, months: str | int | Sequence[int]) -> tuple[str, ...]:
-    """Months as `YYYY-MM`. A season that crosses the new year ends in `year`."""
-    if not FIRST_YEAR <= year <= date.today().year + 1:
-        raise CubeError(f"There are no Sentinel scenes for {year}. They start in {FIRST_YEAR}.")
-    numbers = parse_months(months)
-    return tuple(f"{year - (month > numbers[-1])}-{month:02}" for month in numbers)
+def season(year: int, months: Any) -> tuple[str, ...]:
+    from .. import periods
+
+    return tuple(period.name for period in periods.season_periods(year, months))
 
 
 def calendar_months(months: Sequence[str]) -> list[int]:

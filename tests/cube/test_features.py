@@ -2,12 +2,16 @@ import numpy as np
 import pytest
 import torch
 
-from cropcube.cube.features import CHANNELS, features
+from cropcube.cube import CubeError
+from cropcube.cube.features import CHANNELS, FeatureSet
+from cropcube.cube.sensors import parse_bands
+
+features = FeatureSet.of()
 
 
 def one_pixel(optical, sar=(-1000, -1700), **options):
     counts = [np.int16(values)[:, None, None] for values in (optical, sar)]
-    return dict(zip(CHANNELS, features(*counts, **options).ravel(), strict=True))
+    return dict(zip(CHANNELS, FeatureSet.of(**options)(*counts).ravel(), strict=True))
 
 
 def test_a_worked_pixel():
@@ -30,3 +34,18 @@ def test_numpy_and_torch_agree():
     counts[0][0, :, 0] = -32768
     in_torch = features(*map(torch.from_numpy, counts))
     np.testing.assert_allclose(in_torch, features(*counts), rtol=1e-4, atol=1e-5)
+
+
+def test_a_cube_offers_the_indices_that_its_bands_allow():
+    assert len(CHANNELS) == 16
+    assert len(FeatureSet.of(parse_bands("all")).channels) == 19
+    few = FeatureSet.of(parse_bands("b8,B04"))
+    assert few.channels == ("B04", "B08", "NDVI", "VV", "VH", "VV_minus_VH", "VV_over_VH")
+    assert few.positions("s1") == [3, 4, 5, 6]
+    with pytest.raises(CubeError, match="LSWI needs the band B11"):
+        FeatureSet.of(few.bands, ["lswi"])
+
+
+def test_an_index_needs_no_band_among_the_channels():
+    counts = [np.int16(values)[:, None, None] for values in ([1, 1, 1, 1, 1, 3000, 1000], [0, 0])]
+    assert FeatureSet.of(None, ["ndti"])(*counts).ravel() == pytest.approx([0.5], rel=1e-4)
