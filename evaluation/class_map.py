@@ -36,18 +36,10 @@ def side_files(map: Path) -> dict[str, Path]:
     """Where the files that go with a class map are, whether or not they exist."""
     layers = ("confidence", "quality", "probabilities")
     paths = {layer: map.with_suffix(f".{layer}.tif") for layer in layers}
-    return paths | {"item": map.with_suffix(".stac.json")}
-
-
-class CrossValidation(BaseModel):
-    """How a run that trained on every label did on labels held out in turn, by spatial block."""
-
-    folds: int
-    counts: tuple[tuple[int, int, int, int], ...]
-    """Rows of block number, reference class, predicted class and pixels. Classes are positions in
-    the map's legend."""
-    periods: int
-    """How many periods the folds were scored with. A map may be made from fewer."""
+    return paths | {
+        "training": map.with_suffix(".training.parquet"),
+        "item": map.with_suffix(".stac.json"),
+    }
 
 
 class Provenance(BaseModel):
@@ -77,7 +69,10 @@ class Provenance(BaseModel):
     test_splits: tuple[str, ...] | None = None
     """The fingerprints of the splits whose test blocks no training has seen. There are none if
     every label trained the run."""
-    cross_validation: CrossValidation | None = None
+    cross_validated: bool = False
+    """Every label trained the run, and its scores come from spatial cross-validation."""
+    trained_periods: int | None = None
+    """How many periods the run was trained on. A map may be made from fewer."""
 
     @property
     def months(self) -> tuple[str, ...]:
