@@ -120,7 +120,8 @@ def build(
     )
     query = replace(query, months=writer.merged(existing, wanted, storage.location).months)
     scenes = find_all(source, query, chosen or None)
-    wanted = wanted.changed(sensors=chosen or parse_sensors([scene.sensor for scene in scenes]))
+    chosen = chosen or parse_sensors([scene.sensor for scene in scenes])
+    wanted = wanted.changed(sensors=chosen, bands={name: SENSORS[name].bands for name in chosen})
     if radar := [scene for scene in scenes if scene.sensor == "s1"]:
         if orbit == "auto":
             orbit = (

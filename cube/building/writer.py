@@ -203,6 +203,7 @@ def _coverage(records: Mapping[Part, Record]) -> tuple[Coverage, ...]:
         Coverage(
             sensor=sensor,
             month=month,
+            period=month,
             scenes=len({name for record in group for name in record.scenes}),
             observed=sum(r.observed for r in group) / max(sum(r.pixels for r in group), 1),
             skipped=tuple(sorted({name for record in group for name in record.skipped})),

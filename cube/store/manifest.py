@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from ..legend import Legend
+from ..periods import Period, PeriodLength
+from ..sensors import SENSORS
 
 FORMAT_VERSION = 1
 CHUNK = 256
@@ -17,10 +19,17 @@ class _Frozen(BaseModel):
 class Coverage(_Frozen):
     sensor: str
     month: str
+    period: str
+    """The period's name: the same as `month` in a monthly cube."""
     scenes: int
     observed: float
     """The share of the region's pixels seen at least once."""
     skipped: tuple[str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _monthly(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"period": fields["month"]} | fields
 
 
 class LabelSource(_Frozen):
@@ -55,9 +64,12 @@ class Manifest(_Frozen):
     transform: tuple[float, ...]
     shape: tuple[int, int]
     tile: int
+    period: PeriodLength = "month"
     months: tuple[str, ...]
     """In stored order: months added later go to the end, so nothing stored has to move."""
     sensors: tuple[str, ...]
+    bands: dict[str, tuple[str, ...]] = {}
+    """For each sensor that the cube holds."""
     sar_convention: str | None
     settings: dict[str, Any]
     complete: bool = False
@@ -68,6 +80,15 @@ class Manifest(_Frozen):
     coverage: tuple[Coverage, ...] = ()
     labels: dict[str, LabelSource] = {}
     splits: dict[str, Split] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_bands(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"bands": {name: SENSORS[name].bands for name in fields["sensors"]}} | fields
+
+    @property
+    def stored_periods(self) -> tuple[Period, ...]:
+        return tuple(Period.named(name, self.period) for name in self.months)
 
     def changed(self, **fields: Any) -> "Manifest":
         return self.model_copy(update=fields)

@@ -19,7 +19,8 @@ Json = dict[str, Any]
 
 
 def measurements(manifest: Manifest, sensor: Sensor) -> Layout:
-    times, bands = len(manifest.months), len(sensor.bands)
+    times = len(manifest.months)
+    bands = len(manifest.bands[sensor.name])
     return Layout(sensor.variable, "int16", NODATA, manifest.shape, manifest.tile, times, bands)
 
 
@@ -67,7 +68,7 @@ def coordinates(manifest: Manifest) -> dict[str, tuple[Json, bytes]]:
     axes = {axis["axis"]: axis for axis in crs.cs_to_cf()}
     rows, columns = (np.arange(size) + 0.5 for size in manifest.shape)
     geotransform = " ".join(map(repr, transform.to_gdal()))
-    days = np.array(manifest.months, "datetime64[M]").astype("datetime64[D]").astype("<i4")
+    days = np.array([each.start for each in manifest.stored_periods], "datetime64[D]").astype("<i4")
     arrays: dict[str, tuple[np.ndarray, Json]] = {
         "x": (transform.c + columns * transform.a, axes.get("X", {})),
         "y": (transform.f + rows * transform.e, axes.get("Y", {})),
@@ -75,7 +76,7 @@ def coordinates(manifest: Manifest) -> dict[str, tuple[Json, bytes]]:
         "spatial_ref": (np.array(0, "<i4"), crs.to_cf() | {"GeoTransform": geotransform}),
     }
     for sensor in map(SENSORS.__getitem__, manifest.sensors):
-        arrays[sensor.dimension] = np.array(sensor.bands), {}
+        arrays[sensor.dimension] = np.array(manifest.bands[sensor.name]), {}
     result = {}
     for name, (values, attributes) in arrays.items():
         text = {"name": "fixed_length_utf32", "configuration": {"length_bytes": values.itemsize}}

@@ -17,10 +17,12 @@ from shapely.geometry.base import BaseGeometry
 from ..common.errors import CubeError, unknown
 from ..common.lock import writing
 from ..common.storage import Storage, storage_at
+from ..features import FeatureSet, SarRatio
 from ..geo.grid import tiles_touching
 from ..geo.warp import Lattice
 from ..geo.window import Window
-from ..sensors import NODATA, S1, S2, Sensor
+from ..periods import Months, Period, season_year, select_months
+from ..sensors import NODATA, SENSORS, Bands, Sensor, default_bands
 from . import overviews, schema
 from .manifest import FORMAT_VERSION, Manifest
 from .overviews import Pyramid
@@ -100,19 +102,75 @@ class Store:
     def split(self, name: str) -> Pyramid:
         return self.array(schema.split(self.manifest, name))
 
-    def counts(self, window: Window, months: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Optical and radar counts shaped (time, band, y, x). A missing sensor is all nodata."""
-        return self._counts(S2, window, months), self._counts(S1, window, months)
+    @property
+    def year(self) -> int:
+        """The year in which the cube's season ends."""
+        return season_year(self.manifest.stored_periods)
 
-    def _counts(self, sensor: Sensor, window: Window, months: Sequence[str]) -> np.ndarray:
-        out = np.empty((len(months), len(sensor.bands), *window.shape), np.int16)
-        if sensor.name not in self.manifest.sensors:
+    def periods(self, months: Months | None = None) -> tuple[Period, ...]:
+        """The cube's periods in order of time: all of them, or those of `--months`."""
+        return select_months(self.manifest.stored_periods, months)
+
+    def time_index(self, period: Period) -> int:
+        """Where a period lies on the stored arrays' time axis."""
+        return self.manifest.months.index(period.name)
+
+    def feature_set(
+        self, channels: Sequence[str] | None = None, sar_ratio: SarRatio = "linear"
+    ) -> FeatureSet:
+        """The named channels, or all that the cube offers, from what `read_bands` returns."""
+        return FeatureSet.of(self.manifest.bands, channels, sar_ratio)
+
+    def read_bands(
+        self, window: Window, periods: Sequence[Period], bands: Bands | None = None
+    ) -> tuple[np.ndarray, ...]:
+        """Stored int16 values shaped (time, band, y, x), one array for each of `SENSORS`.
+
+        `bands` picks bands by sensor. A sensor that the cube lacks is all nodata.
+        """
+        chosen = default_bands() | self.manifest.bands | dict(bands or {})
+        return tuple(
+            self._read_sensor(sensor, window, periods, tuple(chosen[name]))
+            for name, sensor in SENSORS.items()
+        )
+
+    def _read_sensor(
+        self, sensor: Sensor, window: Window, periods: Sequence[Period], bands: tuple[str, ...]
+    ) -> np.ndarray:
+        out = np.empty((len(periods), len(bands), *window.shape), np.int16)
+        held = self.manifest.bands.get(sensor.name)
+        if held is None or not bands:
             out.fill(NODATA)
             return out
+        missing = [band for band in bands if band not in held]
+        if missing:
+            raise CubeError(
+                f"The cube lacks the band {missing[0]}: it has {', '.join(held)}. "
+                "Build the cube with --bands all."
+            )
         array = self.array(schema.measurements(self.manifest, sensor))
-        for month, into in zip(months, out, strict=True):
-            array.read(window, self.manifest.months.index(month), into)
+        for period, image in zip(periods, out, strict=True):
+            if bands == held:
+                array.read(window, self.time_index(period), image)
+            else:
+                every_band = array.read(window, self.time_index(period))
+                every_band.take([held.index(band) for band in bands], axis=0, out=image)
         return out
+
+    def read_observation_counts(
+        self, sensor: Sensor, window: Window, periods: Sequence[Period]
+    ) -> np.ndarray:
+        """How many acquisitions made each pixel, as uint8 shaped (time, y, x)."""
+        out = np.zeros((len(periods), *window.shape), np.uint8)
+        if sensor.name in self.manifest.sensors:
+            array = self.array(schema.observations(self.manifest, sensor))
+            for period, image in zip(periods, out, strict=True):
+                array.read(window, self.time_index(period), image)
+        return out
+
+    def counts(self, window: Window, months: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        optical, sar = self.read_bands(window, [Period.named(month) for month in months])
+        return optical, sar
 
     def months(self, numbers: Sequence[int] | None = None) -> tuple[str, ...]:
         """The cube's months in order of time: all of them, or those with these calendar numbers."""
