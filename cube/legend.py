@@ -1,8 +1,8 @@
 """Class names and colours. A pixel holds a class's position in the legend, or NO_LABEL."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import chain
 
 import numpy as np
 
@@ -41,6 +41,10 @@ _SPARE_COLOURS = [
     "#66c2a5",
     "#a6761d",
 ]
+_UNLABELLED_COLOUR = "#ffffff"
+_CHANNEL_LEVELS = range(15, 256, 20)
+# How much a difference in red, in green and in blue counts for the eye.
+_CHANNEL_WEIGHTS = (3, 4, 2)
 
 
 def class_name(text: object) -> str:
@@ -48,8 +52,45 @@ def class_name(text: object) -> str:
     return " ".join(str(text).split()).casefold()
 
 
+def class_colours(names: Iterable[str]) -> dict[str, str]:
+    """A different colour for each class. Classes added at the end change no earlier colour."""
+    generated = _generated_colours()
+    spare = chain(_SPARE_COLOURS, generated)
+    colours: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        if name not in _KNOWN_COLOURS:
+            colours[name] = next(spare)
+        elif _KNOWN_COLOURS[name] in colours.values():  # Such as corn beside maize.
+            colours[name] = next(generated)
+        else:
+            colours[name] = _KNOWN_COLOURS[name]
+    return colours
+
+
+def rgb(colour: str) -> tuple[int, ...]:
+    """Red, green and blue, from 0 to 255, of a colour written as #rrggbb."""
+    return tuple(bytes.fromhex(colour[1:]))
+
+
+def _generated_colours() -> Iterator[str]:
+    """Each is the colour least like all before it, the listed ones included."""
+    candidates = np.stack(np.meshgrid(*[_CHANNEL_LEVELS] * 3), axis=-1).reshape(-1, 3)
+
+    def distances(colour: str) -> np.ndarray:
+        return (candidates - rgb(colour)) ** 2 @ _CHANNEL_WEIGHTS
+
+    listed = [_UNLABELLED_COLOUR, *_KNOWN_COLOURS.values(), *_SPARE_COLOURS]
+    nearest = np.min([distances(colour) for colour in listed], axis=0)
+    while True:
+        colour = "#{:02x}{:02x}{:02x}".format(*candidates[nearest.argmax()])
+        nearest = np.minimum(nearest, distances(colour))
+        yield colour
+
+
 @dataclass(frozen=True)
 class Legend:
+    """The classes of a label source, a run or a map, in the order of their pixel values."""
+
     names: tuple[str, ...]
 
     def __post_init__(self) -> None:
@@ -68,12 +109,14 @@ class Legend:
         return len(self.names)
 
     def position(self, name: object) -> int:
+        """A class's pixel value."""
         return self.names.index(class_name(name))
 
     @property
     def colours(self) -> tuple[str, ...]:
-        spare = cycle(_SPARE_COLOURS)
-        return tuple(_KNOWN_COLOURS.get(name) or next(spare) for name in self.names)
+        """A different colour for each class, as #rrggbb."""
+        colours = class_colours(self.names)
+        return tuple(colours[name] for name in self.names)
 
     def lookup_into(self, other: "Legend") -> np.ndarray:
         """A table from this legend's pixel values to `other`'s; NO_LABEL where it lacks a class."""

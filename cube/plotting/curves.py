@@ -14,8 +14,7 @@ from ..geo.grid import in_pixels
 from ..geo.projection import LON_LAT, reprojected
 from ..geo.window import Window
 from . import layers
-from .drawing import draw_key
-from .pictures import Picture
+from .figure import Picture
 from .view import View
 
 _SIDE = 768
@@ -123,7 +122,7 @@ def _draw(view: View, channels: Channels, groups: list[Group], title: str) -> Pi
                     out[:, time] = np.percentile(seen, (25, 50, 75))
     across, times = min(len(channels), 3), np.arange(len(view.months))
     down = -(-len(channels) // across)
-    figure = Picture((max(4 * across, 7), 3 * down + 0.8), layout="constrained")
+    figure = Picture((max(4 * across, 7), 3 * down + 0.8))
     figure.suptitle(title, parse_math=False, fontsize=11)
     for number, (channel, row) in enumerate(zip(channels, quartiles, strict=True), 1):
         axes = figure.add_subplot(down, across, number, ylabel=layers.axis_label(channel))
@@ -134,5 +133,5 @@ def _draw(view: View, channels: Channels, groups: list[Group], title: str) -> Pi
         axes.spines[["top", "right"]].set_visible(False)
     if groups[0].name:
         names, colours, _ = zip(*groups, strict=True)
-        draw_key(figure, names, colours, loc="outside lower center", ncols=4)
+        figure.add_key(names, colours)
     return figure

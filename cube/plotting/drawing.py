@@ -1,39 +1,91 @@
-"""Drawing class maps and composites."""
+"""Drawing class maps and composites. Matplotlib is imported for the first figure."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
+from rich.cells import cell_len
 
 from ..features import physical
-from ..legend import NO_LABEL, Legend
+from ..legend import NO_LABEL, Legend, rgb
 from ..sensors import S2
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+
+    from .figure import Picture
 
 # The bands shown as red, green and blue, and the reflectance at which each is brightest.
 TRUE_COLOUR = {"B04": 0.2, "B03": 0.2, "B02": 0.2}
 FALSE_COLOUR = {"B11": 0.35, "B08": 0.55, "B04": 0.25}
 
+_MAP_INCHES = 4.6
+_TITLE_INCHES = 0.5
+_TITLE_CHARACTERS_AN_INCH = 10.5
 
-def panels(*titles: str) -> tuple["Figure", list["Axes"]]:
-    """A row of map panels, made without pyplot so that no window opens."""
-    from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(4.6 * len(titles), 5.2), layout="constrained")
-    axes = list(figure.subplots(1, len(titles), squeeze=False)[0])
-    for each, title in zip(axes, titles, strict=True):
-        each.set_title(title, parse_math=False)
-        each.set(xticks=[], yticks=[])
+def panel_grid(
+    rows: int, titles: Sequence[str], size: tuple[float, float]
+) -> tuple["Picture", np.ndarray]:
+    """A figure, and its axes shaped (row, column): panels of `size` inches under their titles."""
+    from .figure import Picture
+
+    width, height = size
+    figure = Picture((width * len(titles), height * rows + _TITLE_INCHES))
+    axes = figure.subplots(rows, len(titles), squeeze=False)
+    for panel, title in zip(axes[0], titles, strict=True):
+        set_title(panel, title, width)
     return figure, axes
+
+
+def map_grid(rows: int, titles: Sequence[str], side: float) -> tuple["Picture", np.ndarray]:
+    """A `panel_grid` of square panels without ticks."""
+    figure, axes = panel_grid(rows, titles, (side, side))
+    for panel in axes.flat:
+        panel.set(xticks=[], yticks=[])
+    return figure, axes
+
+
+def panels(*titles: str) -> tuple["Picture", list["Axes"]]:
+    """One row of map panels."""
+    figure, axes = map_grid(1, titles, _MAP_INCHES)
+    return figure, list(axes[0])
+
+
+def set_title(axes: "Axes", title: str, inches: float) -> None:
+    """A title that is wrapped to a panel of this width."""
+    axes.set_title(fitted(title, inches), fontsize=11)
+
+
+def draw_coordinates(axes: "Axes", unit: str) -> None:
+    """A few round map coordinates, along the outer edges of a grid of panels."""
+    axes.set_xlabel(f"x ({unit})", fontsize=8)
+    axes.set_ylabel(f"y ({unit})", fontsize=8)
+    axes.ticklabel_format(style="plain", useOffset=False)
+    axes.tick_params(labelsize=8)
+    axes.locator_params(nbins=4, steps=[1, 2, 5, 10])
+    axes.label_outer(remove_inner_ticks=True)
+
+
+def fitted(title: str, inches: float) -> str:
+    """A title or an axis label in lines no longer than this."""
+    return wrapped(title, int(inches * _TITLE_CHARACTERS_AN_INCH))
+
+
+def wrapped(text: str, width: int) -> str:
+    """In lines of about `width` Latin characters. A Chinese character counts as two."""
+    lines = []
+    for line in text.splitlines():
+        characters = width * len(line) // max(cell_len(line), 1)
+        lines += textwrap.wrap(line, max(characters, 1))
+    return "\n".join(lines)
 
 
 def palette(colours: Sequence[str]) -> np.ndarray:
     """A table from pixel values to RGB. Unlabelled pixels are white."""
     table = np.full((NO_LABEL + 1, 3), 255, np.uint8)
-    table[: len(colours)] = [list(bytes.fromhex(colour[1:])) for colour in colours]
+    table[: len(colours)] = [rgb(colour) for colour in colours]
     return table
 
 
@@ -43,31 +95,20 @@ def stretched(reflectance: np.ndarray, ceilings: Mapping[str, float]) -> np.ndar
     return (np.nan_to_num(colours, nan=1).clip(0, 1) * 255).astype(np.uint8)
 
 
-def draw_key(
-    owner: "Axes | Figure", names: Sequence[str], colours: Sequence[str], **placing: Any
-) -> None:
-    """A legend whose names stay text."""
-    from matplotlib.patches import Patch
-
-    key = owner.legend(
-        handles=[Patch(color=colour) for colour in colours],
-        labels=[f" {name}" for name in names],  # Matplotlib hides a label that starts "_".
-        frameon=False,
-        handletextpad=0.2,
-        columnspacing=1,
-        **placing,
-    )
-    for text in key.get_texts():
-        text.set_parse_math(False)
-
-
 def draw_classes(
-    axes: "Axes", classes: np.ndarray, legend: Legend, colours: tuple[str, ...] | None = None
+    axes: "Axes",
+    classes: np.ndarray,
+    legend: Legend,
+    colours: Sequence[str] | None = None,
+    extent: tuple[float, float, float, float] | None = None,
 ) -> None:
+    """A class map in a panel of a `Picture`, with its key under the figure.
+
+    `extent` is (west, east, south, north), for a panel with map coordinates.
+    """
     colours = colours or legend.colours
-    axes.imshow(palette(colours)[classes], interpolation="nearest")
-    across = min(4, len(legend))
-    draw_key(axes, legend.names, colours, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=across)
+    axes.imshow(palette(colours)[classes], interpolation="nearest", extent=extent)
+    cast("Picture", axes.figure).add_key(legend.names, colours)
 
 
 def draw_composite(axes: "Axes", optical: np.ndarray) -> None:

@@ -1,23 +1,20 @@
 """Layers side by side, with their legends and map coordinates."""
 
-import io
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import shapely
-from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from pyproj import CRS
 
 from ..common.errors import CubeError
 from ..geo.projection import moved
 from ..legend import NO_LABEL
-from .drawing import draw_key
+from .drawing import draw_coordinates
+from .figure import Picture
 from .layers import Layer
 from .styles import Classes, Composite, Scale, Style
 from .view import View
@@ -25,14 +22,6 @@ from .view import View
 SIDE = 1024
 """The most pixels along a panel's side."""
 _MOST_ACROSS = 4
-
-
-class Picture(Figure):
-    """A Matplotlib figure that shows as a cell's result without pyplot."""
-
-    def _repr_png_(self) -> bytes:
-        self.savefig(png := io.BytesIO(), format="png")
-        return png.getvalue()
 
 
 class Panel(NamedTuple):
@@ -57,8 +46,8 @@ def draw(view: View, panels: Sequence[Panel], title: str = "") -> Picture:
     aspect = 1 / math.cos(math.radians((south + north) / 2)) if crs.is_geographic else 1
     width = min(6.5, 12 / across)
     height = width * np.clip(aspect * (north - south) / (east - west), 0.3, 1.3)
-    captions = 0.3 if isinstance(panels[0].style, Scale) else 1.2
-    figure = Picture((across * width + 1, rows * (height + 0.3) + captions), layout="constrained")
+    captions = 0.3 if isinstance(panels[0].style, Scale) else 0.5
+    figure = Picture((across * width + 1, rows * (height + 0.3) + captions))
     grid = figure.subplots(rows, across, sharex=True, sharey=True, squeeze=False).ravel()
     for spare in grid[len(panels) :]:
         spare.remove()
@@ -70,10 +59,10 @@ def draw(view: View, panels: Sequence[Panel], title: str = "") -> Picture:
         for line in lines:
             axes.plot(*line, color="#555", linewidth=0.5, scalex=False, scaley=False)
         axes.set_title(panel.title, parse_math=False, fontsize=11)
-        _draw_coordinates(axes, crs.axis_info[0].unit_name)
+        draw_coordinates(axes, crs.axis_info[0].unit_name)
     if title:
         figure.suptitle(title, parse_math=False)
-    _explain(figure, [panel.style for panel in panels], keys_across=min(3 * across, 8))
+    _explain(figure, [panel.style for panel in panels])
     return figure
 
 
@@ -83,18 +72,7 @@ def share(values: np.ndarray, among: Sequence[int]) -> str:
     return f"{np.isin(values, among).sum() / classed:.1%}" if classed else "none"
 
 
-def _draw_coordinates(axes: Axes, unit: str) -> None:
-    """They are what `.sel` takes."""
-    axes.set_xlabel(f"x ({unit})", fontsize=8)
-    axes.set_ylabel(f"y ({unit})", fontsize=8)
-    axes.ticklabel_format(style="plain", useOffset=False)
-    axes.tick_params(labelsize=8)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    axes.label_outer(remove_inner_ticks=True)
-
-
-def _explain(figure: Figure, styles: list[Style], keys_across: int) -> None:
+def _explain(figure: Picture, styles: list[Style]) -> None:
     match style := styles[0]:
         case Composite():
             figure.supxlabel(f"{style.label}. Blank: not observed.", fontsize=9)
@@ -106,4 +84,4 @@ def _explain(figure: Figure, styles: list[Style], keys_across: int) -> None:
             distinct = dict.fromkeys(each for each in styles if isinstance(each, Classes))
             names = [name for each in distinct for name in each.names]
             colours = [colour for each in distinct for colour in each.colours]
-            draw_key(figure, names, colours, loc="outside lower center", ncols=keys_across)
+            figure.add_key(names, colours)

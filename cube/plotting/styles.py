@@ -47,6 +47,12 @@ class Composite:
 
 Style = Classes | Scale | Composite
 
+DIFFERENCES = Classes(("agrees", "differs"), ("#d9e4dd", "#c1121f"))
+QUALITY = Classes(
+    ("good", "few observations", "unlike anything in training"), ("#e9efe9", "#fdae61", "#54278f")
+)
+"""The values of MAP.quality.tif."""
+
 
 def _rgba(colours: np.ndarray, opaque: np.ndarray) -> np.ndarray:
     return np.dstack([colours, opaque * np.uint8(255)])

@@ -1,7 +1,7 @@
 """A summary as text for a reader, or as a chart."""
 
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 from pydantic import BaseModel
 
 from ...cube.common.console import cell_text
+from ...cube.plotting.drawing import map_grid  # noqa
+from ...cube.plotting.drawing import panel_grid as grid
 from . import spec
 
 _COUNTS = ("parameters", "pixels", "parcels")
@@ -73,22 +75,6 @@ def _cell(line: Any, column: str, sign: str = "") -> str:
     if pd.notna(spread) and (digits or spread):
         text += f" ± {spread:{style}}"
     return text + (f" [{low:{style}}, {high:{style}}]" if pd.notna(low) else "")
-
-
-def grid(rows: int, titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, Any]:
-    """Panels of `size` inches under a row of titles. Without pyplot, no window opens."""
-    figure = Figure(figsize=(size[0] * len(titles), size[1] * rows + 0.6), layout="constrained")
-    axes = figure.subplots(rows, len(titles), squeeze=False)
-    for each, title in zip(axes[0], titles, strict=True):
-        each.set_title(title, fontsize=11)
-    return figure, axes
-
-
-def map_grid(rows: int, titles: Sequence[str], side: float) -> tuple[Figure, Any]:
-    figure, axes = grid(rows, titles, (side, side))
-    for each in axes.flat:
-        each.set(xticks=[], yticks=[])
-    return figure, axes
 
 
 def gather_keys(figure: Figure) -> None:
