@@ -8,7 +8,7 @@ from pydantic import BaseModel, NonNegativeFloat
 
 from ....cube.common.console import note, stderr
 from ....cube.common.files import fingerprint
-from ....evaluation.parcels.metrics import Estimate, Scorer, share_of_season
+from ....evaluation.parcels.metrics import BootstrapScore, ParcelScorer, share_of_season
 from ....evaluation.parcels.probability import block_sums
 from ....evaluation.parcels.replay import Replay
 from ....evaluation.parcels.scores import Replayed, replayed
@@ -110,7 +110,7 @@ def lead_times(own: Replay, other: Replay) -> np.ndarray:
     return (other.accepted_on - own.accepted_on) / np.timedelta64(1, "D")
 
 
-def _gains(scorer: Scorer, other: Replay) -> dict[str, Any]:
+def _gains(scorer: ParcelScorer, other: Replay) -> dict[str, Any]:
     """Each score as a value for each parcel, and the parcels that it is the mean over."""
     own, lead = scorer.result, lead_times(scorer.result, other)
     both, rescued = own.accepted & other.accepted, own.accepted & ~other.accepted
@@ -125,5 +125,5 @@ def _gains(scorer: Scorer, other: Replay) -> dict[str, Any]:
 
 
 def _values(scores: BaseModel) -> dict[str, float]:
-    estimates = {name: each.value for name, each in scores if isinstance(each, Estimate)}
+    estimates = {name: each.value for name, each in scores if isinstance(each, BootstrapScore)}
     return {name: np.nan if value is None else value for name, value in estimates.items()}

@@ -13,19 +13,18 @@ import torch
 from ....cube.common.errors import CubeError, unknown
 from ....cube.common.files import fingerprint
 from ....cube.common.recipes import load_recipe, merged
-from ....cube.parcels.blocks import deal_blocks, spatial_blocks
+from ....cube.parcels.blocks import assign_blocks, spatial_blocks
 from ....cube.parcels.columns import OPTICAL
-from ....cube.parcels.recipes import RECIPES
 from ....cube.parcels.season import Season
 from ....cube.parcels.table import ParcelTable, read_labelled
-from ....evaluation.parcels.run import ParcelRun
+from ....evaluation.parcels.calibrated_run import CalibratedRun
 from ....models.device import best_device
 from ....models.parcels.blocks import ParcelNetwork
 from ....models.parcels.inference import single_threaded
 from ....models.parcels.inputs import Inputs
 from ....models.parcels.registry import create, sensors_read
 from ...parcels.prefixes import Examples, PrefixTask
-from ...parcels.recipe import Recipe
+from ...parcels.recipe import RECIPES, ParcelRecipe
 from ...parcels.split import split_by_fold
 from ...parcels.train import train
 from ..spec import Folds, Settings
@@ -66,8 +65,8 @@ class TableSubject(Subject):
         year: int | None,
         replay: Path | None,
     ) -> None:
-        super().__init__(runs, load_recipe(Recipe, recipe, RECIPES, {}), budget, options)
-        self.recipe = load_recipe(Recipe, None, RECIPES, merged(self.base, options))
+        super().__init__(runs, load_recipe(ParcelRecipe, recipe, RECIPES, {}), budget, options)
+        self.recipe = load_recipe(ParcelRecipe, None, RECIPES, merged(self.base, options))
         self.replay = replay
         self.table = table = read_labelled(path)
         checkpoints = self.recipe.checkpoints
@@ -80,7 +79,7 @@ class TableSubject(Subject):
                     f"The labels lie in {self.blocks.max() + 1} blocks, too few for {_FOLDS} "
                     "folds. Label a wider area, or lower --block-km."
                 )
-            folds = deal_blocks(self.blocks, [1 / _FOLDS] * _FOLDS, 0) + 1
+            folds = assign_blocks(self.blocks, [1 / _FOLDS] * _FOLDS, 0) + 1
             self.table = replace(table, parcels=table.parcels.assign(fold=folds))
         self.fold_of = np.asarray(pd.to_numeric(self.table.parcels["fold"], errors="coerce"))
 
@@ -122,7 +121,7 @@ class TableSubject(Subject):
             raise CubeError("Parcel models have no teacher. Remove `teacher` from the row.")
         if align not in (None, *variants.ALIGNMENTS):
             raise unknown("alignment", align, variants.ALIGNMENTS)
-        recipe = load_recipe(Recipe, None, RECIPES, train, "row's `train`")
+        recipe = load_recipe(ParcelRecipe, None, RECIPES, train, "row's `train`")
         sensors_read(recipe.model, self.table.series)
         asked = load_recipe(scoring.Scoring, None, RECIPES, score, "row's `score`")
         if asked.replay and not self.replay:
@@ -167,7 +166,7 @@ class TableSubject(Subject):
                 variants.write(self.derived[path](), path)
 
     def seconds(self, run: Run, to_train: bool, to_score: Sequence[Trial]) -> float:
-        recipe = Recipe(**run.recipe)
+        recipe = ParcelRecipe(**run.recipe)
         epochs = to_train * (recipe.optimisation.epochs + _EPOCHS_A_SCORE)
         epochs += len(to_score) * _EPOCHS_A_SCORE
         key = fingerprint(run.recipe | {"seed": None})
@@ -175,7 +174,7 @@ class TableSubject(Subject):
             self._epochs_timed[key] = self._epoch_seconds(recipe)
         return epochs and epochs * self._epochs_timed[key]
 
-    def _epoch_seconds(self, recipe: Recipe) -> float:
+    def _epoch_seconds(self, recipe: ParcelRecipe) -> float:
         """From one step of each network on the first parcels. Boosting is not counted."""
         parcels = round(_TRAINING_SHARE * len(self.table))
         table = self.table.select(np.arange(len(self.table)) < min(parcels, _TIMED_PARCELS))
@@ -231,7 +230,7 @@ class TableSubject(Subject):
 def _uncalibrated(entries: Sequence[Entry]) -> Iterator[str]:
     """Why some runs accept nothing, if there are any."""
     rows = {trial.run.folder: entry.name for entry in entries[::-1] for trial in entry.scored}
-    calibrations = {folder: ParcelRun.open(folder).calibrations[0] for folder in reversed(rows)}
+    calibrations = {folder: CalibratedRun.open(folder).calibrations[0] for folder in reversed(rows)}
     if not (failed := {folder: c for folder, c in calibrations.items() if not c.policy}):
         return
     names = "; ".join(dict.fromkeys(rows[folder] for folder in failed))
