@@ -36,7 +36,7 @@ def training_labels(run: Path, store: Store, provenance: Provenance) -> pd.DataF
         trained = np.any([store.labels(name).read(tile) != NO_LABEL for name in names], axis=0)
         if held_out and trained.any():
             trained &= store.split(held_out[0]).read(tile) != SUBSETS.index("test")
-        found.append(np.argwhere(trained) + (tile.top, tile.left))
+        found.append(np.argwhere(trained) + np.array([tile.top, tile.left]))
     rows, columns = np.concatenate(found).T
     centres = apply(store.lattice.transform, columns + 0.5, rows + 0.5)
     lon, lat = transformer(store.lattice.crs, LON_LAT).transform(*centres)
