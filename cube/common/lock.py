@@ -4,9 +4,10 @@ import json
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from threading import Event, Thread
+from typing import Any
 from uuid import uuid4
 
 import psutil
@@ -14,91 +15,137 @@ from filelock import FileLock, Timeout
 
 from .console import note
 from .errors import CubeError
-from .storage import DRAFTS, LocalStorage, S3Storage, Storage
+from .files import cannot_write
+from .object_stores import ConditionFailed
+from .storage import LocalStorage, ObjectStorage, Storage
 
-LOCK = "provenance/writer.lock"
+LOCK = "writer.lock"
 HEARTBEAT_SECONDS = 3
 _MISSED_BEATS = 5
-_SETTLE_SECONDS = 0.5
+_RETRY_SECONDS = 0.2
+
+
+class Busy(CubeError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"Another process is writing to {name}. Wait for it to end, or stop it.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CubeError, self.args
 
 
 @contextmanager
-def writing(storage: Storage, wait: bool = False) -> Iterator[None]:
+def writing(
+    storage: Storage, wait: bool = False, name: str | None = None
+) -> Iterator[Callable[[], None]]:
+    """Hold the lock in `storage`. Yields a check that raises `Busy` if it has since been lost."""
+    name = name or storage.location
     with ExitStack() as held:
         while True:
-            lock = _file_lock(storage) if isinstance(storage, LocalStorage) else _lease(storage)
             try:
-                held.enter_context(lock)
+                if isinstance(storage, LocalStorage):
+                    check = held.enter_context(_file_lock(storage, name))
+                else:
+                    check = held.enter_context(_Lease(storage, name).held())
                 break
-            except _Busy:
+            except Busy:
                 if not wait:
                     raise
-                time.sleep(_SETTLE_SECONDS)
-        yield
-
-
-class _Busy(CubeError):
-    pass
-
-
-def _busy(storage: Storage) -> _Busy:
-    return _Busy(
-        f"Another process is writing to {storage.location}. Wait for it to end, or stop it."
-    )
+                time.sleep(_RETRY_SECONDS)
+        yield check
 
 
 @contextmanager
-def _file_lock(storage: LocalStorage) -> Iterator[None]:
+def _file_lock(storage: LocalStorage, name: str) -> Iterator[Callable[[], None]]:
     """The operating system releases this lock when its process dies."""
+    path = storage.folder / LOCK
     try:
-        lock = FileLock(storage.folder / LOCK).acquire(timeout=0)
-    except Timeout:
-        raise _busy(storage) from None
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path).acquire(timeout=0)
+    except (Timeout, FileNotFoundError):  # The last writer may be removing the folder.
+        raise Busy(name) from None
+    except OSError as error:
+        raise cannot_write(name, error) from None
     with lock:
-        storage.delete_folder(DRAFTS)
-        yield
+        if not path.exists():  # The last writer removed the file between our opening and locking.
+            raise Busy(name)
+        try:
+            yield lambda: None
+        finally:
+            with suppress(OSError):  # On Windows, filelock removes it.
+                path.unlink()
 
 
-@contextmanager
-def _lease(storage: S3Storage) -> Iterator[None]:
-    """An object that its holder keeps rewriting. One that has stopped changing is free."""
-    holder = {"host": socket.gethostname(), "process": os.getpid(), "id": uuid4().hex}
+class _Lease:
+    """An object that its holder keeps rewriting. One that has stopped changing is free.
 
-    def beat() -> bytes:
-        storage.put(LOCK, content := json.dumps(holder | {"time": time.time()}).encode())
-        return content
+    Every write is conditional on the version last seen, so of two writers only one succeeds.
+    """
 
-    def keep_beating() -> None:
-        while not done.wait(HEARTBEAT_SECONDS):
+    def __init__(self, storage: ObjectStorage, name: str) -> None:
+        self._storage = storage
+        self._name = name
+        self._holder = {"host": socket.gethostname(), "process": os.getpid(), "id": uuid4().hex}
+        self._version: dict[str, Any] | None = None
+        self._lost = False
+
+    @contextmanager
+    def held(self) -> Iterator[Callable[[], None]]:
+        last_holder, self._version = self._read()
+        if last_holder and self._is_alive(last_holder):
+            raise Busy(self._name)
+        self._renew()
+        self._check()
+        done = Event()
+        heart = Thread(target=self._keep_renewing, args=[done], daemon=True)
+        heart.start()
+        try:
+            yield self._check
+        finally:
+            done.set()
+            heart.join()
+            if not self._lost:
+                with suppress(CubeError):
+                    self._storage.delete(LOCK)
+
+    def _check(self) -> None:
+        if self._lost:
+            raise Busy(self._name)
+
+    def _read(self) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
+        """The holder, and the object's version."""
+
+        def read(store: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+            answer = store.get(LOCK)
+            version = {key: answer.meta[key] for key in ("e_tag", "version")}
+            return json.loads(bytes(answer.bytes())), version
+
+        try:
+            return self._storage.call(read)
+        except FileNotFoundError:
+            return None, None
+
+    def _renew(self) -> None:
+        content = json.dumps(self._holder | {"time": time.time()}).encode()
+        mode = {key: value for key, value in (self._version or {}).items() if value} or "create"
+        try:
+            self._version = self._storage.call(lambda store: store.put(LOCK, content, mode=mode))
+        except (ConditionFailed, FileNotFoundError):
+            # Our own write may have arrived although its answer did not.
+            holder, self._version = self._read()
+            self._lost = holder is None or holder["id"] != self._holder["id"]
+
+    def _keep_renewing(self, done: Event) -> None:
+        while not (done.wait(HEARTBEAT_SECONDS) or self._lost):
             with suppress(CubeError):
-                beat()
+                self._renew()
 
-    if (held := storage.get(LOCK)) and _is_alive(storage, held):
-        raise _busy(storage)
-    # Not every S3 server has conditional writes. Of two that start together, the later one wins.
-    ours = beat()
-    time.sleep(_SETTLE_SECONDS)
-    if storage.get(LOCK) != ours:
-        raise _busy(storage)
-    done = Event()
-    heart = Thread(target=keep_beating, daemon=True)
-    heart.start()
-    try:
-        yield
-    finally:
-        done.set()
-        heart.join()
-        with suppress(CubeError):
-            storage.delete(LOCK)
-
-
-def _is_alive(storage: S3Storage, held: bytes) -> bool:
-    holder = json.loads(held)
-    if holder["host"] == socket.gethostname() and not psutil.pid_exists(holder["process"]):
+    def _is_alive(self, holder: dict[str, Any]) -> bool:
+        if holder["host"] == self._holder["host"] and not psutil.pid_exists(holder["process"]):
+            return False
+        note(f"Checking whether the last writer, on {holder['host']}, is still running.")
+        for _ in range(_MISSED_BEATS):
+            time.sleep(HEARTBEAT_SECONDS)
+            now, self._version = self._read()
+            if now != holder:
+                return now is not None
         return False
-    note(f"Checking whether the last writer, on {holder['host']}, is still running.")
-    for _ in range(_MISSED_BEATS):
-        time.sleep(HEARTBEAT_SECONDS)
-        if (now := storage.get(LOCK)) != held:
-            return now is not None
-    return False

@@ -1,23 +1,33 @@
-"""Where a cube's objects live: a local folder or an S3 prefix."""
+"""Where an output's objects live: a local folder, or a prefix in an object store."""
 
 import io
+import math
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 from uuid import uuid4
 
 from .errors import CubeError
+from .files import cannot_write
 from .http import redacted
-from .object_stores import is_s3, s3_errors, s3_store
+from .object_stores import is_object_url, with_store
 
-DRAFTS = "provenance/drafts"
+HALF_WRITTEN = ".cropcube-writing"
+"""The suffix of a local object until it is whole."""
+
+Result = TypeVar("Result")
 
 
 class LocalStorage:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.location = str(folder)
+
+    def child(self, prefix: str) -> "LocalStorage":
+        return LocalStorage(self.folder / prefix)
 
     def get(self, key: str) -> bytes | None:
         try:
@@ -26,6 +36,7 @@ class LocalStorage:
             return None
 
     def get_tail(self, key: str, size: int) -> bytes | None:
+        """An object's last bytes."""
         try:
             with (self.folder / key).open("rb") as file:
                 file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
@@ -34,24 +45,35 @@ class LocalStorage:
             return None
 
     def get_ranges(self, key: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+        """The bytes of each (start, length). A missing object raises FileNotFoundError."""
+        parts = []
         with io.FileIO(f"{self.location}/{key}") as file:  # A Path would slow a patch by 5%.
-            return [(file.seek(start), file.read(size))[1] for start, size in ranges]
+            for start, length in ranges:
+                file.seek(start)
+                parts.append(file.read(length))
+        return parts
+
+    def exists(self, key: str) -> bool:
+        return (self.folder / key).is_file()
 
     def put(self, key: str, *parts: bytes) -> None:
         """All of it or none: readers never see half an object."""
-        draft, path = self.folder / DRAFTS / uuid4().hex, self.folder / key
+        path = self.folder / key
+        temporary = path.with_name(f".{uuid4().hex}{HALF_WRITTEN}")
         try:
-            draft.parent.mkdir(parents=True, exist_ok=True)
             path.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
+            with temporary.open("wb") as file:
                 file.writelines(parts)
-            draft.replace(path)
+            temporary.replace(path)
         except OSError as error:
-            draft.unlink(missing_ok=True)
-            raise CubeError(
-                f"Cannot write to {self.location}: {error.strerror}. Mend that and run the same "
-                "command again; what is finished is kept."
-            ) from None
+            with suppress(OSError):
+                temporary.unlink()
+            raise cannot_write(self.location, error) from None
+
+    def move(self, key: str, to: str) -> None:
+        """Rename an object, in place of any other. A missing one raises FileNotFoundError."""
+        (self.folder / to).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / key).replace(self.folder / to)
 
     def delete(self, key: str) -> None:
         (self.folder / key).unlink(missing_ok=True)
@@ -65,68 +87,92 @@ class LocalStorage:
         path = self.folder / prefix
         return [child.name for child in path.iterdir()] if path.is_dir() else []
 
+    def sizes(self, prefix: str = "") -> dict[str, int]:
+        """The size of every object at any depth under `prefix`, by its key."""
+        files = (path for path in (self.folder / prefix).rglob("*") if path.is_file())
+        return {path.relative_to(self.folder).as_posix(): path.stat().st_size for path in files}
+
     def free_bytes(self) -> float:
-        return shutil.disk_usage(
-            next(p for p in (self.folder, *self.folder.parents) if p.exists())
-        ).free
+        nearest = next(path for path in (self.folder, *self.folder.parents) if path.exists())
+        return shutil.disk_usage(nearest).free
 
 
-class S3Storage:
+class ObjectStorage:
+    """The same methods as `LocalStorage`."""
+
     def __init__(self, url: str) -> None:
         self.location = url.rstrip("/")
 
+    def child(self, prefix: str) -> "ObjectStorage":
+        return ObjectStorage(f"{self.location}/{prefix}")
+
     def get(self, key: str) -> bytes | None:
-        return self._get(key)
+        return self._unless_missing(lambda store: bytes(store.get(key).bytes()))
 
     def get_tail(self, key: str, size: int) -> bytes | None:
-        return self._get(key, size)
+        def read(store: Any) -> bytes:
+            span: Any = {"suffix": size}
+            if self.location.startswith(("az", "abfs")):  # Azure has no suffix ranges.
+                span = {"offset": max(store.head(key)["size"] - size, 0)}
+            return bytes(store.get(key, options={"range": span}).bytes())
 
-    def _get(self, key: str, tail: int | None = None) -> bytes | None:
-        with s3_errors(self.location):
-            try:
-                store = s3_store(self.location)
-                answer = store.get(key, options={"range": {"suffix": tail}} if tail else {})
-                return bytes(answer.bytes())
-            except FileNotFoundError:
-                return None
+        return self._unless_missing(read)
 
     def get_ranges(self, key: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
         starts, lengths = zip(*ranges, strict=True)
-        with s3_errors(self.location):
-            parts = s3_store(self.location).get_ranges(key, starts=starts, lengths=lengths)
+        parts = self.call(lambda store: store.get_ranges(key, starts=starts, lengths=lengths))
         return [bytes(part) for part in parts]
 
+    def exists(self, key: str) -> bool:
+        return self._unless_missing(lambda store: store.head(key)) is not None
+
     def put(self, key: str, *parts: bytes) -> None:
-        with s3_errors(self.location):
-            s3_store(self.location).put(key, b"".join(parts), use_multipart=False)
+        self.call(lambda store: store.put(key, b"".join(parts), use_multipart=False))
+
+    def move(self, key: str, to: str) -> None:
+        self.call(lambda store: store.rename(key, to))
 
     def delete(self, key: str) -> None:
-        with s3_errors(self.location):
-            s3_store(self.location).delete(key)
+        self._unless_missing(lambda store: store.delete(key))
 
     def delete_folder(self, prefix: str) -> None:
-        with s3_errors(self.location):
-            store = s3_store(self.location)
-            if keys := [entry["path"] for entry in store.list(prefix).collect()]:
-                store.delete(keys)
+        keys = list(self.sizes(prefix))
+        if keys:
+            self.call(lambda store: store.delete(keys))
 
     def names(self, prefix: str = "") -> list[str]:
-        with s3_errors(self.location):
-            listing = s3_store(self.location).list_with_delimiter(prefix or None)
+        listing = self.call(lambda store: store.list_with_delimiter(prefix or None))
         paths = [*listing["common_prefixes"], *(entry["path"] for entry in listing["objects"])]
         return [path.rstrip("/").rpartition("/")[2] for path in paths]
 
+    def sizes(self, prefix: str = "") -> dict[str, int]:
+        entries = self.call(lambda store: store.list(prefix or None).collect())
+        return {entry["path"]: entry["size"] for entry in entries}
+
     def free_bytes(self) -> float:
-        return float("inf")
+        return math.inf
+
+    def call(self, action: Callable[[Any], Result]) -> Result:
+        """Do something with obstore's own store."""
+        return with_store(self.location, action)
+
+    def _unless_missing(self, action: Callable[[Any], Result]) -> Result | None:
+        try:
+            return self.call(action)
+        except FileNotFoundError:
+            return None
 
 
-Storage = LocalStorage | S3Storage
+Storage = LocalStorage | ObjectStorage
 
 
 def storage_at(location: str | Path) -> Storage:
-    text = str(location)
-    if is_s3(text):
-        return S3Storage(text)
-    if "://" in text.removeprefix("file://"):
-        raise CubeError(f"Cannot keep a cube at {redacted(text)}. Give a path or an s3:// URL.")
-    return LocalStorage(Path(text.removeprefix("file://")).expanduser().resolve())
+    """The storage that a path or a URL names."""
+    text = str(location).removeprefix("file://")
+    if is_object_url(text):
+        return ObjectStorage(text)
+    if "://" in text:
+        raise CubeError(
+            f"Cannot keep data at {redacted(text)}. Give a path, or an s3://, az:// or gs:// URL."
+        )
+    return LocalStorage(Path(text).expanduser().resolve())
