@@ -1,0 +1,153 @@
+"""Where the runner's jobs run: on local threads, or on a Dask cluster."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from .console import note
+from .errors import CubeError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+CONNECT_SECONDS = 10
+_RECOUNT_SECONDS = 1
+_LARGE_GRAPH = "distributed.admin.large-graph-warning-threshold"
+
+Submit = Callable[[Callable[[Any], Any]], Any]
+"""Starts `job(shared)`, and returns its future."""
+
+
+class Threads:
+    """The work releases the GIL, so threads need no start-up and no `__main__` guard."""
+
+    def __init__(self, count: int) -> None:
+        self.threads = count
+        self._pool = ThreadPoolExecutor(count, "cropcube-worker")
+
+    @contextmanager
+    def session(self, shared: Any, running: Collection[Any]) -> Iterator[Submit]:
+        """When it ends, none of the futures still in `running` is at work."""
+        try:
+            yield lambda job: self._pool.submit(job, shared)
+        finally:
+            wait([future for future in running if not future.cancel()])
+
+    def check(self) -> None:
+        """Threads cannot go missing."""
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Cluster:
+    """A Dask client's workers."""
+
+    def __init__(self, client: "Client", resources: ExitStack | None = None) -> None:
+        self.client = client
+        self._resources = resources or ExitStack()
+        self._threads = 0
+        self._counted_at = -float("inf")
+        self._had_workers = True
+
+    @classmethod
+    def at(cls, scheduler: str, resources: ExitStack | None = None) -> "Cluster":
+        from distributed import Client
+
+        resources = resources or ExitStack()
+        try:
+            client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError):
+            raise CubeError(
+                f"No Dask scheduler answers at {scheduler}. Start `dask scheduler`, and give the "
+                "address that it prints."
+            ) from None
+        resources.callback(client.close)
+        return cls(client, resources)
+
+    @classmethod
+    def of_processes(cls, count: int, environment: Mapping[str, object]) -> "Cluster":
+        """Local processes of one thread each, started with these environment variables."""
+        import dask.config
+        from distributed import LocalCluster
+
+        resources = ExitStack()
+        resources.enter_context(
+            dask.config.set({"distributed.nanny.pre-spawn-environ": dict(environment)})
+        )
+        processes = LocalCluster(
+            n_workers=count,
+            threads_per_worker=1,
+            memory_limit=0,
+            dashboard_address=None,  # pyright: ignore[reportArgumentType]
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+        )
+        resources.enter_context(processes)
+        return cls.at(processes.scheduler_address, resources)
+
+    @property
+    def threads(self) -> int:
+        """Workers come and go, but asking before every job would slow a large cluster."""
+        if monotonic() - self._counted_at > _RECOUNT_SECONDS:
+            self._threads = sum(self.client.nthreads().values())  # pyright: ignore[reportAttributeAccessIssue]
+            self._counted_at = monotonic()
+        return self._threads
+
+    @contextmanager
+    def session(self, shared: Any, running: Collection[Any]) -> Iterator[Submit]:
+        """When it ends, none of the futures still in `running` is at work."""
+        import dask.config
+
+        stop_signal = f"cropcube-stop-{uuid4().hex}"
+        with dask.config.set({_LARGE_GRAPH: "2GB"}):  # Jobs carry pixels and weights on purpose.
+            # A task, not scattered data: the scheduler can then replace it when a worker is lost.
+            common = self.client.submit(partial(_identity, shared), pure=False)
+
+            def submit(job: Callable[[Any], Any]) -> Any:
+                task = partial(_unless_stopped, stop_signal, job)
+                return self.client.submit(task, common, pure=False)
+
+            try:
+                yield submit
+            finally:
+                if running:
+                    self._drain(stop_signal, list(running))
+
+    def check(self) -> None:
+        """Say so when there is no worker to wait for."""
+        has_workers = self.threads > 0
+        if self._had_workers and not has_workers:
+            address = self.client.scheduler.address  # pyright: ignore[reportOptionalMemberAccess]
+            note(f"The cluster has no worker. Waiting for one: run `dask worker {address}`.")
+        self._had_workers = has_workers
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _drain(self, stop_signal: str, futures: list[Any]) -> None:
+        """Dask cannot stop a running task, which would write on after the output is released."""
+        from distributed import Event
+        from distributed import wait as wait_for
+
+        with suppress(CancelledError, OSError):
+            Event(stop_signal, self.client).set()
+            note("Waiting for the workers to finish the tiles that they have begun.")
+            while self.threads and not all(future.done() for future in futures):
+                with suppress(TimeoutError), self.client.as_current():
+                    wait_for(futures, timeout=_RECOUNT_SECONDS)
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _unless_stopped(stop_signal: str, job: Callable[[Any], Any], shared: Any) -> Any:
+    from distributed import Event
+
+    return None if Event(stop_signal).is_set() else job(shared)
