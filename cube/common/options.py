@@ -60,5 +60,6 @@ def parse_pairs(pairs: str | Mapping[Any, str] | None, option: str, example: str
 
 
 def parse_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
-    parts = names.split(",") if isinstance(names, str) else names or ()
+    """Distinct names in lower case, from `a,b` or a list."""
+    parts = [] if names is None else as_text(names).split(",")
     return tuple(dict.fromkeys(part.strip().lower() for part in parts if part.strip()))

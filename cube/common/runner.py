@@ -42,6 +42,7 @@ class Runner:
     """Runs jobs on `scheduler`, on the current Dask client, or on `workers` local threads.
 
     With `process_environment`, local workers are processes, started with those variables.
+    With `local`, the current Dask client is passed over.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Runner:
         scheduler: str | None = None,
         bytes_per_worker: float = 1.5e9,
         process_environment: Mapping[str, object] | None = None,
+        local: bool = False,
     ) -> None:
         if workers is not None and scheduler:
             raise CubeError("Give --workers or --scheduler, not both.")
@@ -59,6 +61,7 @@ class Runner:
         self._scheduler = scheduler
         self._bytes_per_worker = bytes_per_worker
         self._process_environment = process_environment
+        self._may_use_client = workers is None and not local
         self._started: Threads | Cluster | None = None
 
     def __enter__(self) -> Self:
@@ -146,7 +149,7 @@ class Runner:
     def _start(self) -> Threads | Cluster:
         if self._scheduler:
             return Cluster.at(self._scheduler)
-        if self._workers is None and "distributed" in sys.modules:
+        if self._may_use_client and "distributed" in sys.modules:
             with suppress(ValueError):  # There is no current client.
                 return Cluster(sys.modules["distributed"].default_client())
         count = self._workers or default_workers(self._bytes_per_worker)
