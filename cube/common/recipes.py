@@ -22,6 +22,13 @@ def load_recipe(
 ) -> AnyRecipe:
     """A built-in recipe by name, a TOML file, or the defaults. Overrides of None are left out."""
     settings = merged(_read(recipe, built_in, kind) if recipe else {}, overrides)
+    return validated(recipe_type, settings, kind)
+
+
+def validated(
+    recipe_type: type[AnyRecipe], settings: Mapping[str, Any], kind: str = "recipe"
+) -> AnyRecipe:
+    """The settings as a recipe, or an error that names each bad one."""
     try:
         return recipe_type.model_validate(settings)
     except ValidationError as error:

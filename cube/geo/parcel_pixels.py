@@ -21,14 +21,14 @@ class ParcelPixels:
 
         A shape that holds no centre gets the pixel under it. `window` must hold all the shapes.
         """
-        owner, rows, starts, ends = _runs(shapes)
+        owner, rows, starts, ends = pixel_runs(shapes)
         tiny = np.setdiff1d(np.arange(len(shapes)), owner)
         x, y = np.floor(shapely.get_coordinates(shapely.point_on_surface(shapes[tiny]))).T
         owner, rows = np.append(owner, tiny), np.append(rows, y.astype(int))
         lengths = np.append(ends - starts, np.ones(len(tiny), int))
         firsts = (rows - window.top) * window.shape[1] + np.append(starts, x.astype(int))
         order = np.argsort(owner, kind="stable")
-        pixels = _ranges(firsts[order] - window.left, lengths[order])
+        pixels = joined_ranges(firsts[order] - window.left, lengths[order])
         return cls(pixels, np.bincount(owner, lengths, len(shapes)).astype(int))
 
     @classmethod
@@ -61,12 +61,12 @@ def window_around(shapes: np.ndarray) -> Window:
     return Window(top, left, bottom + 1, right + 1)
 
 
-def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def joined_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """`arange(start, start + length)` for each pair, joined."""
     return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
 
 
-def _runs(shapes: np.ndarray) -> tuple[np.ndarray, ...]:
+def pixel_runs(shapes: np.ndarray) -> tuple[np.ndarray, ...]:
     """The owner, row, first column and end of each run of pixel centres inside a polygon.
 
     A scan line over all edges at once. Unlike burning a raster, it lets parcels overlap.
@@ -78,7 +78,7 @@ def _runs(shapes: np.ndarray) -> tuple[np.ndarray, ...]:
     edges = np.flatnonzero(ring[:-1] == ring[1:])
     (x0, y0), (x1, y1) = points[edges].T - 0.5, points[edges + 1].T - 0.5
     first, end = (np.ceil(pick(y0, y1)).astype(int) for pick in (np.minimum, np.maximum))
-    rows, edge = _ranges(first, end - first), np.repeat(np.arange(len(edges)), end - first)
+    rows, edge = joined_ranges(first, end - first), np.repeat(np.arange(len(edges)), end - first)
     x = x0[edge] + (rows - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
     owner = owner[inner][part][ring[edges]][edge]
     order = np.lexsort((x, rows, owner))

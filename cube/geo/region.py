@@ -11,6 +11,7 @@ from shapely.geometry import shape
 from shapely.geometry.base import BaseGeometry
 
 from ..common.errors import CubeError, unknown
+from ..common.file_options import WHOLE_FILE, FileOptions
 from ..common.options import as_text
 from .projection import LON_LAT
 from .vectors import read_vectors
@@ -25,14 +26,15 @@ class Region:
     """In longitude and latitude."""
 
 
-def find_region(region: str | Path | Sequence[float]) -> Region:
+def find_region(region: str | Path | Sequence[float], options: FileOptions = WHOLE_FILE) -> Region:
+    """A region by its name, from W,S,E,N in degrees, or from all the polygons of a file."""
     text = as_text(region).strip()
     named = {f["properties"]["name"]: f for f in json.loads(OUTLINES.read_bytes())["features"]}
     name = re.sub(r"[\s_]+", "-", text.lower())
     if name in named:
         return Region(name, shape(named[name]["geometry"]))
     if text and (path := Path(text).expanduser()).exists():
-        return _from_file(path)
+        return _from_file(path, options)
     if re.fullmatch(r"[-+\d.,;\s()\[\]]+", text):
         return _from_bounds(text)
     raise CubeError(
@@ -53,8 +55,8 @@ def _from_bounds(text: str) -> Region:
     return Region(f"{west:g}_{south:g}_{east:g}_{north:g}", shapely.box(west, south, east, north))
 
 
-def _from_file(path: Path) -> Region:
-    shapes = read_vectors(path, LON_LAT).geometry.to_numpy()
+def _from_file(path: Path, options: FileOptions) -> Region:
+    shapes = read_vectors(path, LON_LAT, options).geometry.to_numpy()
     outline = shapely.union_all(shapes[shapely.area(shapes) > 0])
     if outline.is_empty:
         raise CubeError(f"{path} has no polygons. A region needs an area.")

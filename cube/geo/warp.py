@@ -61,7 +61,7 @@ class Warp:
         self._reached = {self.source_window: window}
 
     def __call__(self, pixels: np.ndarray, part: Window | None = None) -> np.ndarray:
-        """Warp an array that holds `source_window` to the window, or a part of it. May be a view."""
+        """Warp an array that holds `source_window` to the window, or a part. May be a view."""
         return self.onto(part or self.window)(pixels)
 
     def onto(self, part: Window) -> Callable[[np.ndarray], np.ndarray]:

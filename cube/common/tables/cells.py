@@ -1,0 +1,167 @@
+"""Converting cells, as people and spreadsheets spell them, to text, numbers and dates."""
+
+import re
+import unicodedata
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.compute
+from dateutil import parser as date_parser
+
+from ..errors import CubeError
+
+pc: Any = pyarrow.compute  # Its functions are generated on import, out of a type checker's sight.
+
+# "key" is text that keeps Parquet's integers and never reads "NA" as empty; "raw" is not converted.
+Kind = Literal["key", "text", "number", "date", "raw"]
+
+FORMULA_START = r"[=+\-@\t\r]"
+
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "-", "\\n")
+_EMPTY = {
+    "key": pa.array([""]),
+    "text": pa.array(_MISSING),  # "None" can be the name of a class.
+    "number": pa.array([*_MISSING, "none"]),
+    "date": pa.array([*_MISSING, "none"]),
+}
+_PADDING = ' \t\r\n\xa0\u202f\u200b\u3000\ufeff"'
+_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)$"
+_WHOLE = r"^(\d+)\.0+$"
+_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_TIME = re.compile(r"[T\s,]+\d{1,2}:\d\d.*$")
+_YEAR_LAST = re.compile(r"(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(\d\d|\d{4})")
+_YEAR_FIRST_OR_NAMED = re.compile(r"\d{4}\D+\d{1,2}\D+\d{1,2}\D?|\d{8}|.*[A-Za-z]{3}.*")
+_CHINESE_DATE = str.maketrans("年月", "--", "日")
+_NUMBER_REMEDY = "Write numbers like 1234.5"
+_DATE_REMEDY = "Write dates like 2019-06-30"
+
+
+def parse_date(text: str | date, option: str) -> date:
+    """A date typed as an option."""
+    day = CellReader(option).dates([str(text).strip()], "date")[0]
+    assert day is not None
+    return day
+
+
+def number_as_text(number: float) -> str:
+    """A whole number has no decimals: codes become floats when some are missing."""
+    return str(int(number)) if number.is_integer() else repr(number)
+
+
+def trimmed(cells: pa.Array, kind: Kind) -> pa.Array:
+    """Cells as text without padding; null where they stand for a missing value of this kind."""
+    if pa.types.is_floating(cells.type):
+        spelled = [None if cell is None else number_as_text(cell) for cell in cells.to_pylist()]
+        cells = pa.array(spelled, pa.string())
+    cells = pc.utf8_trim(cells.cast(pa.string()), _PADDING)
+    return pc.if_else(pc.is_in(pc.ascii_lower(cells), _EMPTY[kind]), None, cells)
+
+
+def without_formula_guard(text: pa.Array) -> pa.Array:
+    """Takes off the apostrophe that keeps a spreadsheet from running a cell."""
+    return pc.replace_substring_regex(text, f"^'('*{FORMULA_START})", r"\1")
+
+
+def _all_match(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(text, pattern)).as_py())
+
+
+class CellReader:
+    """Converts one file's cells. It remembers what earlier rows showed of the file's spelling."""
+
+    def __init__(self, source: Path | str) -> None:
+        self.source = source
+        self.day_first: set[bool] = set()
+        self.decimal_comma = False
+
+    def read(self, cells: pa.Array, name: str, kind: Kind) -> pa.Array:
+        """One column as its kind, with null for empty cells."""
+        if isinstance(cells, pa.DictionaryArray):
+            cells = cells.dictionary_decode()
+        is_integer = pa.types.is_integer(cells.type)
+        if kind == "raw" or (kind == "key" and is_integer):
+            return cells
+        if kind == "number" and (is_integer or pa.types.is_floating(cells.type)):
+            return cells.cast(pa.float64(), safe=False)
+        if kind == "number":
+            return self.numbers(trimmed(cells, kind), name)
+        if pa.types.is_null(cells.type):
+            cells = cells.cast(pa.string())
+        # Each distinct value is converted once.
+        coded = pc.dictionary_encode(cells)
+        values = trimmed(coded.dictionary, kind)
+        if kind == "date":
+            values = pa.array(self.dates(values.to_pylist(), name), pa.date32())
+        else:
+            values = _names(values, kind)
+        return values.take(coded.indices)
+
+    def numbers(self, text: pa.Array, name: str) -> pa.Array:
+        """Numbers with a decimal point or a decimal comma."""
+        try:
+            return text.cast(pa.float64())
+        except pa.ArrowInvalid:
+            with_commas = text.filter(pc.match_substring(text, ","))
+        if len(with_commas):
+            self.decimal_comma |= not _all_match(with_commas, _THOUSANDS)
+            if not self.decimal_comma:
+                fault = "has a comma that may mark decimals or thousands"
+                raise self.error(name, with_commas[0], fault, _NUMBER_REMEDY)
+        plain = pc.replace_substring(text, ",", ".")
+        plain = pc.replace_substring(plain, "\u2212", "-")
+        bad = text.filter(pc.invert(pc.match_substring_regex(plain, _NUMBER)))
+        if len(bad):
+            raise self.error(name, bad[0], "is not a number", _NUMBER_REMEDY)
+        return plain.cast(pa.float64())
+
+    def dates(self, texts: list[str | None], name: str) -> list[date | None]:
+        """Dates in any usual form. Whether the day or the month is first must show somewhere."""
+        texts = [text and _TIME.sub("", text).translate(_CHINESE_DATE) for text in texts]
+        distinct = [text for text in dict.fromkeys(texts) if text is not None]
+        for text in distinct:
+            self._learn_order(text)
+        days = {text: self._date(text, name) for text in distinct}
+        return [None if text is None else days[text] for text in texts]
+
+    def _learn_order(self, text: str) -> None:
+        parts = _YEAR_LAST.fullmatch(text)
+        if parts and (int(parts[1]) > 12 or "." in text):
+            self.day_first.add(True)
+        if parts and int(parts[2]) > 12:
+            self.day_first.add(False)
+
+    def _date(self, text: str, name: str) -> date:
+        year_last = bool(_YEAR_LAST.fullmatch(text))
+        if year_last and len(self.day_first) != 1:
+            raise self.error(name, text, "may have its day or its month first", _DATE_REMEDY)
+        day_first = year_last and True in self.day_first
+        try:
+            # A part that the text lacks would come from the default, and so differ.
+            readings = {
+                date_parser.parse(text, default=default, dayfirst=day_first, ignoretz=True)
+                for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
+            }
+        except (ValueError, OverflowError):
+            raise self.error(name, text, "is not a date", _DATE_REMEDY) from None
+        if len(readings) > 1 or not (year_last or _YEAR_FIRST_OR_NAMED.fullmatch(text)):
+            raise self.error(name, text, "is not a whole date", _DATE_REMEDY)
+        return readings.pop().date()
+
+    def error(self, name: str, value: object, fault: str, remedy: str) -> CubeError:
+        """The error for one cell."""
+        return CubeError(f"{self.source}: the {name} '{str(value)[:60]}' {fault}. {remedy}.")
+
+
+def _names(values: pa.Array, kind: Kind) -> pa.Array:
+    """Text or keys, each in one spelling."""
+    values = without_formula_guard(values)
+    if kind == "text":
+        # pyarrow's own utf8_normalize leaves text decomposed before version 25.
+        composed = [text and unicodedata.normalize("NFC", text) for text in values.to_pylist()]
+        values = pa.array(composed, pa.string())
+    # Codes are often saved as 1200.0. But among the keys 1.1 and 1.2, 1.0 is a name.
+    if kind == "text" or _all_match(values, _WHOLE):
+        values = pc.replace_substring_regex(values, _WHOLE, r"\1")
+    return values

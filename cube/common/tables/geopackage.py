@@ -1,0 +1,72 @@
+"""Writing GeoPackage and GeoJSON files through GDAL, and checking that they are whole."""
+
+import sqlite3
+import warnings
+from collections.abc import Collection, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import geopandas
+import pandas as pd
+import pyogrio
+
+
+def write_layers(tables: Mapping[str, pd.DataFrame], path: Path, driver: str) -> None:
+    """Raises OSError unless every row can be read back: GDAL can miss a full disk."""
+    layers = list(tables.items())
+    if driver != "GPKG":
+        layers = layers[:1]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            for name, rows in layers:
+                _write_layer(rows, path, name, driver)
+        if driver == "GPKG":
+            with closing(sqlite3.connect(path)) as database:
+                if database.execute("PRAGMA quick_check").fetchall() != [("ok",)]:
+                    raise OSError("the file was not written whole")
+    except (RuntimeError, sqlite3.Error) as error:
+        raise OSError(str(error)[-200:]) from None
+    finally:
+        path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
+
+
+def _write_layer(rows: pd.DataFrame, path: Path, name: str, driver: str) -> None:
+    if name.lower().startswith(("gpkg", "sqlite_")) or not name[:1].isalnum():
+        name = f"layer_{name}"  # A GeoPackage reserves these names.
+    layer_options = _own_column_names(rows) if driver == "GPKG" else {}
+    pyogrio.write_dataframe(
+        rows.reset_index(drop=True),
+        path,
+        layer=name,
+        driver=driver,
+        layer_options=layer_options,
+        promote_to_multi=False,
+        use_arrow=True,
+    )
+    written: Any = pyogrio.read_info(path, name, force_feature_count=True)
+    needs_index = driver == "GPKG" and isinstance(rows, geopandas.GeoDataFrame)
+    lacks_index = needs_index and not written["capabilities"]["fast_spatial_filter"]
+    if written["features"] != len(rows) or lacks_index:
+        raise OSError("the file was not written whole")
+
+
+def _own_column_names(rows: pd.DataFrame) -> dict[str, str]:
+    """Names for a GeoPackage's key and geometry. A `fid` column that can be the key is the key."""
+    taken = {str(name).lower() for name, dtype in rows.dtypes.items() if dtype.name != "geometry"}
+    if "fid" in rows and _can_be_key(rows["fid"]):
+        taken.remove("fid")
+    return {"FID": _free_name("fid", taken), "GEOMETRY_NAME": _free_name("geom", taken)}
+
+
+def _can_be_key(column: Any) -> bool:
+    """Rows are read back in the order of their keys, so these must already rise."""
+    if not pd.api.types.is_integer_dtype(column) or column.hasnans:
+        return False
+    return column.is_unique and column.is_monotonic_increasing and (column >= 0).all()
+
+
+def _free_name(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name

@@ -1,0 +1,82 @@
+"""Writing Excel workbooks in which text is never a formula and long codes keep their digits."""
+
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+from openpyxl.styles import Font
+from openpyxl.utils import get_column_letter
+from openpyxl.writer.excel import ExcelWriter
+from rich.cells import cell_len
+
+from ..errors import CubeError
+
+_LONGEST_TEXT = 32_767
+_LARGEST_EXACT = 10**15 - 1
+_LONGEST_SHEET_NAME = 31
+_NARROWEST, _WIDEST = 10, 40
+
+
+def write_sheets(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
+    """One sheet for each table, with a bold header that stays in view."""
+    book: Any = openpyxl.Workbook(write_only=True)
+    try:
+        for name, rows in tables.items():
+            title = re.sub(r"[\\/*?:\[\]']", "_", name)[:_LONGEST_SHEET_NAME]
+            _fill(book.create_sheet(title), rows)
+        with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+            ExcelWriter(book, archive).write_data()
+    finally:
+        # After a failure, a sheet that is left open would print a traceback when it is collected.
+        for sheet in book.worksheets:
+            with suppress(Exception):
+                sheet.close()
+
+
+def _fill(sheet: Any, rows: pd.DataFrame) -> None:
+    sheet.freeze_panes = "A2"
+    for number, (name, column) in enumerate(rows.head(100).items(), 1):
+        texts = [str(name), *(value for value in column if isinstance(value, str))]
+        width = np.clip(max(map(cell_len, texts)), _NARROWEST, _WIDEST)
+        sheet.column_dimensions[get_column_letter(number)].width = int(width) + 2
+    header = [_text_cell(sheet, str(name)) for name in rows.columns]
+    for cell in header:
+        cell.font = Font(bold=True)
+    sheet.append(header)
+    for row in rows.itertuples(index=False, name=None):
+        sheet.append([_cell(sheet, value) for value in row])
+
+
+def _cell(sheet: Any, value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return None
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    if isinstance(value, int) and abs(value) <= _LARGEST_EXACT:
+        return value
+    if isinstance(value, datetime) and value.tzinfo is None:
+        return value.date() if value.time() == datetime.min.time() else value
+    if isinstance(value, date) and not isinstance(value, datetime):
+        return value
+    return _text_cell(sheet, str(value))
+
+
+def _text_cell(sheet: Any, text: str) -> Any:
+    if len(text) > _LONGEST_TEXT:
+        raise CubeError(
+            f"The text '{text[:30]}...' is longer than an Excel cell. Write another format."
+        )
+    cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", text))
+    cell.data_type = "s"
+    return cell

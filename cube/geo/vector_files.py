@@ -1,0 +1,134 @@
+"""Reading one layer of a vector file, zip or folder through GDAL."""
+
+import warnings
+import zipfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+import pyogrio
+import pyogrio.raw
+from pyproj import CRS
+
+from ..common.errors import CubeError
+from ..common.file_options import FileOptions
+from ..common.tables import pc
+from . import shapefile
+from .stored_features import StoredFeatures
+
+_VECTOR_SUFFIXES = (".shp", ".gpkg", ".geojson", ".fgb", ".gdb", ".gml", ".kml", ".tab", ".mif")
+_LAST_LINEAR_WKB_TYPE = 7
+
+
+@dataclass(frozen=True)
+class _GdalLayer:
+    dataset: str
+    """The path that GDAL opens."""
+    name: str
+    member: str | None = None
+    """The dataset's path inside a zip or a folder."""
+
+
+def read_layer(path: Path, options: FileOptions, with_key: bool) -> StoredFeatures:
+    """The chosen layer's rows. `with_key` makes a column of a GeoPackage's primary key."""
+    try:
+        with warnings.catch_warnings(record=True) as gdal_warnings:
+            warnings.simplefilter("always")
+            features = _read(path, _choose_layer(path, options), options, with_key)
+        if any("couldn't be converted" in str(each.message) for each in gdal_warnings):
+            raise UnicodeError
+    except UnicodeError:
+        raise options.wrong_encoding(path, "UTF-8, or in an encoding that it declares") from None
+    except (ValueError, RuntimeError, OSError, zipfile.BadZipFile) as error:
+        reason = str(error).split("; It might help")[0][:300]
+        raise CubeError(
+            f"Cannot read {path} as a vector file ({reason}). Give a whole GeoPackage, GeoJSON, "
+            "shapefile or GeoParquet file, or points in CSV or Excel."
+        ) from None
+    return features
+
+
+def _choose_layer(path: Path, options: FileOptions) -> _GdalLayer:
+    layers = []
+    for dataset, member in _datasets(path):
+        for name, geometry_type in pyogrio.list_layers(dataset):
+            if geometry_type:
+                layers.append(_GdalLayer(dataset, str(name), member))
+    if not layers:
+        raise CubeError(f"{path} holds no layer with shapes.")
+    counts = Counter(layer.name for layer in layers)
+    by_name = {}
+    for layer in layers:
+        is_unique = counts[layer.name] == 1
+        by_name[layer.name if is_unique else f"{layer.member}/{layer.name}"] = layer
+    return by_name[options.choose_layer(path, list(by_name))]
+
+
+def _datasets(path: Path) -> list[tuple[str, str | None]]:
+    """GDAL's path of each dataset in a zip or folder, at any depth, and its path inside."""
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+        root = f"/vsizip/{path.resolve().as_posix()}"
+    elif path.is_dir() and path.suffix.lower() != ".gdb":
+        names = [file.relative_to(path).as_posix() for file in path.rglob("*")]
+        root = path.resolve().as_posix()
+    else:
+        return [(str(path.resolve()), None)]
+    members = set()
+    for name in names:
+        member = PurePosixPath(name.replace("\\", "/"))
+        if member.parent.suffix.lower() == ".gdb":
+            member = member.parent
+        is_hidden = member.name.startswith(".")  # macOS adds such twins to its zips.
+        if member.suffix.lower() in _VECTOR_SUFFIXES and not is_hidden:
+            members.add(str(member))
+    return [(f"{root}/{member}", member) for member in sorted(members)]
+
+
+def _read(path: Path, layer: _GdalLayer, options: FileOptions, with_key: bool) -> StoredFeatures:
+    info: Any = pyogrio.read_info(layer.dataset, layer.name)
+    if not info["crs"]:
+        raise CubeError(f"{path} has no CRS. Set one, or keep a shapefile's .prj beside it.")
+    encoding = None
+    if info["driver"] == "ESRI Shapefile":
+        is_zipped = layer.dataset.startswith("/vsizip/")
+        parts = (
+            shapefile.parts(path, layer.member)
+            if is_zipped
+            else shapefile.parts(Path(layer.dataset))
+        )
+        shapefile.require_whole(parts)
+        # GDAL says UTF-8 when it can convert to that from a declared encoding.
+        is_declared = info["encoding"] == "UTF-8" and not shapefile.has_system_encoding(parts)
+        if options.encoding or not is_declared:
+            encoding = options.codec.upper()
+    request = {"layer": layer.name, "where": options.where, "encoding": encoding}
+    has_key = with_key and info["fid_column"] not in ("", *info["fields"])
+    try:
+        meta, table = pyogrio.raw.read_arrow(layer.dataset, return_fids=has_key, **request)
+    except (ValueError, OSError) as error:
+        if options.where and not isinstance(error, UnicodeError):
+            raise options.wrong_filter(path, list(info["fields"])) from None
+        raise
+    try:
+        table.validate(full=True)
+    except pa.ArrowInvalid:
+        raise UnicodeError from None
+    geometry_name = meta["geometry_name"] or "wkb_geometry"
+    wkb = pa.chunked_array([_storage(chunk) for chunk in table[geometry_name].chunks], pa.binary())
+    if _has_curves(wkb):  # Only GDAL's slower reader turns arcs into lines.
+        _, _, straightened, _ = pyogrio.raw.read(layer.dataset, **request)
+        wkb = pa.chunked_array([pa.array(straightened, pa.binary())])
+    return StoredFeatures(path, table.drop_columns(geometry_name), wkb, CRS(info["crs"]))
+
+
+def _storage(chunk: Any) -> pa.Array:
+    return chunk.storage if isinstance(chunk, pa.ExtensionArray) else chunk
+
+
+def _has_curves(wkb: pa.ChunkedArray) -> bool:
+    type_codes = pc.unique(pc.binary_slice(wkb, 1, 5)).drop_null().to_pylist()
+    return any(int.from_bytes(code, "little") % 1000 > _LAST_LINEAR_WKB_TYPE for code in type_codes)
