@@ -3,8 +3,8 @@
 import codecs
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
@@ -48,7 +48,7 @@ def write_tables(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
     check_table_path(path, rows=max(map(len, tables.values())))
     suffix = path.suffix.lower()
     first = next(iter(tables.values()))
-    with _draft_of(path) as draft:
+    with staged(path) as draft:
         if suffix in MAP_DRIVERS:
             from .geopackage import write_layers
 
@@ -75,24 +75,11 @@ def write_batches(batches: Iterable[pa.Table], path: Path) -> None:
             check_table_path(path, rows=sum(map(len, held)))
         write_table(pa.concat_tables(held).to_pandas(), path)
         return
-    with _draft_of(path) as draft:
+    with staged(path) as draft:
         if is_parquet(path):
             _write_parquet(batches, draft)
         else:
             _write_csv((batch.to_pandas(date_as_object=False) for batch in batches), draft)
-
-
-@contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
-    try:
-        with staged(path) as draft:
-            draft.unlink(missing_ok=True)  # GDAL would add layers to what a killed command left.
-            yield draft
-    except OSError as error:
-        raise CubeError(
-            f"Cannot write {path} ({error.strerror or error}). Check that the disk has free space, "
-            "that you may write there, and that no other program has the file open."
-        ) from None
 
 
 def _without_shapes(rows: pd.DataFrame) -> pd.DataFrame:
