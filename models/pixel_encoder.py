@@ -1,0 +1,291 @@
+"""A temporal encoder for one pixel's series, and the augmentations that it learns under.
+
+A series is shaped (pixels, periods, channels), in physical units, with NaN in its gaps.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..cube.features import sensor_of
+from ..cube.indices import INDICES
+from ..cube.sensors import SENSORS
+
+_MOST_STEPS = 12
+_LIMIT = 6.0
+"""Standard deviations at which a value is clipped."""
+_DARKEST_REFLECTANCE = 0.01
+_RATIO_INDICES = ("GCVI", "VV_over_VH")
+_SMALLEST_VARIANCE = 0.01
+"""Whitening amplifies no combination of channels by more than the inverse root of this."""
+
+
+class SeriesNormaliser(nn.Module):
+    """Puts each channel on a common scale, and decorrelates the channels of each sensor.
+
+    Bands move together, and crops differ in the small remainder, which whitening brings out.
+    """
+
+    offset: Tensor
+    centre: Tensor
+    scale: Tensor
+    whitening: Tensor
+
+    def __init__(self, channels: Sequence[str], groups: Sequence[str] | None = None) -> None:
+        super().__init__()
+        self.groups = channel_groups(channels, groups)
+        offsets = torch.tensor([_logarithm_offset(name) for name in channels])
+        self.register_buffer("offset", offsets, persistent=False)
+        self.register_buffer("centre", torch.zeros(len(channels)))
+        self.register_buffer("scale", torch.ones(len(channels)))
+        self.register_buffer("whitening", torch.eye(len(channels)))
+
+    @torch.no_grad()
+    def adapt(self, series: Tensor) -> None:
+        """Take the statistics from training series."""
+        rows = series.flatten(0, -2)
+        values = self._transformed(rows.nan_to_num(0)).masked_fill(rows.isnan(), math.nan)
+        self.centre = values.nanmean(0).nan_to_num(0)
+        deviation = (values - self.centre).square().nanmean(0).sqrt()
+        # A channel that training never saw, or saw only constant, is ignored.
+        self.scale = torch.where(deviation > 1e-4, 1 / deviation, 0)
+        standardised = self(rows)[0]
+        self.whitening = torch.zeros_like(self.whitening)
+        for group in self.groups:
+            own = standardised[:, group]
+            own = own[own.any(1)].double()
+            variances, axes = torch.linalg.eigh(own.T @ own / max(len(own), 1))
+            matrix = axes * (variances + _SMALLEST_VARIANCE).rsqrt() @ axes.T
+            positions = torch.tensor(group)
+            self.whitening[positions[:, None], positions] = matrix.float()
+
+    def forward(self, series: Tensor) -> tuple[Tensor, Tensor]:
+        """Standardised values with zero in gaps, not yet whitened; and one where observed."""
+        gaps = series.isnan()
+        values = self._transformed(series.masked_fill(gaps, 0))
+        observed = 1 - gaps.to(series.dtype)
+        return ((values - self.centre) * self.scale).clamp(-_LIMIT, _LIMIT) * observed, observed
+
+    def _transformed(self, values: Tensor) -> Tensor:
+        logarithms = (values.clamp_min(0) + self.offset.clamp_min(1e-6)).log()
+        return torch.where(self.offset > 0, logarithms, values)
+
+
+class PixelEncoder(nn.Module):
+    """From series to `features` numbers each: a temporal convolution and two dense layers.
+
+    Parameters
+    ----------
+    channels
+        The channels' names. Those that are no band or index are only standardised.
+    periods
+        The length of a series, whose periods are evenly spaced.
+    groups
+        For each channel, a name shared by those that are observed together. By default its sensor.
+    width
+        The channels of the convolution. The other layers grow with it.
+    embedding
+        The size of a layer that each period passes through first, or zero for none.
+    dropout, noise
+        In training: the share of features dropped, and the noise on whitened values.
+    """
+
+    kernel: Tensor
+    first_channels: Tensor
+
+    def __init__(
+        self,
+        channels: Sequence[str],
+        periods: int,
+        *,
+        groups: Sequence[str] | None = None,
+        width: int = 24,
+        embedding: int = 0,
+        dropout: float = 0.1,
+        noise: float = 0.2,
+    ) -> None:
+        super().__init__()
+        self.features = width
+        self.noise = noise
+        self.normaliser = SeriesNormaliser(channels, groups)
+        self.register_buffer("kernel", _interpolation_kernel(periods), persistent=False)
+        firsts = torch.tensor([group[0] for group in self.normaliser.groups])
+        self.register_buffer("first_channels", firsts, persistent=False)
+
+        size = len(channels) + len(firsts)
+        self.embedding = nn.Sequential()
+        if embedding:
+            self.embedding = nn.Sequential(nn.Linear(size, embedding), nn.ReLU())
+            size = embedding
+        self.stride = math.ceil(periods / _MOST_STEPS)
+        self.steps = math.ceil(periods / self.stride)
+        self.convolution = nn.Linear((2 * self.stride + 1) * size, width)
+        self.summary = nn.Sequential(
+            nn.Dropout(dropout),
+            nn.Linear((self.steps + 2) * width, 4 * width),
+            nn.ReLU(),
+            nn.Linear(4 * width, width),
+            nn.ReLU(),
+        )
+
+    def adapt(self, series: Tensor) -> None:
+        """Take the normalisation from training series. Call it before training."""
+        self.normaliser.adapt(series)
+
+    def forward(self, series: Tensor, visible: Tensor | None = None) -> Tensor:
+        """`visible`, shaped (pixels, periods), is false in periods that have not come yet."""
+        values, observed = self.normaliser(series)
+        if visible is not None:
+            values = values * visible[..., None]
+            observed = observed * visible[..., None]
+        values = _interpolated(values, observed, self.kernel) @ self.normaliser.whitening
+        values = values.clamp(-_LIMIT, _LIMIT)
+        if self.training and self.noise:
+            values = values + self.noise * torch.randn_like(values)
+        inputs = torch.cat([values, observed[..., self.first_channels]], 2)
+        if visible is not None:
+            # Their flags are -1, to tell them from cloud.
+            blank = torch.cat(
+                [torch.zeros_like(values[0, 0]), -torch.ones_like(self.first_channels)]
+            )
+            inputs = torch.where(visible[..., None], inputs, blank)
+        steps = self.convolution(self._windows(self.embedding(inputs))).relu()
+        return self.summary(torch.cat([steps.flatten(1), steps.amax(1), steps.mean(1)], 1))
+
+    def _windows(self, inputs: Tensor) -> Tensor:
+        """Each step's periods side by side: on short series this beats `conv1d` severalfold."""
+        padded = F.pad(inputs, (0, 0, self.stride, self.stride))
+        length = (self.steps - 1) * self.stride + 1
+        taps = range(2 * self.stride + 1)
+        return torch.cat([padded[:, tap : tap + length : self.stride] for tap in taps], 2)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """How another field, year or sky would show the same crop. Draws on torch's generator."""
+
+    shift_days: float = 8
+    """The standard deviation of the shift of a whole series in time."""
+    gain: float = 0.07
+    """The same for the logarithm of a factor on all its reflectances."""
+    date_gain: float = 0.03
+    band_gain: float = 0.02
+    lost: float = 0.15
+    """The mean share of optical periods lost one by one. Radar loses a third of that."""
+    lost_run: float = 0.3
+    """The share of series that lose a run of up to 60% of their optical periods."""
+    lost_sensor: float = 0.1
+    """The share that lose a whole sensor, where there is another."""
+    cut_short: float = 0.15
+    """The share whose late periods are hidden."""
+
+    def __call__(
+        self,
+        series: Tensor,
+        channels: Sequence[str],
+        period_days: float,
+        groups: Sequence[str] | None = None,
+    ) -> Tensor:
+        varied = self.vary(series, channels, period_days)
+        return self.hide(varied, channels, groups)
+
+    def vary(self, series: Tensor, channels: Sequence[str], period_days: float) -> Tensor:
+        """Shifted in time and scaled, with the same gaps.
+
+        Here and in `hide`, axes between the first and the periods share one draw: those of a patch.
+        """
+        count, periods = len(series), series.shape[-2]
+        shared = (count, *[1] * (series.ndim - 3))
+        gaps = series.isnan()
+        kernel = _interpolation_kernel(periods).to(series.device)
+        filled = _interpolated(series.nan_to_num(0), 1 - gaps.to(series.dtype), kernel)
+
+        def normal(*shape: int) -> Tensor:
+            return torch.randn(*shared, *shape, device=series.device)
+
+        times = torch.arange(periods, device=series.device)
+        sources = (times + normal(1) * self.shift_days / period_days).clamp(0, periods - 1)
+        varied = (1 - (sources[..., None] - times).abs()).clamp_min(0) @ filled
+
+        gains = self.gain * normal(1, 1) + self.date_gain * normal(periods, 1)
+        gains = gains + self.band_gain * normal(1, len(channels))
+        reflectances = torch.tensor([_is_reflectance(name) for name in channels])
+        varied *= (gains * reflectances.to(series.device)).exp()
+        bands = dict(zip(channels, varied.unbind(-1), strict=True))
+        for name, values in bands.items():
+            index = INDICES.get(name)
+            if index and all(band in bands and _is_reflectance(band) for band in index.bands):
+                values.copy_(index(bands))
+        return varied.masked_fill_(gaps, math.nan)
+
+    def hide(
+        self, series: Tensor, channels: Sequence[str], groups: Sequence[str] | None = None
+    ) -> Tensor:
+        """With more gaps. A series that would be left with nothing stays as it was."""
+        members = channel_groups(channels, groups)
+        count, periods = len(series), series.shape[-2]
+        times = torch.arange(periods)
+
+        def uniform(length: int = 1) -> Tensor:
+            return torch.rand(count, length)
+
+        late = (times > uniform() * (periods - 1)) & (uniform() < self.cut_short)
+        dropped_group = torch.randint(len(members), (count, 1))
+        dropping = uniform() < (self.lost_sensor if len(members) > 1 else 0)
+        hidden = torch.empty(count, periods, len(channels), dtype=torch.bool)
+        for number, group in enumerate(members):
+            if SENSORS[_sensor(channels[group[0]])].quantity == "reflectance":
+                length = 0.5 + uniform() * 0.6 * periods
+                start = uniform() * (periods - length + 1) - 0.5
+                lost = (times >= start) & (times < start + length) & (uniform() < self.lost_run)
+                lost |= uniform(periods) < 2 * self.lost * uniform()
+            else:
+                lost = uniform(periods) < self.lost / 3
+            lost |= late | (dropping & (dropped_group == number))
+            hidden[..., group] = lost[..., None]
+
+        hidden = hidden.view(count, *[1] * (series.ndim - 3), periods, -1).to(series.device)
+        emptied = (hidden | series.isnan()).flatten(-2).all(-1)
+        return series.masked_fill(hidden & ~emptied[..., None, None], math.nan)
+
+
+def channel_groups(channels: Sequence[str], groups: Sequence[str] | None = None) -> list[list[int]]:
+    """The positions of the channels that are observed together: by default, each sensor's."""
+    positions: dict[str, list[int]] = {}
+    for position, name in enumerate(channels):
+        positions.setdefault(groups[position] if groups else _sensor(name), []).append(position)
+    return list(positions.values())
+
+
+def _interpolation_kernel(periods: int) -> Tensor:
+    """Inverse squares of the distance in time, so that gaps fill by one product of matrices."""
+    times = torch.arange(periods)
+    return ((times[:, None] - times).abs() + 0.05) ** -2
+
+
+def _interpolated(values: Tensor, observed: Tensor, kernel: Tensor) -> Tensor:
+    """`values` are zero in gaps. A channel that was never observed stays zero."""
+    return (kernel @ values) / (kernel @ observed).clamp_min(1e-6)
+
+
+def _sensor(channel: str) -> str:
+    """That of a band, an index, or a name that starts with one, such as B04_std."""
+    stem = channel if channel in INDICES else channel.partition("_")[0]
+    known = stem in INDICES or any(stem in sensor.all_bands for sensor in SENSORS.values())
+    return sensor_of(stem) if known else next(iter(SENSORS))
+
+
+def _is_reflectance(channel: str) -> bool:
+    sensors = SENSORS.values()
+    return any(channel in each.all_bands and each.quantity == "reflectance" for each in sensors)
+
+
+def _logarithm_offset(channel: str) -> float:
+    """What is added to a skewed channel before its logarithm is taken; zero for the others."""
+    if _is_reflectance(channel):
+        return _DARKEST_REFLECTANCE
+    return 1.0 if channel in _RATIO_INDICES else 0.0
