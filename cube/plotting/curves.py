@@ -1,137 +1,152 @@
 """Channels through the season: of each class, a field or a pixel."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import shapely
-from shapely.geometry.base import BaseGeometry
 
-from ..common.errors import CubeError
-from ..common.options import parse_names
-from ..geo.grid import in_pixels
-from ..geo.projection import LON_LAT, reprojected
-from ..geo.window import Window
+from ..common.errors import CubeError, unknown
+from ..legend import NO_LABEL, Legend, class_name
+from ..periods import Period
+from ..store.store import Store
 from . import layers
+from .channels import axis_label, find_channels, held_channels, read_channels
+from .drawing import fitted
 from .figure import Picture
+from .places import pixels_at
 from .view import View
+
+Names = str | Sequence[str] | None
 
 _SIDE = 768
 """Larger views are sampled."""
-Channels = str | Sequence[str] | None
+_USUAL_CHANNELS = ("NDVI", "LSWI", "VH")
+_MOST_ACROSS = 3
+_MOST_TICKS = 6
+_MOST_SHARES = 4
+# More bands of quartiles than this would hide each other.
+_MOST_BANDS = 8
+_PLACE_COLOUR = "#1b4965"
 
 
-class Group(NamedTuple):
+class Curve(NamedTuple):
+    """A group of pixels through the season. Its arrays are shaped (channel, period)."""
+
     name: str
     colour: str
-    pixels: np.ndarray
-    """A mask over the view."""
+    values: np.ndarray
+    spread: tuple[np.ndarray, np.ndarray] | None = None
+    """The lower and upper edges of a band around the values."""
 
 
-def trajectories(view: View, channels: Channels, source: str) -> Picture:
-    sample, legend = view.thinned(_SIDE), layers.shared_legend(view.store, [source])
-    (classes,) = layers.labels(view.store, source).read(sample)
-    groups = [
-        Group(f"{legend.names[k]} ({count:,} px)", legend.colours[k], classes == k)
-        for k, count in enumerate(np.bincount(classes.ravel())[: len(legend)])
-        if count
-    ]
-    if not groups:
-        remedy = "Select a smaller area, around some." if sample != view else "Select another area."
-        raise CubeError(f"Found no pixel with a label from '{source}' here. {remedy}")
-    pixels = "their pixels" if sample == view else "a sample of their pixels"
-    return _draw(
-        sample, channels, groups, f"Classes of '{source}': median and quartiles of {pixels}"
-    )
-
-
-def history(view: View, place: Any, channels: Channels) -> Picture:
-    place, selection = None if place is None else _in_degrees(view, place), view
-    shape = view.store.outline if place is None else _in_pixels(view, place)
-    left, top, right, bottom = (int(edge // 1) for edge in shape.bounds)
-    around = Window(top, left, bottom + 1, right + 1) & view.window
-    if place is not None and around.pixels:
-        view = replace(View.whole(view.store).part(around), months=view.months)
+def trajectories(view: View, channels: Names, source: str, classes: Names = None) -> Picture:
+    """The median of each class of a label source, or of those named."""
     sample = view.thinned(_SIDE)
-    pixels = sample.inside(shape.intersection(view.store.outline))
-    if not (around.pixels and pixels.any()):
-        west, south, east, north = _footprint(selection).bounds
-        whole = "cube" if selection.window == View.whole(view.store).window else "selection"
-        raise CubeError(
-            f"That place holds no pixel of the {whole}, which lies within longitudes {west:.4f} to "
-            f"{east:.4f} and latitudes {south:.4f} to {north:.4f}."
-        )
-    count = np.count_nonzero(pixels)
-    title = "One pixel" if count == 1 else f"Median and quartiles of {count:,} pixels"
-    for name in view.store.manifest.labels:
-        found = np.bincount(layers.labels(view.store, name).read(sample)[0][pixels]).argmax()
-        classes = dict(enumerate(view.store.manifest.labels[name].classes))
-        title += f"; {name}: {classes.get(int(found), 'no label')}"
-    return _draw(sample, channels, [Group("", "#1b4965", pixels)], title)
+    legend = view.store.manifest.labels[source].legend
+    colours = layers.class_style(view.store, legend).colours
+    labels = layers.labels(view.store, source).read(sample).ravel()
+    members = {code: np.flatnonzero(labels == code) for code in _codes(legend, classes)}
+    members = {code: pixels for code, pixels in members.items() if pixels.size}
+    if not members:
+        remedy = "Select another area." if sample == view else "Select a smaller area, around some."
+        raise CubeError(f"Found no pixel with a label from '{source}' here. {remedy}")
+
+    chosen = find_channels(view.store, channels) or usual_channels(view.store)
+    quartiles = _quartiles(sample, chosen, list(members.values()))
+    with_bands = len(members) <= _MOST_BANDS
+    curves = []
+    for (code, pixels), (lower, median, upper) in zip(members.items(), quartiles, strict=True):
+        name = f"{legend.names[code]} ({pixels.size:,} px)"
+        curves.append(Curve(name, colours[code], median, (lower, upper) if with_bands else None))
+    statistic = "median and quartiles" if with_bands else "median"
+    population = "their pixels" if sample == view else "a sample of their pixels"
+    title = f"Classes of '{source}': {statistic} of {population}"
+    return draw_curves(view.periods, chosen, curves, title)
 
 
-def _footprint(view: View) -> BaseGeometry:
-    return reprojected(shapely.box(*view.grid.boundingbox), view.lattice.crs, LON_LAT)
+def history(view: View, place: Any, channels: Names) -> Picture:
+    """One curve for all the pixels of a place, under the labels that they have."""
+    sample, inside = pixels_at(view, place, _SIDE)
+    count = np.count_nonzero(inside)
+    lines = ["One pixel" if count == 1 else f"Median and quartiles of {count:,} pixels"]
+    for name, source in view.store.manifest.labels.items():
+        (labels,) = layers.labels(view.store, name).read(sample)
+        lines.append(f"{name}: {_shares(labels[inside], source.legend)}")
+    chosen = find_channels(view.store, channels) or usual_channels(view.store)
+    lower, median, upper = _quartiles(sample, chosen, [np.flatnonzero(inside)])[0]
+    curve = Curve("", _PLACE_COLOUR, median, (lower, upper))
+    return draw_curves(view.periods, chosen, [curve], "\n".join(lines))
 
 
-def _in_degrees(view: View, place: Any) -> BaseGeometry:
-    if getattr(place, "crs", None):
-        place = place.to_crs(LON_LAT).union_all()
-    elif isinstance(place, tuple | list) and len(place) == 2:
-        place = shapely.Point(place)
-    if not isinstance(place, BaseGeometry) or place.is_empty:
-        raise CubeError("Give (longitude, latitude), a shape in degrees, or a GeoDataFrame.")
-    earth, ground = shapely.box(-180, -90, 180, 90), _footprint(View.whole(view.store))
-    swapped = shapely.transform(place, lambda points: points[:, ::-1])
-    if any(area.intersects(swapped) and not area.intersects(place) for area in (ground, earth)):
-        x, y = swapped.centroid.coords[0]
-        raise CubeError(
-            f"Longitude and latitude seem to be swapped. Give longitude first: ({x:.7g}, {y:.7g})."
-        )
-    if not earth.covers(place):
-        raise CubeError(
-            "That place is not in degrees of longitude and latitude. For the cube's own "
-            'coordinates, use `.sel(x=..., y=..., method="nearest").crop.history()`.'
-        )
-    return place
+def usual_channels(store: Store, wanted: Sequence[str] = _USUAL_CHANNELS) -> list[str]:
+    """Those of `wanted` that the cube has, or else its first channels."""
+    held = held_channels(store)
+    return [name for name in wanted if name in held] or held[:_MOST_ACROSS]
 
 
-def _in_pixels(view: View, place: BaseGeometry) -> BaseGeometry:
-    """A point stands for the pixel that it falls in."""
-    shape = in_pixels(place, LON_LAT, view.store.grid)
-    if shape.area:
-        return shape
-    columns, rows = np.floor(np.nan_to_num(shapely.get_coordinates(shape), posinf=-1)).T
-    return shapely.union_all(shapely.box(columns, rows, columns + 1, rows + 1))
-
-
-def _chosen(view: View, channels: Channels) -> list[str]:
-    usual = [name for name in ("NDVI", "LSWI", "VH") if name in layers.names(view.store)]
-    return [layers.find_channel(view.store, name) for name in parse_names(channels)] or usual
-
-
-def _draw(view: View, channels: Channels, groups: list[Group], title: str) -> Picture:
-    channels = _chosen(view, channels)
-    quartiles = np.full((len(channels), len(groups), 3, len(view.months)), np.nan)
-    for time, month in enumerate(view.months):
-        for row, values in zip(quartiles, layers.read_channels(view, month, channels), strict=True):
-            observed = ~np.isnan(values)
-            for out, group in zip(row, groups, strict=True):
-                if (seen := values[group.pixels & observed]).size:
-                    out[:, time] = np.percentile(seen, (25, 50, 75))
-    across, times = min(len(channels), 3), np.arange(len(view.months))
-    down = -(-len(channels) // across)
-    figure = Picture((max(4 * across, 7), 3 * down + 0.8))
-    figure.suptitle(title, parse_math=False, fontsize=11)
-    for number, (channel, row) in enumerate(zip(channels, quartiles, strict=True), 1):
-        axes = figure.add_subplot(down, across, number, ylabel=layers.axis_label(channel))
-        for (low, median, high), group in zip(row, groups, strict=True):
-            axes.fill_between(times, low, high, color=group.colour, alpha=0.2, linewidth=0)
-            axes.plot(times, median, "o-", color=group.colour)
-        axes.set_xticks(times, view.months, rotation=0 if len(times) < 6 else 60)
+def draw_curves(
+    periods: Sequence[Period], channels: Sequence[str], curves: Sequence[Curve], title: str
+) -> Picture:
+    """A panel for each channel, with a key of the curves that have names."""
+    across = min(len(channels), _MOST_ACROSS)
+    down = math.ceil(len(channels) / across)
+    width = max(4 * across, 7)
+    title = fitted(title, width)
+    figure = Picture((width, 3 * down + 0.2 * len(title.splitlines())))
+    figure.suptitle(title, fontsize=11)
+    days = [period.start.toordinal() for period in periods]
+    every = math.ceil(len(periods) / _MOST_TICKS)
+    marker_size = 6 if len(periods) <= _MOST_TICKS and len(curves) <= _MOST_BANDS else 3
+    for at, channel in enumerate(channels):
+        axes = figure.add_subplot(down, across, at + 1, ylabel=axis_label(channel))
+        for curve in curves:
+            if curve.spread:
+                lower, upper = curve.spread
+                axes.fill_between(days, lower[at], upper[at], color=curve.colour, alpha=0.2, lw=0)
+            axes.plot(days, curve.values[at], "o-", color=curve.colour, markersize=marker_size)
+        names = [period.name for period in periods[::every]]
+        axes.set_xticks(days[::every], names, rotation=30, ha="right", rotation_mode="anchor")
         axes.spines[["top", "right"]].set_visible(False)
-    if groups[0].name:
-        names, colours, _ = zip(*groups, strict=True)
-        figure.add_key(names, colours)
+    named = [curve for curve in curves if curve.name]
+    figure.add_key([curve.name for curve in named], [curve.colour for curve in named])
     return figure
+
+
+def _codes(legend: Legend, classes: Names) -> Sequence[int]:
+    if classes is None:
+        return range(len(legend))
+    if isinstance(classes, str):
+        classes = [classes] if class_name(classes) in legend.names else classes.split(",")
+    for name in classes:
+        if class_name(name) not in legend.names:
+            raise unknown("class", name, legend.names)
+    return [legend.position(name) for name in classes]
+
+
+def _quartiles(view: View, channels: Sequence[str], groups: Sequence[np.ndarray]) -> np.ndarray:
+    """Shaped (group, quartile, channel, period). A group lists positions in the flattened view."""
+    quartiles = np.full((len(groups), 3, len(channels), len(view.periods)), np.nan)
+    for time, period in enumerate(view.periods):
+        images = read_channels(view.at(period), channels).reshape(len(channels), -1)
+        for group, channel in np.ndindex(len(groups), len(channels)):
+            values = images[channel, groups[group]]
+            observed = values[~np.isnan(values)]
+            if observed.size:
+                quartiles[group, :, channel, time] = np.percentile(observed, (25, 50, 75))
+    return quartiles
+
+
+def _shares(labels: np.ndarray, legend: Legend) -> str:
+    """The class of these pixels, or the shares of their commonest classes."""
+    names = dict(enumerate(legend.names)) | {NO_LABEL: "no label"}
+    codes, counts = np.unique(labels, return_counts=True)
+    if len(codes) == 1:
+        return names[codes[0]]
+    order = np.argsort(-counts, kind="stable")
+    shares = counts / counts.sum()
+    parts = [f"{names[codes[at]]} {shares[at]:.0%}" for at in order[:_MOST_SHARES]]
+    rest = order[_MOST_SHARES:]
+    if rest.size:
+        parts.append(f"{rest.size} more {shares[rest].sum():.0%}")
+    return ", ".join(parts)

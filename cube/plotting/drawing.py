@@ -58,13 +58,13 @@ def set_title(axes: "Axes", title: str, inches: float) -> None:
     axes.set_title(fitted(title, inches), fontsize=11)
 
 
-def draw_coordinates(axes: "Axes", unit: str) -> None:
-    """A few round map coordinates, along the outer edges of a grid of panels."""
+def draw_coordinates(axes: "Axes", unit: str, inches: float = _MAP_INCHES) -> None:
+    """A few round map coordinates, along the outer edges of a grid of panels this wide."""
     axes.set_xlabel(f"x ({unit})", fontsize=8)
     axes.set_ylabel(f"y ({unit})", fontsize=8)
     axes.ticklabel_format(style="plain", useOffset=False)
     axes.tick_params(labelsize=8)
-    axes.locator_params(nbins=4, steps=[1, 2, 5, 10])
+    axes.locator_params(nbins=min(4, int(inches)), steps=[1, 2, 5, 10])
     axes.label_outer(remove_inner_ticks=True)
 
 

@@ -1,5 +1,6 @@
 """A predicted map, read on a view's pixels."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,40 @@ from rasterio.vrt import WarpedVRT
 from ..common.errors import CubeError
 from ..geo.cog import GDAL_CACHE_BYTES
 from ..geo.rasters import class_names, open_raster
-from ..legend import Legend
+from ..legend import NO_LABEL, Legend
 from ..store.overviews import FACTORS
 from .view import View
 
+_QUALITY_SUFFIX = ".quality.tif"
+
+
+def is_map_path(name: str | Path) -> bool:
+    """Whether this names a GeoTIFF, and not a layer of the cube."""
+    return Path(name).suffix.lower() in (".tif", ".tiff")
+
+
+def is_quality_path(path: Path) -> bool:
+    return path.name.lower().endswith(_QUALITY_SUFFIX)
+
+
+def quality_beside(path: Path) -> list[Path]:
+    """A map's quality layer, if it has one."""
+    quality = path.with_suffix(_QUALITY_SUFFIX)
+    return [quality] if quality.is_file() else []
+
+
+def map_titles(paths: Sequence[Path]) -> dict[Path, str]:
+    """The files' names, with as many of their folders as it takes to tell them apart."""
+    parts = {path: path.absolute().parts for path in paths}
+    distinct = len(set(parts.values()))
+    depth = 1
+    while len({each[-depth:] for each in parts.values()}) < distinct:
+        depth += 1
+    return {path: Path(*each[-depth:]).as_posix() for path, each in parts.items()}
+
 
 def map_legend(path: Path) -> Legend:
+    """The classes that a map's tags name."""
     with open_raster(path) as raster:
         names = class_names(raster.tags(1))
     if not names or sorted(names) != list(range(len(names))):
@@ -33,17 +62,20 @@ def is_exact(view: View) -> bool:
 
 
 def read_map(path: Path, view: View) -> np.ndarray:
+    """Its first band, with NO_LABEL beyond its edges."""
     with open_raster(path) as raster:
         finer = [factor for factor in raster.overviews(1) if factor <= view.rows.step]
     level: dict[str, Any] = {}
     if finer and not is_exact(view):
         level = {"overview_level": len(finer) - 1}
-    (height, width), (crs, transform) = view.shape, view.lattice
+    height, width = view.shape
+    crs, transform = view.lattice
+    grid = {"crs": crs, "transform": transform, "height": height, "width": width}
     try:
         with (
             rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES),
             rasterio.open(path, **level) as raster,
-            WarpedVRT(raster, crs=crs, transform=transform, height=height, width=width) as warped,
+            WarpedVRT(raster, nodata=NO_LABEL, **grid) as warped,
         ):
             return warped.read(1)
     except RasterioError as error:

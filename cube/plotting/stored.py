@@ -20,33 +20,37 @@ def store_of(dataset: "xr.Dataset") -> Store:
 
     A lazy variable is judged by its graph, and one in memory is compared in full.
     """
-    origins: dict[str, Origin] = {
-        origin.name: origin
-        for name, variable in dataset.data_vars.items()
-        if (origin := variable.encoding.get(ORIGIN)) and origin.name == name
-    }
-    if len(cubes := {origin.cube for origin in origins.values()}) != 1:
-        raise computed("This dataset")
+    origins: dict[str, Origin] = {}
+    for name, variable in dataset.data_vars.items():
+        origin = variable.encoding.get(ORIGIN)
+        if origin and origin.name == name:
+            origins[origin.name] = origin
+    cubes = {origin.cube for origin in origins.values()}
+    if len(cubes) != 1:
+        raise not_stored("This dataset")
     store = Store.open(cubes.pop())
-    stored, lazy = open_dataset(store.location), []
+    stored = open_dataset(store.location)
+    lazy = []
     for name in filter(dataset.__contains__, variables(store)):
         if name not in origins or not _is_located(dataset[name], stored[name], dataset):
-            raise computed(f"`{name}`")
+            raise not_stored(f"`{name}`")
         source = _selected_from(dataset[name], origins[name])
         if source == origins[name].array:
             lazy.append(dataset[name])
         elif source or not _equal(dataset[name], stored[name]):
-            raise computed(f"`{name}`")
+            raise not_stored(f"`{name}`")
     if lazy and not _is_in_place(lazy[0], stored[lazy[0].name]):
-        raise computed(f"`{lazy[0].name}`")
+        raise not_stored(f"`{lazy[0].name}`")
     return store
 
 
 def variables(store: Store) -> list[str]:
+    """The names of the variables that `cube.open` gives."""
     return [*schema.variables(store.manifest), "features"]
 
 
-def computed(what: str) -> CubeError:
+def not_stored(what: str) -> CubeError:
+    """The error for values that the user has computed."""
     return CubeError(
         f"{what} is not what the cube stores. `.crop` needs `cube.open(...)`, or a `.sel` or "
         "`.isel` of it that keeps its coordinates. Draw computed values with xarray's `.plot`, "
@@ -63,7 +67,8 @@ def _selected_from(own: "xr.DataArray", origin: Origin) -> str | None:
     """The Dask array that `own` only selects from; None if its values are in memory."""
     layer = own.data.name if own.chunks else None
     while layer and layer != origin.array and layer.startswith(_SELECTIONS):
-        if len(inputs := own.data.dask.dependencies[layer]) > 1:
+        inputs = own.data.dask.dependencies[layer]
+        if len(inputs) > 1:
             break
         layer = next(iter(inputs), None)
     return layer

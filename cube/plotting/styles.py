@@ -10,6 +10,8 @@ from .drawing import palette, stretched
 
 @dataclass(frozen=True)
 class Classes:
+    """A name and a colour for each pixel value."""
+
     names: tuple[str, ...]
     colours: tuple[str, ...]
 
@@ -19,6 +21,8 @@ class Classes:
 
 @dataclass(frozen=True)
 class Scale:
+    """A colour ramp from `low` to `high`."""
+
     label: str
     low: float
     high: float
@@ -27,11 +31,14 @@ class Scale:
     def paint(self, values: np.ndarray) -> np.ndarray:
         from matplotlib import colormaps
 
-        return colormaps[self.colormap]((values[0] - self.low) / (self.high - self.low), bytes=True)
+        position = (values[0] - self.low) / (self.high - self.low)
+        return colormaps[self.colormap](position, bytes=True)
 
 
 @dataclass(frozen=True)
-class Composite:
+class Rgb:
+    """Three bands as red, green and blue."""
+
     ceilings: dict[str, float]
     """The reflectance at which the red, green and blue bands are brightest."""
 
@@ -45,7 +52,7 @@ class Composite:
         return _rgba(stretched(values, self.ceilings), ~np.isnan(values.sum(0)))
 
 
-Style = Classes | Scale | Composite
+Style = Classes | Scale | Rgb
 
 DIFFERENCES = Classes(("agrees", "differs"), ("#d9e4dd", "#c1121f"))
 QUALITY = Classes(

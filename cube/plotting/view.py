@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -12,13 +14,12 @@ from odc.geo.geobox import GeoBox
 from shapely.geometry.base import BaseGeometry
 
 from ..common.errors import CubeError
-from ..common.options import as_text, parse_months
+from ..common.options import as_text
 from ..geo.grid import outside
 from ..geo.projection import moved
 from ..geo.warp import Lattice
 from ..geo.window import Window
-from ..sensors import NODATA, Sensor
-from ..store import schema
+from ..periods import Period, describe_periods, parse_months, select_months
 from ..store.shards import Layout
 from ..store.store import Store
 from .stored import store_of
@@ -26,41 +27,44 @@ from .stored import store_of
 if TYPE_CHECKING:
     import xarray as xr
 
-Months = ArrayLike | None
+When = ArrayLike | date | None
+"""Months or dates, as `View.during` takes them."""
 
-_DATE = re.compile(r"\s*(\d{4}-\d\d)(-\d\d([T ].*)?)?\s*")
+_DAY = re.compile(r"(\d{4}-\d\d-\d\d)([T ].*)?")
+_STARTS_WITH_A_YEAR = re.compile(r"\d{4}-")
 
 
 @dataclass(frozen=True)
 class View:
-    """Evenly spaced rows and columns of a cube, in some of its months."""
+    """Evenly spaced rows and columns of a cube, in some of its periods."""
 
     store: Store
     rows: range
     columns: range
-    months: tuple[str, ...]
+    periods: tuple[Period, ...]
 
     @classmethod
     def whole(cls, store: Store) -> Self:
         height, width = store.manifest.shape
-        return cls(store, range(height), range(width), store.months())
+        return cls(store, range(height), range(width), store.periods())
 
     @classmethod
     def of(cls, dataset: "xr.Dataset") -> Self:
         """What `.sel` and `.isel` have left of a dataset from `cube.open`."""
         store = store_of(dataset)
         to_pixels = ~store.grid.transform
-        months = store.months()
+        periods = store.periods()
         if "time" in dataset.coords:
-            months = np.unique(dataset["time"].values.astype("datetime64[M]")).astype(str).tolist()
-        if not (months and dataset["x"].size and dataset["y"].size):
+            starts = np.ravel(dataset["time"].values).astype("datetime64[D]").tolist()
+            periods = tuple(period for period in periods if period.start in starts)
+        if not (periods and dataset["x"].size and dataset["y"].size):
             raise CubeError(
                 "The selection is empty. Coordinates are in the cube's CRS, and y runs from north "
                 "to south: `y=slice(north, south)`."
             )
         rows = _spaced(dataset["y"].values * to_pixels.e + to_pixels.f)
         columns = _spaced(dataset["x"].values * to_pixels.a + to_pixels.c)
-        return cls(store, rows, columns, tuple(months))
+        return cls(store, rows, columns, periods)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -74,9 +78,9 @@ class View:
     @property
     def to_cube(self) -> Affine:
         """From this view's pixels to the cube's. Each is centred on the one that it repeats."""
-        across, down = self.columns.step, self.rows.step
-        left, top = self.columns.start + (1 - across) / 2, self.rows.start + (1 - down) / 2
-        return Affine(across, 0, left, 0, down, top)
+        left = self.columns.start + (1 - self.columns.step) / 2
+        top = self.rows.start + (1 - self.rows.step) / 2
+        return Affine(self.columns.step, 0, left, 0, self.rows.step, top)
 
     @property
     def lattice(self) -> Lattice:
@@ -86,22 +90,33 @@ class View:
     def grid(self) -> GeoBox:
         return GeoBox(self.shape, self.lattice.transform, self.lattice.crs)
 
-    def during(self, months: Months) -> Self:
-        """Only these months: 7, "july", "6-8", [7, 8], "2019-07", or dates such as `ds.time[1]`."""
-        if months is None:
+    def during(self, when: When) -> Self:
+        """Only the periods of 7, "july", "6-8", [7, 8] or "2019-07", or those that hold dates."""
+        if when is None:
             return self
-        by_number, wanted = {int(month[5:]): month for month in self.months}, []
-        for word in as_text(np.ravel(months)).split(","):
-            if dated := _DATE.fullmatch(word):
-                wanted.append(dated[1])
-            else:
-                wanted += [by_number.get(number, number) for number in parse_months(word)]
-        if absent := [month for month in wanted if month not in self.months]:
-            whole = "cube" if self.months == self.store.months() else "selection"
-            raise CubeError(
-                f"The {whole} has no month {absent[0]}: there is only {', '.join(self.months)}."
-            )
-        return replace(self, months=tuple(month for month in self.months if month in wanted))
+        words = as_text(np.ravel(np.asarray(when))).split(",")
+        wanted = {period for word in words for period in self._periods_of(word.strip())}
+        return replace(self, periods=tuple(sorted(wanted)))
+
+    def at(self, period: Period) -> Self:
+        """Only this period."""
+        return replace(self, periods=(period,))
+
+    def _periods_of(self, word: str) -> Sequence[Period]:
+        holder = "The cube" if self.periods == self.store.periods() else "The selection"
+        held = f"there is only {describe_periods(self.periods)}"
+        if day := _DAY.fullmatch(word):
+            found = [each for each in self.periods if str(each.start) <= day[1] <= str(each.end)]
+            if not found:
+                raise CubeError(f"{holder} has no period that holds {day[1]}: {held}.")
+            return found
+        if _STARTS_WITH_A_YEAR.match(word):
+            return select_months(self.periods, word, holder)
+        numbers = parse_months(word)
+        absent = set(numbers) - {period.start.month for period in self.periods}
+        if absent:
+            raise CubeError(f"{holder} has no month {min(absent)}: {held}.")
+        return [period for period in self.periods if period.start.month in numbers]
 
     def part(self, window: Window) -> Self:
         """A window of this view's own pixels."""
@@ -120,15 +135,10 @@ class View:
 
         return replace(self, rows=multiples(self.rows), columns=multiples(self.columns))
 
-    def read(self, layout: Layout, month: str | None = None) -> np.ndarray:
-        time = self.store.manifest.months.index(month) if month else None
+    def read(self, layout: Layout) -> np.ndarray:
+        """A stored array at this view's pixels, and in its first period if it has periods."""
+        time = self.store.time_index(self.periods[0]) if layout.times else None
         return self.store.array(layout).sample(np.array(self.rows), np.array(self.columns), time)
-
-    def counts(self, sensor: Sensor, month: str, wanted: bool = True) -> np.ndarray:
-        """A sensor's stored bands; all nodata, at no cost, if they are not wanted."""
-        if wanted and sensor.name in self.store.manifest.sensors:
-            return self.read(schema.measurements(self.store.manifest, sensor), month)
-        return np.broadcast_to(np.int16(NODATA), (len(sensor.bands), *self.shape))
 
     def inside(self, shape: BaseGeometry) -> np.ndarray:
         """Which pixels' centres lie in a shape that is given in the cube's pixels."""
@@ -137,6 +147,7 @@ class View:
 
 
 def _spaced(centres: np.ndarray) -> range:
+    """The rows or columns of pixels with these centres."""
     positions = np.sort(np.atleast_1d(centres)) - 0.5
     first = round(positions[0])
     step = max(round(positions[1]) - first, 1) if len(positions) > 1 else 1

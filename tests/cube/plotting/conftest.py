@@ -1,55 +1,81 @@
+from itertools import product
+from pathlib import Path
+
 import numpy as np
 import pytest
 import rasterio
-from affine import Affine
 
 from cropcube import cube
 from cropcube.cube.common.storage import storage_at
 from cropcube.cube.geo.grid import box
 from cropcube.cube.geo.window import Window
-from cropcube.cube.sensors import NODATA, SENSORS
+from cropcube.cube.periods import season_periods
+from cropcube.cube.sensors import NODATA, SENSORS, default_bands
 from cropcube.cube.store import schema
 from cropcube.cube.store.manifest import Manifest
 from cropcube.cube.store.store import Store
 
-SHAPE = (700, 601)
-TRANSFORM = Affine(10, 0, 700_000, 0, -10, 4_900_000)
+RANGES = {"s2": (100, 4000), "s1": (-2500, -500)}
 
 
-@pytest.fixture(scope="session")
-def noise_cube(tmp_path_factory):
-    """Ragged tiles of random pixels, so that a misplaced one shows. July is stored before June."""
-    folder, random = tmp_path_factory.mktemp("noise"), np.random.default_rng(0)
+def write_noise(path, shape, metres, periods, bands):
+    """A cube of random pixels, so that a misplaced one shows."""
+    random = np.random.default_rng(0)
     manifest = Manifest(
         crs="EPSG:32651",
-        transform=TRANSFORM[:6],
-        shape=SHAPE,
+        transform=(metres, 0, 700_000, 0, -metres, 4_900_000),
+        shape=shape,
         tile=256,
-        months=("2019-07", "2019-06"),
-        sensors=("s2", "s1"),
+        period=periods[0].length,
+        months=[period.name for period in periods],
+        sensors=tuple(bands),
+        bands=bands,
         sar_convention="gamma0",
         settings={},
         complete=True,
     )
-    store = Store(storage_at(folder / "cube.zarr"), manifest)
-    store.create(box(Window.whole(SHAPE)))
-    for sensor, (low, high) in zip(SENSORS.values(), [(100, 4000), (-2500, -500)], strict=True):
-        for time in range(2):
-            counts = random.integers(0, 5, SHAPE, np.uint8)
-            values = random.integers(low, high, (len(sensor.bands), *SHAPE), np.int16)
-            values[:, counts == 0] = NODATA
+    store = Store(storage_at(path), manifest)
+    store.create(box(Window.whole(shape)))
+    for name, time in product(bands, range(len(periods))):
+        counts = random.integers(0, 5, shape, np.uint8)
+        values = random.integers(*RANGES[name], (len(bands[name]), *shape), np.int16)
+        values[:, counts == 0] = NODATA
+        for layout, pixels in ((schema.measurements, values), (schema.observations, counts)):
+            array = store.array(layout(manifest, SENSORS[name]))
             for tile in store.tiles():
-                for layout, pixels in (
-                    (schema.measurements, values),
-                    (schema.observations, counts),
-                ):
-                    array = store.array(layout(manifest, sensor))
-                    array.write(tile, pixels[..., *tile.slices], time)
-    profile = {"height": SHAPE[0], "width": SHAPE[1], "count": 1, "dtype": "uint8", "nodata": 0}
-    codes = {"a": "1=rice,2=maize,3=other", "b": {1: "maize", 2: "<b>=1+1</b>", 3: r"_$\frac$"}}
-    for name in codes:
-        path = folder / f"{name}.tif"
-        with rasterio.open(path, "w", crs=manifest.crs, transform=TRANSFORM, **profile) as file:
-            file.write(random.integers(0, 4, SHAPE, np.uint8), 1)
-        cube.labels(store.location, name, path, codes=codes[name])
-    return folder / "cube.zarr"
+                array.write(tile, pixels[..., *tile.slices], time)
+    return store
+
+
+def add_random_labels(store, name, classes):
+    height, width = store.manifest.shape
+    profile = {"height": height, "width": width, "count": 1, "dtype": "uint8", "nodata": 0}
+    place = {"crs": store.manifest.crs, "transform": store.grid.transform}
+    path = Path(store.location).with_name(f"{name}.tif")
+    random = np.random.default_rng(list(name.encode()))
+    with rasterio.open(path, "w", **place, **profile) as file:
+        file.write(random.integers(0, len(classes) + 1, (height, width), np.uint8), 1)
+    cube.labels(store.location, name, path, codes=dict(enumerate(classes, 1)))
+
+
+@pytest.fixture(scope="session")
+def noise_cube(tmp_path_factory):
+    """Ragged tiles. July is stored before June."""
+    path = tmp_path_factory.mktemp("noise") / "cube.zarr"
+    store = write_noise(path, (700, 601), 10, season_periods(2019, "6-7")[::-1], default_bands())
+    add_random_labels(store, "a", ["rice", "maize", "other"])
+    add_random_labels(store, "b", ["maize", "<b>=1+1</b>", r"_$\frac$"])
+    return path
+
+
+@pytest.fixture(scope="session")
+def unusual_cube(tmp_path_factory):
+    """Ten-day periods of two Julys at 20 m, with four optical bands, and 100 long class names."""
+    path = tmp_path_factory.mktemp("unusual") / "cube.zarr"
+    periods = season_periods(2019, "2018-07,2019-06,2019-07", "10d")
+    store = write_noise(path, (60, 70), 20, periods, {"s2": ("B03", "B04", "B08", "B8A")})
+    names = [f"Dbl Crop WinWht/Soybeans{' irrigated' * (k % 5)} {k}" for k in range(100)]
+    add_random_labels(store, "all", names)
+    add_random_labels(store, "fewer", names[1:15])
+    add_random_labels(store, "chinese", ["水稻", "玉米", "大豆", "冬小麦与夏玉米轮作" * 4])
+    return path

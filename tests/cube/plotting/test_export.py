@@ -52,3 +52,24 @@ def test_nothing_is_replaced_or_chosen_unasked(ds, tmp_path):
         ds.crop.export("NDVI", path / "inside.tif", month=7)
     assert path.read_text() == "mine"
     assert ds.crop.export("NDVI", path, month=7, overwrite=True).read_bytes()[:2] == b"II"
+
+
+def test_an_input_is_never_replaced(ds, noise_cube, tmp_path):
+    path = ds.crop.export("labels_a", tmp_path / "map.tif")
+    for layer, out in ((path, path), ("labels_a", noise_cube.with_name("a.tif"))):
+        before = out.read_bytes()
+        with pytest.raises(cube.CubeError, match="also an input"):
+            ds.crop.export(layer, out, overwrite=True)
+        assert out.read_bytes() == before
+
+
+def test_a_short_period_is_chosen_by_a_day_and_keeps_its_bands(unusual_cube, tmp_path):
+    ds = cube.open(unusual_cube)
+    with pytest.raises(cube.CubeError, match="Choose one of 2019-06-01, 2019-06-11, 2019-06-21"):
+        ds.crop.export("optical", tmp_path / "a.tif", month=6)
+    for layer, names in (("optical", ds["band"]), ("features", ds["channel"])):
+        path = ds.crop.export(layer, tmp_path / f"{layer}.tif", month="2018-07-15")
+        with rasterio.open(path) as file:
+            np.testing.assert_array_equal(file.read(), ds[layer].sel(time="2018-07-11"))
+            assert (file.descriptions, file.res) == (tuple(names.values), (20, 20))
+            assert file.tags().items() >= {"MONTH": "2018-07", "LAST_DAY": "2018-07-20"}.items()

@@ -1,5 +1,7 @@
 import base64
 import io
+import re
+import shutil
 import sys
 
 import numpy as np
@@ -52,6 +54,35 @@ def test_zooming_in_shows_each_pixel_at_its_place_and_the_slider_changes_month(n
 def test_the_whole_world_and_far_places_cost_nothing(noise_cube, place):
     move(leaflet := cube.open(noise_cube).crop.explore(), *place)
     assert max(picture(leaflet).shape[:2]) <= 2
+
+
+def test_maps_of_one_file_name_are_layers_of_their_own(unusual_cube, tmp_path):
+    ds = cube.open(unusual_cube)
+    paths = [ds.crop.export(f"labels_{n}", tmp_path / n / "map.tif") for n in ("all", "fewer")]
+    shutil.copy(paths[0], tmp_path / "all" / "map.quality.tif")
+    titles = [title for title, _ in controls(ds.crop.explore(paths))[0].options]
+    assert titles[:3] == ["all/map.tif", "fewer/map.tif", "all/map.quality.tif"]
+
+
+def test_a_class_has_one_colour_of_its_own_in_every_layer(unusual_cube, tmp_path):
+    ds = cube.open(unusual_cube)
+    leaflet = ds.crop.explore(ds.crop.export("labels_fewer", tmp_path / "map.tif"))
+    choice, _, key, _ = controls(leaflet)
+    pairs = set()
+    for title in ("map.tif", "Labels 'all'", "Labels 'fewer'", "Labels 'chinese'"):
+        choice.label = title
+        pairs.update(re.findall(r'background:(#\w{6})"></span> ([^<]+)', key.value))
+    assert len(pairs) == len(dict(pairs)) == len({name for _, name in pairs}) == 104
+
+
+def test_the_slider_has_every_period_and_every_layer_draws(unusual_cube):
+    leaflet = cube.open(unusual_cube).crop.explore()
+    choice, slider, _, _ = controls(leaflet)
+    assert slider.options[2:5] == ("2018-07-21", "2019-06-01", "2019-06-11")
+    slider.value = "2019-06-11"
+    for title, _ in choice.options:
+        choice.label = title
+        assert picture(leaflet)[..., 3].any()
 
 
 def test_class_names_stay_text(noise_cube):

@@ -5,6 +5,7 @@ from datetime import date
 import geopandas
 import numpy as np
 import pytest
+import rasterio
 import shapely
 from matplotlib.colors import to_rgb
 from pyproj import Transformer
@@ -73,7 +74,9 @@ def test_a_large_view_reads_only_overviews(ds, monkeypatch):
     figure = ds.isel(x=slice(3, None)).crop.gaps(6)
     assert arrays == {"overviews/8/optical_count"}
     unseen = ds["optical_count"][0, ::8, 8::8].values == 0
-    assert np.array_equal(shown_as(images(figure)[0], key_of(figure)["no usable pass"]), unseen)
+    assert np.array_equal(
+        shown_as(images(figure)[0], key_of(figure)["no usable acquisition"]), unseen
+    )
     assert figure.axes[0].get_title() == f"2019-06: {unseen.mean():.1%} unseen"
 
 
@@ -108,6 +111,31 @@ def test_a_prediction_on_another_extent_and_legend_is_compared_by_name(ds, tmp_p
     assert np.array_equal(shown_as(differences, key_of(figure)["differs"]), differs)
 
 
+def test_a_prediction_that_no_label_overlaps_says_so(ds, tmp_path):
+    path = ds.isel(x=slice(100)).crop.export("labels_a", tmp_path / "map.tif")
+    figure = ds.isel(x=slice(200, 300)).crop.prediction(path)
+    titles = [axes.get_title().replace("\n", " ") for axes in figure.axes]
+    assert titles[1:] == [
+        "map.tif: no pixel here",
+        "No label overlaps the map, so nothing is compared",
+    ]
+
+
+def test_a_prediction_comes_with_its_quality(ds, tmp_path):
+    part = ds.isel(x=slice(50), y=slice(40))
+    path = part.crop.export("labels_a", tmp_path / "map.tif")
+    codes = np.random.default_rng(0).choice(np.uint8([0, 1, 2, 255]), (40, 50))
+    with rasterio.open(path) as source:
+        profile = source.profile
+    with rasterio.open(tmp_path / "map.quality.tif", "w", **profile) as file:
+        file.write(codes, 1)
+    figure = part.crop.prediction([path])
+    for code, name in enumerate(["good", "few observations", "unlike anything in training"]):
+        assert np.array_equal(shown_as(images(figure)[-1], key_of(figure)[name]), codes == code)
+    assert f"{np.mean(codes[codes < 255] > 0):.1%}" in figure.axes[-1].get_title()
+    assert len(part.crop.prediction(path, quality=False).axes) == 3
+
+
 def test_a_large_prediction_is_drawn_from_its_overviews_and_not_compared(ds, tmp_path, monkeypatch):
     monkeypatch.setattr(pictures, "SIDE", 100)
     figure = ds.crop.prediction(ds.crop.export("labels_a", tmp_path / "map.tif"))
@@ -135,15 +163,47 @@ def test_the_history_of_a_pixel_and_of_a_field(ds):
     np.testing.assert_allclose(drawn(ds, field), expected, rtol=1e-6)
 
 
+def test_the_history_of_mixed_fields_gives_their_shares(ds):
+    part = ds.isel(x=slice(30), y=slice(20))
+    names, counts = np.unique(names_of(part["labels_a"]), return_counts=True)
+    _, line, _ = part.crop.history().get_suptitle().splitlines()
+    expected = {
+        f"{name or 'no label'} {n / 600:.0%}" for name, n in zip(names, counts, strict=True)
+    }
+    assert set(line.removeprefix("a: ").split(", ")) == expected
+
+
+def test_lists_and_arrays_serve_as_arguments(ds):
+    part = ds.isel(x=slice(30), y=slice(20))
+    figure = part.crop.index(np.array(["NDVI"]), np.array([6, 7]), np.array([0, 0.5]))
+    assert (len(images(figure)), figure.axes[-1].get_ylim()) == (2, (0, 0.5))
+    assert len(images(part.crop.labels(np.array(["b", "a"])))) == 2
+    assert len(images(part.crop.show(["labels_a"]))) == 1
+    figure = part.crop.trajectories(np.array(["VV", "VH"]), classes=np.array(["Rice"]))
+    assert [len(axes.lines) for axes in figure.axes] == [1, 1]
+    to_degrees = Transformer.from_crs(32651, 4326, always_xy=True).transform
+    points = np.column_stack(to_degrees([700_055, 700_155], [4_899_955, 4_899_955]))
+    assert part.crop.history(points[0]).get_suptitle().startswith("One pixel")
+    for place in (points, points.tolist(), list(shapely.points(points))):
+        assert "of 2 pixels" in part.crop.history(place).get_suptitle()
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda ds: ds.crop.index("NVDI"), "Did you mean 'NDVI'"),
         (lambda ds: ds.crop.true_colour(9), "only 2019-06, 2019-07"),
-        (lambda ds: ds.crop.true_colour("2020-07"), "The cube has no month 2020-07"),
+        (
+            lambda ds: ds.crop.true_colour("2020-07"),
+            "The cube has no one season of the months 2020",
+        ),
         (lambda ds: ds.isel(time=0).crop.true_colour(7), "The selection has no month 7"),
         (lambda ds: ds.crop.index("SAVI"), "Unknown channel.*B02.*VV_over_VH.$"),
         (lambda ds: ds.crop.history((44.2, 125.53)), r"swapped.*\(125.53, 44.2\)"),
+        (lambda ds: ds.crop.index(["NDVI", "EVI"]), "one channel at a time"),
+        (lambda ds: ds.crop.index(limits=[0, 1, 2]), r"\(low, high\)"),
+        (lambda ds: ds.crop.history("Changchun"), r"Give \(longitude, latitude\)"),
+        (lambda ds: ds.crop.trajectories(classes="mais"), "Did you mean 'maize'"),
         (lambda ds: ds.crop.show("optical"), "many bands"),
         (lambda ds: ds.crop.labels("c"), "Unknown label source"),
         (lambda ds: ds.crop.conflicts("a"), 'two label sources.*Name several, as in "a,b"'),

@@ -19,7 +19,7 @@ from ....cube.store.schema import TEST
 from ....evaluation.class_map import ClassMap
 from ..display import grid, map_grid
 from ..trials import Entry, Lacking
-from .data_figures import clearest_month, spread
+from .data_figures import clearest_period, evenly_spaced
 from .scoring import map_path
 from .subject import CubeSubject
 
@@ -50,7 +50,7 @@ class _Viewer:
             return classes.legend.translate(classes.read(patch), self.legend)
 
     def composite(self, patch: Window) -> np.ndarray:
-        return self.store.counts(patch, [clearest_month(self.store)])[0][0]
+        return self.store.read_bands(patch, [clearest_period(self.store)])[0][0]
 
     @torch.inference_mode()
     def output(self, patch: Window, part: str) -> torch.Tensor:
@@ -64,7 +64,7 @@ class _Viewer:
     def candidates(self) -> list[Window]:
         side = min(CHUNK, max(32, self.store.manifest.splits[self.subject.split].block))
         corners = self.subject.data.index.patches(TEST, side)[0]
-        chosen = corners[spread(len(corners), _CANDIDATES)].tolist()
+        chosen = corners[evenly_spaced(len(corners), _CANDIDATES)].tolist()
         return [Window.square(top, left, side) for top, left in chosen]
 
     @cached_property

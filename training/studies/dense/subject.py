@@ -7,13 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
+import numpy as np
+
 from .... import models
 from ....cube.common.files import fingerprint
 from ....cube.common.options import calendar_months
 from ....cube.common.recipes import load_recipe, merged
 from ....cube.common.runner import Runner
+from ....cube.geo.window import Window
 from ....cube.labelling.stack import LabelStack
-from ....cube.legend import OTHER
+from ....cube.legend import NO_LABEL, OTHER
 from ....cube.sampling.split import split as made_split
 from ....cube.store.store import Store
 from ....models.device import best_device
@@ -102,6 +105,16 @@ class CubeSubject(Subject):
     def data(self) -> TrainingData:
         with Runner() as runner:
             return TrainingData.prepare(self.stack, self.split, self.recipe, best_device(), runner)
+
+    def patches(self, subset: int) -> list[Window]:
+        """Those that the recipe keeps in one subset of the split."""
+        corners = self.data.patches(subset, self.store.months(), self.recipe).corners
+        return [Window.square(top, left, self.data.side) for top, left in corners.tolist()]
+
+    def labels_in(self, subset: int, window: Window, stack: LabelStack | None = None) -> np.ndarray:
+        """The training labels, or those of `stack`, with none outside one subset of the split."""
+        inside = self.store.split(self.split).read(window) == subset
+        return np.where(inside, (stack or self.stack).labels(window), np.uint8(NO_LABEL))
 
     def trial(self, train: Settings, score: Settings, repeat: Repeat, teacher: Run | None) -> Trial:
         train = dict(train)
