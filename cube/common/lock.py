@@ -38,7 +38,9 @@ def writing(
     storage: Storage, wait: bool = False, name: str | None = None
 ) -> Iterator[Callable[[], None]]:
     """Hold the lock in `storage`. Yields a check that raises `Busy` if it has since been lost."""
-    name = name or storage.location
+    if name is None:
+        name = storage.location
+        storage = storage.child("provenance")
     with ExitStack() as held:
         while True:
             try:
