@@ -38,7 +38,7 @@ class SeriesNormaliser(nn.Module):
     def __init__(self, channels: Sequence[str], groups: Sequence[str] | None = None) -> None:
         super().__init__()
         self.groups = channel_groups(channels, groups)
-        offsets = torch.tensor([_logarithm_offset(name) for name in channels])
+        offsets = torch.tensor([_root_offset(name) for name in channels])
         self.register_buffer("offset", offsets, persistent=False)
         self.register_buffer("centre", torch.zeros(len(channels)))
         self.register_buffer("scale", torch.ones(len(channels)))
@@ -48,7 +48,7 @@ class SeriesNormaliser(nn.Module):
     def adapt(self, series: Tensor) -> None:
         """Take the statistics from training series."""
         rows = series.flatten(0, -2)
-        values = self._transformed(rows.nan_to_num(0)).masked_fill(rows.isnan(), math.nan)
+        values = _unskewed(rows, self.offset)
         self.centre = values.nanmean(0).nan_to_num(0)
         deviation = (values - self.centre).square().nanmean(0).sqrt()
         # A channel that training never saw, or saw only constant, is ignored.
@@ -63,16 +63,17 @@ class SeriesNormaliser(nn.Module):
             positions = torch.tensor(group)
             self.whitening[positions[:, None], positions] = matrix.float()
 
-    def forward(self, series: Tensor) -> tuple[Tensor, Tensor]:
-        """Standardised values with zero in gaps, not yet whitened; and one where observed."""
-        gaps = series.isnan()
-        values = self._transformed(series.masked_fill(gaps, 0))
-        observed = 1 - gaps.to(series.dtype)
-        return ((values - self.centre) * self.scale).clamp(-_LIMIT, _LIMIT) * observed, observed
+    def forward(self, series: Tensor, pixels_last: bool = False) -> tuple[Tensor, Tensor]:
+        """Standardised values with zero in gaps, not yet whitened; and one where observed.
 
-    def _transformed(self, values: Tensor) -> Tensor:
-        logarithms = (values.clamp_min(0) + self.offset.clamp_min(1e-6)).log()
-        return torch.where(self.offset > 0, logarithms, values)
+        With `pixels_last`, an axis of pixels follows the channels.
+        """
+        shape = (-1, 1) if pixels_last else (-1,)
+        observed = is_observed(series)
+        values = _unskewed(series, self.offset.view(shape))
+        values = (values - self.centre.view(shape)) * self.scale.view(shape)
+        values = torch.where(observed, values.clamp(-_LIMIT, _LIMIT), 0.0)
+        return values, torch.where(observed, 1.0, 0.0)
 
 
 class PixelEncoder(nn.Module):
@@ -117,20 +118,13 @@ class PixelEncoder(nn.Module):
         self.register_buffer("first_channels", firsts, persistent=False)
 
         size = len(channels) + len(firsts)
-        self.embedding = nn.Sequential()
-        if embedding:
-            self.embedding = nn.Sequential(nn.Linear(size, embedding), nn.ReLU())
-            size = embedding
+        self.embedding = nn.Linear(size, embedding) if embedding else None
         self.stride = math.ceil(periods / _MOST_STEPS)
         self.steps = math.ceil(periods / self.stride)
-        self.convolution = nn.Linear((2 * self.stride + 1) * size, width)
-        self.summary = nn.Sequential(
-            nn.Dropout(dropout),
-            nn.Linear((self.steps + 2) * width, 4 * width),
-            nn.ReLU(),
-            nn.Linear(4 * width, width),
-            nn.ReLU(),
-        )
+        self.convolution = nn.Linear((2 * self.stride + 1) * (embedding or size), width)
+        self.dropout = nn.Dropout(dropout)
+        self.hidden = nn.Linear((self.steps + 1) * width, 4 * width)
+        self.output = nn.Linear(4 * width, width)
 
     def adapt(self, series: Tensor) -> None:
         """Take the normalisation from training series. Call it before training."""
@@ -153,8 +147,38 @@ class PixelEncoder(nn.Module):
                 [torch.zeros_like(values[0, 0]), -torch.ones_like(self.first_channels)]
             )
             inputs = torch.where(visible[..., None], inputs, blank)
-        steps = self.convolution(self._windows(self.embedding(inputs))).relu()
-        return self.summary(torch.cat([steps.flatten(1), steps.amax(1), steps.mean(1)], 1))
+        if self.embedding is not None:
+            inputs = self.embedding(inputs).relu()
+        steps = self.convolution(self._windows(inputs)).relu()
+        summary = self.dropout(torch.cat([steps.flatten(1), steps.amax(1)], 1))
+        return self.output(self.hidden(summary).relu()).relu()
+
+    def encode_images(self, images: Tensor) -> Tensor:
+        """From (batch, periods, channels, y, x) to (batch, features, y, x), as in evaluation.
+
+        These are the same sums as convolutions, which OpenVINO runs three times as fast.
+        """
+        values, observed = self.normaliser(images.flatten(3), pixels_last=True)
+        filled = _interpolated(values.flatten(2), observed.flatten(2), self.kernel).view_as(values)
+        flags = [observed[:, :, group[0] : group[0] + 1] for group in self.normaliser.groups]
+        maps = torch.cat([filled, *flags], 2).transpose(1, 2)
+        unchanged = torch.eye(len(flags), device=images.device)
+        whitening = torch.block_diag(self.normaliser.whitening.T, unchanged)
+        maps = F.conv2d(maps, whitening[..., None, None]).clamp(-_LIMIT, _LIMIT)
+
+        def filters(weight: Tensor, periods: int) -> Tensor:
+            return weight.unflatten(1, (periods, -1)).transpose(1, 2)[..., None]
+
+        if self.embedding is not None:
+            maps = F.conv2d(maps, filters(self.embedding.weight, 1), self.embedding.bias).relu()
+        weight = filters(self.convolution.weight, 2 * self.stride + 1)
+        steps = F.conv2d(maps, weight, self.convolution.bias, (self.stride, 1), (self.stride, 0))
+        steps = steps.relu()
+        weight = filters(self.hidden.weight, self.steps + 1)
+        hidden = F.conv2d(steps, weight[:, :, :-1], self.hidden.bias)
+        hidden = hidden + F.conv2d(F.max_pool2d(steps, (self.steps, 1)), weight[:, :, -1:])
+        features = F.conv2d(hidden.relu(), filters(self.output.weight, 1), self.output.bias).relu()
+        return features.view(images.shape[0], self.features, *images.shape[3:])
 
     def _windows(self, inputs: Tensor) -> Tensor:
         """Each step's periods side by side: on short series this beats `conv1d` severalfold."""
@@ -174,6 +198,8 @@ class Augmentation:
     """The same for the logarithm of a factor on all its reflectances."""
     date_gain: float = 0.03
     band_gain: float = 0.02
+    decibels: float = 0.8
+    """The same for an offset on its backscatter, and for another on each date."""
     lost: float = 0.15
     """The mean share of optical periods lost one by one. Radar loses a third of that."""
     lost_run: float = 0.3
@@ -207,18 +233,26 @@ class Augmentation:
         def normal(*shape: int) -> Tensor:
             return torch.randn(*shared, *shape, device=series.device)
 
+        def bands_of(quantity: str) -> Tensor:
+            chosen = [_quantity(name) == quantity for name in channels]
+            return torch.tensor(chosen, device=series.device)
+
         times = torch.arange(periods, device=series.device)
         sources = (times + normal(1) * self.shift_days / period_days).clamp(0, periods - 1)
         varied = (1 - (sources[..., None] - times).abs()).clamp_min(0) @ filled
 
         gains = self.gain * normal(1, 1) + self.date_gain * normal(periods, 1)
         gains = gains + self.band_gain * normal(1, len(channels))
-        reflectances = torch.tensor([_is_reflectance(name) for name in channels])
-        varied *= (gains * reflectances.to(series.device)).exp()
+        varied *= (gains * bands_of("reflectance")).exp()
+        varied += self.decibels * (normal(1, 1) + normal(periods, 1)) * bands_of("backscatter")
         bands = dict(zip(channels, varied.unbind(-1), strict=True))
         for name, values in bands.items():
             index = INDICES.get(name)
-            if index and all(band in bands and _is_reflectance(band) for band in index.bands):
+            if (
+                index
+                and _quantity(index.bands[0]) == "reflectance"
+                and bands.keys() >= {*index.bands}
+            ):
                 values.copy_(index(bands))
         return varied.masked_fill_(gaps, math.nan)
 
@@ -253,6 +287,11 @@ class Augmentation:
         return series.masked_fill(hidden & ~emptied[..., None, None], math.nan)
 
 
+def is_observed(values: Tensor) -> Tensor:
+    """False for NaN. OpenVINO fuses this comparison with the arithmetic around it; not `isnan`."""
+    return values == values
+
+
 def channel_groups(channels: Sequence[str], groups: Sequence[str] | None = None) -> list[list[int]]:
     """The positions of the channels that are observed together: by default, each sensor's."""
     positions: dict[str, list[int]] = {}
@@ -272,6 +311,11 @@ def _interpolated(values: Tensor, observed: Tensor, kernel: Tensor) -> Tensor:
     return (kernel @ values) / (kernel @ observed).clamp_min(1e-6)
 
 
+def _unskewed(values: Tensor, offset: Tensor) -> Tensor:
+    """Fourth roots of the channels that have an offset: as good as logarithms, and far faster."""
+    return torch.where(offset > 0, (values + offset).clamp_min(0).sqrt().sqrt(), values)
+
+
 def _sensor(channel: str) -> str:
     """That of a band, an index, or a name that starts with one, such as B04_std."""
     stem = channel if channel in INDICES else channel.partition("_")[0]
@@ -279,13 +323,14 @@ def _sensor(channel: str) -> str:
     return sensor_of(stem) if known else next(iter(SENSORS))
 
 
-def _is_reflectance(channel: str) -> bool:
-    sensors = SENSORS.values()
-    return any(channel in each.all_bands and each.quantity == "reflectance" for each in sensors)
+def _quantity(channel: str) -> str | None:
+    """What a band measures; None for any other channel."""
+    sensor = SENSORS[_sensor(channel)]
+    return sensor.quantity if channel in sensor.all_bands else None
 
 
-def _logarithm_offset(channel: str) -> float:
-    """What is added to a skewed channel before its logarithm is taken; zero for the others."""
-    if _is_reflectance(channel):
+def _root_offset(channel: str) -> float:
+    """What is added to a skewed channel before its root is taken; zero for the others."""
+    if _quantity(channel) == "reflectance":
         return _DARKEST_REFLECTANCE
     return 1.0 if channel in _RATIO_INDICES else 0.0
