@@ -50,7 +50,7 @@ class FeatureSet:
                 )
         return cls(bands, tuple(names), sar_ratio)
 
-    def __call__(self, *counts: Any) -> Any:
+    def __call__(self, *counts: Any, out: Any = None) -> Any:
         """From each sensor's counts, shaped (..., band, y, x), to float32 (..., channel, y, x).
 
         Unobserved values are NaN. So is an index whose denominator is zero.
@@ -58,7 +58,8 @@ class FeatureSet:
         xp = array_library(counts[0])
         *leading, _, height, width = counts[0].shape
         shape = (*leading, len(self.channels), height, width)
-        out = xp.empty(shape, dtype=xp.float32, device=counts[0].device)
+        if out is None:
+            out = xp.empty(shape, dtype=xp.float32, device=counts[0].device)
         # One image at a time stays in a processor's cache; torch would rather have them all.
         for image in np.ndindex(*leading) if xp is np else [...]:
             self._derive([each[image] for each in counts], out[image])

@@ -212,6 +212,12 @@ def is_being_published(folder: Storage) -> bool:
     return folder.exists(f"{PARTIAL}/{_JOURNAL}")
 
 
+def draft_being_published(folder: Storage) -> Storage | None:
+    """Then, where the files are that have not gone into place yet."""
+    journal = _read_json(folder, f"{PARTIAL}/{_JOURNAL}")
+    return folder.child(f"{PARTIAL}/{journal['task']}/draft") if journal else None
+
+
 def split_location(location: str | Path) -> tuple[Storage, str]:
     """The folder of a file, at a path or a URL, and the file's name."""
     if "://" in str(location):

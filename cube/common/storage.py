@@ -89,8 +89,13 @@ class LocalStorage:
 
     def sizes(self, prefix: str = "") -> dict[str, int]:
         """The size of every object at any depth under `prefix`, by its key."""
-        files = (path for path in (self.folder / prefix).rglob("*") if path.is_file())
-        return {path.relative_to(self.folder).as_posix(): path.stat().st_size for path in files}
+        sizes = {}
+        for folder, _, names in os.walk(self.folder / prefix):
+            inside = Path(folder).relative_to(self.folder).parts
+            for name in names:
+                with suppress(FileNotFoundError):  # A writer has just renamed it.
+                    sizes["/".join((*inside, name))] = os.stat(f"{folder}/{name}").st_size  # noqa: PTH116
+        return sizes
 
     def free_bytes(self) -> float:
         nearest = next(path for path in (self.folder, *self.folder.parents) if path.exists())
