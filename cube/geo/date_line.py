@@ -10,6 +10,9 @@ from shapely.geometry.base import BaseGeometry
 
 Bounds = tuple[float, float, float, float]
 
+WIDEST_CROSSING_DEGREES = 90
+"""A shape that would be wider than this across the date line goes the other way round."""
+
 
 def joined_at_date_line(shape: BaseGeometry) -> BaseGeometry:
     """The shape in one piece: if it crosses the date line, its longitudes run on past 180."""
@@ -17,7 +20,7 @@ def joined_at_date_line(shape: BaseGeometry) -> BaseGeometry:
     if shape.is_empty or east - west <= 180:
         return shape
     longitudes = shapely.get_coordinates(shape)[:, 0] % 360
-    if not 0 < np.ptp(longitudes) < 180:
+    if not 0 < np.ptp(longitudes) < WIDEST_CROSSING_DEGREES:
         return shape
     shifted = shapely.transform(shape, lambda xy: np.column_stack([xy[:, 0] % 360, xy[:, 1]]))
     return shapely.union_all(shapely.make_valid(shapely.get_parts(shifted)))
@@ -31,7 +34,8 @@ def cut_at_date_line(shape: BaseGeometry) -> BaseGeometry:
         return shape
     globe = shapely.box(-180, -90, 180, 90)
     parts = [translate(shape, turn).intersection(globe) for turn in (-360, 0, 360)]
-    return shapely.union_all([part for part in parts if part.area])
+    dimension = shapely.get_dimensions(shape)
+    return shapely.union_all([part for part in parts if shapely.get_dimensions(part) == dimension])
 
 
 def search_boxes(shape: BaseGeometry) -> list[Bounds]:

@@ -1,7 +1,8 @@
 """Reading users' shapes: vector files, zips of them, and points in CSV, Excel or Parquet."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
@@ -10,6 +11,7 @@ from pyproj import CRS
 from ..common.console import note
 from ..common.errors import CubeError
 from ..common.file_options import WHOLE_FILE, FileOptions
+from .date_line import cut_at_date_line, joined_at_date_line
 from .projection import transformer
 
 if TYPE_CHECKING:
@@ -23,7 +25,13 @@ _LONGEST_EDGE_METRES = 1000
 
 def read_vectors(path: Path, crs: str, options: FileOptions = WHOLE_FILE) -> "GeoDataFrame":
     """The features that have a shape, made valid and moved to `crs`, indexed by row from 0."""
-    features = read_stored(path, options, with_key=False).to_geopandas()
+    return usable_features(read_stored(path, options, with_key=False), crs)
+
+
+def usable_features(stored: "StoredFeatures", crs: str) -> "GeoDataFrame":
+    """`read_vectors`, from a file that has been read."""
+    path = stored.path
+    features = stored.to_geopandas()
     shapes = placed(features.geometry.to_numpy(), features.crs, crs, path)
     has_shape = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
     if not has_shape.any():
@@ -72,6 +80,8 @@ def placed(shapes: np.ndarray, source: CRS | None, target: str, path: Path) -> n
     limits = (360, 90, 360, 90) if source.is_geographic else 2e8
     fits = not (np.abs(bounds) > limits).any()
     if fits and source != target:
+        if source.is_geographic:
+            _at_date_line(shapes, joined_at_date_line)
         # A long straight edge bends in another projection.
         longest = _LONGEST_EDGE_DEGREES if source.is_geographic else _LONGEST_EDGE_METRES
         is_large = np.hypot(*(bounds[:, 2:] - bounds[:, :2]).T) > longest
@@ -81,6 +91,15 @@ def placed(shapes: np.ndarray, source: CRS | None, target: str, path: Path) -> n
         fits = not np.isinf(shapely.bounds(shapes)).any()
     if not fits:
         raise CubeError(f"The coordinates in {path} do not fit its CRS. Set the right CRS on it.")
+    if CRS(target).is_geographic:
+        _at_date_line(shapes, cut_at_date_line)
     is_invalid = ~shapely.is_valid(shapes)
     shapes[is_invalid] = shapely.make_valid(shapes[is_invalid], method="structure")
     return shapes
+
+
+def _at_date_line(shapes: np.ndarray, change: Callable[[Any], Any]) -> None:
+    """Changes, in place, the shapes in degrees that may cross the date line."""
+    west, _, east, _ = shapely.bounds(shapes).T
+    for position in np.flatnonzero((east - west > 180) | (east > 180) | (west < -180)):
+        shapes[position] = change(shapes[position])

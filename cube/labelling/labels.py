@@ -1,34 +1,34 @@
 """`cube labels`: a label source on the cube's grid."""
 
-import hashlib
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 from rich.console import RenderableType
 
 from ..common.console import Report, note, table
 from ..common.errors import CubeError
+from ..common.file_options import FileOptions
 from ..common.files import fingerprint
-from ..common.options import parse_pairs
 from ..common.runner import Runner
-from ..geo.grid import outside
-from ..geo.window import Window
-from ..legend import NO_LABEL, OTHER, Legend, class_name
+from ..legend import NO_LABEL, OTHER, Legend
 from ..sources.catalog.stac import Catalog
 from ..sources.scenes.reader import Reader
 from ..store import schema
 from ..store.manifest import LabelSource
 from ..store.store import Store, checked_name
-from . import sources
-from .presets import PRESETS, Preset, download
-from .sources import UNKNOWN, UNLABELLED, Rasters, Shapes
-
-IGNORED = "none"
-_MOST_CODES = 5000
+from .code_runs import UNKNOWN, UNLABELLED
+from .codes import DROPPED, Codes, listed, spelled
+from .collection import from_collection
+from .dates import LabelSeason
+from .gridding import GriddedCodes, gridded, paint
+from .opening import local_file, open_file
+from .presets import PRESETS, Preset
+from .rasters import RasterLabels
+from .shapes import ShapeLabels
 
 
 class LabelReport(Report):
@@ -51,10 +51,14 @@ def labels(
     codes: str | Mapping[Any, str] | None = None,
     column: str | None = None,
     background: bool = False,
+    any_year: bool = False,
     nodata: int | None = None,
     collection: str | None = None,
     asset: str | None = None,
     catalog: str | Path = "planetary-computer",
+    layer: str | None = None,
+    where: str | None = None,
+    encoding: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -68,13 +72,16 @@ def labels(
     name
         What to call these labels. crop10m, majorcrop, necrops30m and usda-cdl know their codes.
     source
-        A raster or vector file in any CRS. crop10m and usda-cdl need none.
+        A raster or vector file in any CRS, or points in CSV or Excel. crop10m and usda-cdl need
+        none.
     codes
         The class of each value, as 0=rice,1=maize. `9=none` drops one; `*=other` takes the rest.
     column
-        The column of a vector file that holds the class.
+        The column of a vector file or table that holds the class.
     background
         Label the unlabelled land `other`.
+    any_year
+        Use labels that are dated in another season than the cube's.
     nodata
         The raster's nodata value, where its own tag is wrong or missing.
     collection
@@ -85,157 +92,141 @@ def labels(
         That collection's catalog.
     overwrite
         Replace labels of this name.
-    workers
-        Local worker threads. By default, one per core.
-    scheduler
-        The address of a Dask scheduler to use instead.
     """
     name = checked_name(name, "label source")
     preset = PRESETS.get(name, Preset())
-    meanings = parse_pairs(codes, "--codes", "0=rice,1=maize") or preset.codes
-    meanings = {class_name(code): class_name(meaning) for code, meaning in meanings.items()}
-    with ExitStack() as held:
-        runner = held.enter_context(Runner(workers, scheduler))
-        store = held.enter_context(Store.edit(cube))
-        if source is None and (collection := collection or preset.collection):
-            reader, key = held.enter_context(Reader()), asset or preset.asset
-            opened = sources.from_collection(Catalog(catalog), collection, key, store, reader)
+    meanings = Codes.parse(codes or preset.codes)
+    options = FileOptions(layer, where, encoding)
+    collection = collection or preset.collection
+    with ExitStack() as stack:
+        runner = stack.enter_context(Runner(workers, scheduler))
+        store = stack.enter_context(Store.edit(cube))
+        if source is None and collection:
+            reader = stack.enter_context(Reader())
+            asset = asset or preset.asset
+            opened = from_collection(Catalog(catalog), collection, asset, store, reader)
         else:
-            source = _local_file(name, source, store)
-            is_raster = sources.is_raster(source)
-            opened = (
-                sources.from_raster(source)
-                if is_raster
-                else sources.from_vectors(source, column, store)
-            )
-        if isinstance(opened, Rasters):
+            season = None if any_year else LabelSeason(store.periods())
+            source = local_file(name, source, store.year, season)
+            opened = open_file(source, store, column, meanings, options, season)
+        if isinstance(opened, RasterLabels):
             _settle_nodata(opened, nodata, meanings)
-        jobs = [(tile, opened.near(store, tile)) for tile in store.tiles()]
-
-        found, digests = Counter[int](), {}
-        for (tile, _), (counts, digest) in runner.map(_survey, store, jobs, title="Reading labels"):
-            found.update(counts)
-            digests[tile] = digest
+        found = stack.enter_context(gridded(opened, store, runner))
         legend, lookup = _legend(opened, found, meanings, background)
-        pixels = [
-            sum(n for code, n in found.items() if lookup[code] == k) for k in range(len(legend))
-        ]
-        result = LabelSource(
-            classes=legend.names,
-            pixels=tuple(pixels),
-            source=str(source or collection),
-            codes={code: k for code, k in lookup.items() if code > UNKNOWN and k != NO_LABEL},
-            fingerprint=fingerprint(sorted(digests.items()), sorted(lookup.items()), legend.names),
-        )
-        _store(store, name, result, lookup, jobs, runner, overwrite)
-    return LabelReport(name=name, pixels=dict(zip(legend.names, pixels, strict=True)))
+        record = _record(found, legend, lookup, str(source or collection))
+        if isinstance(opened, ShapeLabels):
+            record = _with_features(record, opened, lookup, store)
+        if not _holds_already(store, name, record, overwrite):
+            _write(store, name, record, runner, lookup, found)
+    return LabelReport(name=name, pixels=dict(zip(record.classes, record.pixels, strict=True)))
 
 
-def _local_file(name: str, source: str | Path | None, store: Store) -> Path:
-    if source is None and name in PRESETS and PRESETS[name].downloads:
-        return download(name, int(store.months()[-1][:4]))
-    if source is None:
-        raise CubeError(f"Give the file that holds '{name}' as SOURCE, or a --collection.")
-    if not (path := Path(source).expanduser().resolve()).exists():
-        raise CubeError(f"There is no file {source}. Give a local raster or vector file.")
-    return path
-
-
-def _settle_nodata(source: Rasters, nodata: int | None, meanings: dict[str, str]) -> None:
-    source.nodata = source.nodata if nodata is None else nodata
-    code = "" if source.nodata is None else f"{source.nodata:.0f}"
-    if meanings.get(code, IGNORED) != IGNORED:
+def _settle_nodata(source: RasterLabels, nodata: int | None, codes: Codes) -> None:
+    if nodata is not None:
+        source.nodata = nodata
+    name = codes.class_of_number(source.nodata)
+    if name not in (None, DROPPED):
         raise CubeError(
-            f"The map's nodata value is {code}, which is also the code of {meanings[code]}. "
-            "Give the true nodata value with --nodata, or mend --codes."
+            f"The map's nodata value is {source.nodata:.0f}, which is also the code of {name}. "
+            "Give the true nodata value with --nodata, or correct --codes."
         )
 
 
 def _legend(
-    source: Rasters | Shapes, found: Counter[int], meanings: dict[str, str], background: bool
+    source: RasterLabels | ShapeLabels, found: GriddedCodes, codes: Codes, background: bool
 ) -> tuple[Legend, dict[int, int]]:
     """The legend, and the stored value of each code found."""
-    present = sorted(code for code in found if code > UNKNOWN)
+    present = sorted(code for code in found.pixels if code > UNKNOWN)
     if not present:
         raise CubeError("The labels cover no pixel of the cube. Check their place and their CRS.")
-    own = {code: class_name(source.names.get(code, code)) for code in present}
-    named = own
-    if meanings:
-        keys = own if isinstance(source, Shapes) else {code: str(code) for code in present}
-        named = {code: meanings.get(key) or meanings.get("*") for code, key in keys.items()}
-        if unmapped := [keys[code] for code in present if not named[code]]:
-            raise CubeError(
-                f"The labels hold values that --codes does not name: {', '.join(unmapped[:40])}. "
-                f"Name each, drop it with {unmapped[0]}=none, or end the codes with *=other."
+    own_names = {code: spelled(source.names.get(code, code)) for code in present}
+    if codes.classes:
+        spellings = {code: source.spellings(code) for code in present}
+        classes = codes.classify(spellings, source.known_values)
+    else:
+        classes = own_names
+        if all(name.lstrip("-").isdecimal() for name in own_names.values()):
+            note(
+                "The classes have only numbers. To name them, run this again before training, "
+                "with --overwrite and --codes such as 1=rice,2=maize."
             )
-    elif all(name.lstrip("-").isdecimal() for name in own.values()):
-        note(
-            "The classes have only numbers. To name them, run this again before training, with "
-            "--overwrite and --codes such as 1=rice,2=maize."
+    if not any(classes.values()):
+        values = listed(list(own_names.values()))
+        raise CubeError(f"--codes drops every label in the cube's region. Name some of: {values}.")
+    names = [name for name in codes.classes.values() if name != DROPPED]
+    names += filter(None, classes.values())
+    legend = Legend.of([*names, OTHER] if background else names)
+    lookup = {code: legend.position(name) if name else NO_LABEL for code, name in classes.items()}
+    lookup[UNKNOWN] = NO_LABEL
+    lookup[UNLABELLED] = legend.position(OTHER) if background else NO_LABEL
+    return legend, lookup
+
+
+def _record(
+    found: GriddedCodes, legend: Legend, lookup: dict[int, int], source: str
+) -> LabelSource:
+    pixels = [0] * (NO_LABEL + 1)
+    for code, count in found.pixels.items():
+        pixels[lookup[code]] += count
+    return LabelSource(
+        classes=legend.names,
+        pixels=tuple(pixels[: len(legend)]),
+        source=source,
+        codes={
+            code: value for code, value in lookup.items() if code > UNKNOWN and value != NO_LABEL
+        },
+        fingerprint=fingerprint(
+            sorted(found.digests.items()), sorted(lookup.items()), legend.names
+        ),
+    ).model_copy(update={"geometry": "raster"})
+
+
+def _with_features(
+    record: LabelSource, source: ShapeLabels, lookup: dict[int, int], store: Store
+) -> LabelSource:
+    """Says how many points or fields there are: with few, training must not hold any back."""
+    used = source.touching(store.outline)
+    beyond = len(source.shapes) - len(used)
+    used = used[np.isin(source.codes[used], list(record.codes))]
+    are_points = not shapely.area(source.shapes[used]).any()
+    if are_points and beyond:
+        note(f"{beyond:,} of the {len(source.shapes):,} points lie outside the cube's region.")
+    has_background = lookup[UNLABELLED] != NO_LABEL
+    geometry = "points" if are_points and not has_background else "polygons"
+    features = None if has_background else len(used)
+    return record.model_copy(update={"geometry": geometry, "features": features})
+
+
+def _holds_already(store: Store, name: str, record: LabelSource, overwrite: bool) -> bool:
+    """Whether these very labels are there. Their record then learns where the source is now."""
+    existing = store.manifest.labels.get(name)
+    if existing and existing.fingerprint == record.fingerprint:
+        store.save(store.manifest.changed(labels=store.manifest.labels | {name: record}))
+        return True
+    if existing and not overwrite:
+        raise CubeError(
+            f"The cube already has other labels named '{name}'. Choose another name, or "
+            "replace them with --overwrite."
         )
-    names = [*meanings.values(), *named.values(), *[OTHER] * background]
-    legend = Legend.of(name for name in names if name != IGNORED)
-    if all(name == IGNORED for name in named.values()):
-        held = ", ".join(list(own.values())[:40])
-        raise CubeError(f"--codes drops every label in the cube's region. Name some of: {held}.")
-    position = {name: index for index, name in enumerate(legend.names)}
-    lookup = {code: position.get(name or "", NO_LABEL) for code, name in named.items()}
-    return legend, lookup | {
-        UNKNOWN: NO_LABEL,
-        UNLABELLED: position[OTHER] if background else NO_LABEL,
-    }
+    return False
 
 
-def _store(
+def _write(
     store: Store,
     name: str,
-    result: LabelSource,
-    lookup: dict[int, int],
-    jobs: list[tuple[Window, Rasters | Shapes]],
+    record: LabelSource,
     runner: Runner,
-    overwrite: bool,
+    lookup: dict[int, int],
+    found: GriddedCodes,
 ) -> None:
-    others = dict(store.manifest.labels)
-    if existing := others.pop(name, None):
-        if existing.fingerprint == result.fingerprint:
-            store.save(store.manifest.changed(labels=store.manifest.labels | {name: result}))
-            return
-        if not overwrite:
-            raise CubeError(
-                f"The cube already has other labels named '{name}'. Choose another name, or "
-                "replace them with --overwrite."
-            )
-        store.save(store.manifest.changed(labels=others))
+    others = {key: value for key, value in store.manifest.labels.items() if key != name}
+    store.save(store.manifest.changed(labels=others))
     store.storage.delete_folder(schema.labels(store.manifest, name).name)
-    for _ in runner.map(_write, (store, name, lookup), jobs, title="Writing labels"):
+    for _ in runner.map(_write_tile, (store, name, lookup), found.tiles, title="Writing labels"):
         pass
-    store.save(store.manifest.changed(labels=others | {name: result}))
+    store.save(store.manifest.changed(labels=others | {name: record}))
 
 
-def _runs(store: Store, tile: Window, source: Rasters | Shapes) -> tuple[np.ndarray, np.ndarray]:
-    """The tile's codes as runs of (value, length): far fewer numbers to count or look up."""
-    codes = source.read(store.lattice, tile)
-    if (beyond := outside(store.outline, tile)) is not None:
-        np.copyto(codes, UNKNOWN, where=beyond)
-    codes = codes.ravel()
-    starts = np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1]]))
-    return codes[starts], np.diff(starts, append=codes.size)
-
-
-def _survey(store: Store, job: tuple[Window, Rasters | Shapes]) -> tuple[dict[int, int], str]:
-    values, lengths = _runs(store, *job)
-    codes = np.unique(values)
-    if len(codes) > _MOST_CODES:
-        raise CubeError(f"The labels hold over {_MOST_CODES} values, so they are not classes.")
-    counts = np.bincount(np.searchsorted(codes, values), lengths).astype(int)
-    digest = hashlib.sha256(values.data)
-    digest.update(lengths.data)
-    return dict(zip(codes.tolist(), counts.tolist(), strict=True)), digest.hexdigest()
-
-
-def _write(shared: tuple[Store, str, dict[int, int]], job: tuple[Window, Rasters | Shapes]) -> None:
-    (store, name, lookup), (tile, source) = shared, job
-    values, lengths = _runs(store, tile, source)
-    codes, stored = np.array(sorted(lookup.items())).T
-    classes = stored.astype(np.uint8)[np.searchsorted(codes, values)]
-    store.labels(name).write(tile, classes.repeat(lengths).reshape(tile.shape))
+def _write_tile(shared: tuple[Store, str, dict[int, int]], job: Any) -> None:
+    store, name, lookup = shared
+    store.labels(name).write(job[0], paint(lookup, job))

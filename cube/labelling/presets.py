@@ -3,6 +3,7 @@
 import hashlib
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import requests
@@ -11,7 +12,10 @@ from filelock import FileLock
 from ..common import http
 from ..common.console import note, progress_bar
 from ..common.errors import CubeError
+from ..common.files import cannot_write, staged
 
+# figshare.com's own download links answer programs with an empty HTTP 202.
+_FIGSHARE = "https://api.figshare.com/v2/file/download"
 _ONE_TO_FOUR = {"1": "rice", "2": "maize", "3": "soybean", "4": "other"}
 
 
@@ -29,18 +33,9 @@ PRESETS = {
     "crop10m": Preset(
         codes={"0": "rice", "1": "maize", "2": "soybean", "3": "other", "15": "none"},
         downloads={
-            2017: (
-                "https://api.figshare.com/v2/file/download/25070582",
-                "d047fbe4a85341fa6248fd7e0badab6c",
-            ),
-            2018: (
-                "https://api.figshare.com/v2/file/download/25070624",
-                "b3bb4894478d10786aa798fb11693ec1",
-            ),
-            2019: (
-                "https://api.figshare.com/v2/file/download/25070540",
-                "0d062bbd42e483fdc8239d22dba7020f",
-            ),
+            2017: (f"{_FIGSHARE}/25070582", "d047fbe4a85341fa6248fd7e0badab6c"),
+            2018: (f"{_FIGSHARE}/25070624", "b3bb4894478d10786aa798fb11693ec1"),
+            2019: (f"{_FIGSHARE}/25070540", "0d062bbd42e483fdc8239d22dba7020f"),
         },
     ),
     "majorcrop": Preset(codes=_ONE_TO_FOUR | {"0": "none"}),
@@ -50,38 +45,42 @@ PRESETS = {
 
 
 def cache_folder() -> Path:
+    """Where downloads are kept."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cropcube"
 
 
 def download(name: str, year: int) -> Path:
     """The product's map for a year, fetched once and checked."""
-    years = PRESETS[name].downloads
-    if year not in years:
-        raise CubeError(
-            f"{name} covers {min(years)} to {max(years)}, and the cube is of {year}. "
-            "Give another map as SOURCE."
-        )
-    url, checksum = years[year]
+    url, checksum = PRESETS[name].downloads[year]
     path = cache_folder() / f"{name}-{year}.tif"
-    partial = path.with_suffix(".partial")
-    path.parent.mkdir(parents=True, exist_ok=True)
-
-    def save(response: requests.Response) -> str:
-        digest, size = hashlib.md5(usedforsecurity=False), response.headers.get("Content-Length")
-        with partial.open("wb") as file, progress_bar(name, int(size or 1e9)) as advance:
-            for piece in response.iter_content(1 << 20):
-                digest.update(piece)
-                advance(file.write(piece))
-        return digest.hexdigest()
-
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            note(f"Downloading {url} to {path}.")
-            if http.request(url, save) != checksum:
-                partial.unlink()
-                raise CubeError(
-                    f"The download of {url} does not match its checksum. Try again, or download "
-                    "the map in a browser and give the file as SOURCE."
-                )
-            partial.replace(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            if not (path.exists() and _md5(path) == checksum):
+                note(f"Downloading {url} to {path}.")
+                _fetch(url, checksum, path, name)
+    except OSError as error:
+        raise cannot_write(path, error) from None
     return path
+
+
+def _fetch(url: str, checksum: str, path: Path, title: str) -> None:
+    by_hand = "Try again, or download the map in a browser and give the file as SOURCE."
+
+    def save(response: requests.Response) -> None:
+        if response.status_code != requests.codes.ok:
+            raise CubeError(f"{url} answered HTTP {response.status_code} with no file. {by_hand}")
+        size = int(response.headers.get("Content-Length") or 1e9)
+        with draft.open("wb") as file, progress_bar(title, size) as advance:
+            for piece in response.iter_content(1 << 20):
+                advance(file.write(piece))
+
+    with staged(path) as draft:
+        http.request(url, save, stream=True)
+        if _md5(draft) != checksum:
+            raise CubeError(f"The download of {url} does not match its checksum. {by_hand}")
+
+
+def _md5(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, partial(hashlib.md5, usedforsecurity=False)).hexdigest()

@@ -50,6 +50,20 @@ class LabelStack:
         sources = [self.store.manifest.labels[name].fingerprint for name in self.names]
         return fingerprint(sources, self.weights.model_dump())
 
+    @property
+    def features(self) -> int | None:
+        """How many points and fields the sources hold; None if one of them is a whole map."""
+        counts = [
+            getattr(self.store.manifest.labels[name], "features", None) for name in self.names
+        ]
+        return None if None in counts else sum(filter(None, counts))
+
+    @property
+    def is_points(self) -> bool:
+        """Whether every label is a single point."""
+        sources = self.store.manifest.labels
+        return all(getattr(sources[name], "geometry", None) == "points" for name in self.names)
+
     def sources(self, window: Window) -> np.ndarray:
         """Shaped (sources, y, x)."""
         stack = np.empty((len(self.names), *window.shape), np.uint8)
@@ -59,5 +73,6 @@ class LabelStack:
         return stack
 
     def labels(self, window: Window) -> np.ndarray:
+        """One class for each pixel, from all the sources."""
         sources = self.sources(window)
         return sources[0] if len(sources) == 1 else hard_labels(sources, self.weights)[0]

@@ -19,12 +19,12 @@ Kind = Literal["key", "text", "number", "date", "raw"]
 
 FORMULA_START = r"[=+\-@\t\r]"
 
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "-", "\\n")
+MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "-", "\\n")
 _EMPTY = {
     "key": pa.array([""]),
-    "text": pa.array(_MISSING),  # "None" can be the name of a class.
-    "number": pa.array([*_MISSING, "none"]),
-    "date": pa.array([*_MISSING, "none"]),
+    "text": pa.array(MISSING_WORDS),  # "None" can be the name of a class.
+    "number": pa.array([*MISSING_WORDS, "none"]),
+    "date": pa.array([*MISSING_WORDS, "none"]),
 }
 _PADDING = ' \t\r\n\xa0\u202f\u200b\u3000\ufeff"'
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)$"

@@ -1,17 +1,28 @@
 import hashlib
+import tracemalloc
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
+import pandas as pd
 import pytest
+import rasterio
 import shapely
 from affine import Affine
 from archive import CRS, NORTH, SIDE, WEST, pixel_box, stored, write_raster, write_shapes
+from odc.geo.geobox import GeoBox
 from pyproj import Transformer
 from stand_in import BLOBS
 
 from cropcube import cube
 from cropcube.cube import CubeError
+from cropcube.cube.geo.window import Window
+from cropcube.cube.labelling.dates import LabelSeason
+from cropcube.cube.labelling.mask import open_mask
 from cropcube.cube.labelling.presets import PRESETS
+from cropcube.cube.labelling.stack import LabelStack
+from cropcube.cube.periods import season_periods
+from cropcube.cube.store.store import Store
 
 TO_DEGREES = Transformer.from_crs(CRS, 4326, always_xy=True).transform
 
@@ -44,7 +55,7 @@ def test_class_zero_survives_and_uncovered_land_is_not_it(path, crop10m):
 
 def test_crop10m_is_downloaded_once_and_checked(path, crop10m, stand_in, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    stand_in.downloads["/ndownloader/files/25070540"] = content = crop10m[0].read_bytes()
+    stand_in.downloads["/v2/file/download/25070540"] = content = crop10m[0].read_bytes()
     with pytest.raises(CubeError, match="checksum"):
         cube.labels(path, "crop10m")
     preset = PRESETS["crop10m"]
@@ -99,3 +110,131 @@ def test_labels_that_miss_the_cube_are_refused(path, tmp_path):
     with pytest.raises(CubeError, match="cover no pixel"):
         cube.labels(path, "far", far)
     assert not cube.info(path).labels
+
+
+def stripes(tmp_path, values, dtype, **profile):
+    pixels = np.resize(np.array(values, dtype), (SIDE, SIDE))
+    return write_raster(tmp_path / "codes.tif", pixels, **profile)
+
+
+def two_fields(tmp_path, **columns):
+    shapes = [pixel_box(0, 0, 2, 2), pixel_box(4, 4, 7, 7)]
+    return write_shapes(tmp_path / "fields.gpkg", shapes, **columns)
+
+
+@pytest.mark.parametrize("dtype", ["uint32", "int64", "float64"])
+def test_ten_digit_codes(path, tmp_path, dtype):
+    file = stripes(tmp_path, [3301010700, 3301010701], dtype)
+    report = cube.labels(path, "a", file, codes="3301010700=rice,*=other")
+    assert report.pixels == {"rice": SIDE**2 // 2, "other": SIDE**2 // 2}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "nodata"), [("int16", -9999), ("float32", -3.4e38), ("f4", None)]
+)
+def test_background_takes_a_maps_nodata_but_not_the_land_beyond(path, tmp_path, dtype, nodata):
+    pixels = np.array([[1, np.nan if nodata is None else nodata]], dtype)
+    file = write_raster(tmp_path / "a.tif", pixels, nodata=nodata)
+    report = cube.labels(path, "a", file, codes="1=rice", background=True)
+    assert report.pixels == {"rice": 1, "other": 1}
+
+
+@pytest.mark.parametrize("values", [[1, 2], [1.0, 2.0], ["01", "02"], ["1.0", " 2"]])
+def test_codes_match_in_any_form(path, tmp_path, values):
+    file = two_fields(tmp_path, crop=values)
+    for code in ("1", "01", "1.0"):
+        report = cube.labels(path, "a", file, codes=f"{code}=rice,*=other")
+        assert report.pixels == {"rice": 4, "other": 9}
+
+
+def test_a_code_that_matches_nothing_is_not_swallowed(path, tmp_path):
+    with pytest.raises(CubeError, match=r"No label has the code rise.*values: rice"):
+        file = two_fields(tmp_path, crop=["Rice", "Maize"])
+        cube.labels(path, "a", file, codes="Rise=rice,Maize=maize,*=other")
+    with pytest.raises(CubeError, match="both 11 and 011"):
+        cube.labels(path, "a", two_fields(tmp_path, crop=["011", "11"]), codes="11=water,*=other")
+    wider = np.ones((SIDE, 2 * SIDE), np.uint8)
+    wider[:, SIDE:] = 3
+    file = write_raster(tmp_path / "a.tif", wider)
+    with pytest.raises(CubeError, match="No label has the code 2"):
+        cube.labels(path, "a", file, codes="2=rice,*=other")
+    elsewhere = cube.labels(path, "a", file, codes="03=rice,*=other")
+    assert elsewhere.pixels == {"rice": 0, "other": SIDE**2}
+
+
+@pytest.mark.parametrize("empty", [None, "", " ", "NA"])
+def test_none_is_a_crop_and_an_empty_crop_is_not_background(path, tmp_path, empty):
+    report = cube.labels(path, "a", two_fields(tmp_path, crop=["None", empty]), background=True)
+    assert report.pixels == {"none": 4, "other": SIDE**2 - 4 - 9}
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [
+        ("Year", [2019, 2017]),
+        ("season", ["2018/19", "2019/20"]),
+        ("date", ["03/06/2019", "04/06/2018"]),
+        ("调查日期", ["2019年7月3日", "2020年7月3日"]),
+    ],
+)
+def test_rows_of_another_season_are_not_used(path, tmp_path, column, cells):
+    file = two_fields(tmp_path, crop=["rice", "maize"], **{column: cells})
+    assert cube.labels(path, "a", file).pixels == {"rice": 4}
+    with pytest.raises(CubeError, match=r"another season.*--any-year"):
+        cube.labels(path, "b", file, where="crop = 'maize'")
+    assert cube.labels(path, "b", file, any_year=True).pixels == {"maize": 9, "rice": 4}
+
+
+def test_a_winter_season_starts_in_the_year_before():
+    season = LabelSeason(season_periods(2019, "10-6"))
+    days = [date(2018, 6, 1), date(2018, 9, 20), date(2019, 8, 1), date(2019, 12, 1)]
+    assert [season.has_day(day) for day in days] == [False, True, True, False]
+
+
+def test_a_map_of_another_year_is_refused(path, crop10m, tmp_path):
+    with pytest.raises(CubeError, match="is of 2017"):
+        cube.labels(path, "crop10m", crop10m[0].rename(tmp_path / "CDL2017_clip.tif"))
+    file = stripes(tmp_path, [1], "uint8")
+    with rasterio.open(file, "r+") as raster:
+        raster.update_tags(CROPCUBE='{"months": ["2019-11", "2020-02"]}')
+    with pytest.raises(CubeError, match="is of 2020"):
+        cube.labels(path, "a", file)
+
+
+def test_survey_points_are_counted_and_known_by_their_contents(path, tmp_path):
+    lon, lat = TO_DEGREES([WEST + 15, WEST + 55, WEST - 99], [NORTH - 15] * 3)
+    points = pd.DataFrame({"经度": lon, "纬度": lat, "种类": ["水稻", "玉米", "玉米"]})
+    points.to_csv(tmp_path / "a.csv", index=False, encoding="gbk")
+    points.to_excel(tmp_path / "b.xlsx", index=False)
+    assert cube.labels(path, "a", tmp_path / "a.csv", encoding="gbk").pixels == {
+        "水稻": 1,
+        "玉米": 1,
+    }
+    cube.labels(path, "b", tmp_path / "b.xlsx")
+    first, second = (LabelStack.chosen(Store.open(path), name) for name in "ab")
+    assert (first.is_points, first.features) == (True, 2)
+    assert first.fingerprint == second.fingerprint
+
+
+def test_a_fine_raster_is_read_in_small_windows(tmp_path):
+    pixels = np.arange(1000, dtype=np.uint8) // 50 % 2 * np.ones((1000, 1), np.uint8)
+    file = write_raster(tmp_path / "a.tif", pixels, Affine(0.1, 0, WEST, 0, -0.1, NORTH))
+    grid = GeoBox((512, 512), Affine(10, 0, WEST, 0, -10, NORTH), CRS)
+    tracemalloc.start()
+    cropland = open_mask(file, grid).read(Window(0, 0, 512, 512))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 20e6
+    np.testing.assert_array_equal(cropland, np.pad(pixels[50::100, 50::100], (0, 502)))
+
+
+def test_a_mask_is_known_by_its_contents(tmp_path):
+    grid = GeoBox((4, 4), Affine(20, 0, WEST, 0, -20, NORTH), CRS)
+    masks = [
+        open_mask(write_shapes(tmp_path / name, [pixel_box(0, 0, side, side)]), grid)
+        for name, side in (("a.gpkg", 4), ("b.geojson", 4), ("c.gpkg", 6))
+    ]
+    assert [mask.read(Window(0, 0, 4, 4)).sum() for mask in masks] == [4, 4, 9]
+    assert masks[0].fingerprint == masks[1].fingerprint != masks[2].fingerprint
+    rasters = [open_mask(stripes(tmp_path, [value], "uint8"), grid) for value in (1, 1, 0)]
+    assert rasters[0].fingerprint == rasters[1].fingerprint != rasters[2].fingerprint
