@@ -95,7 +95,8 @@ class RasterLabels:
         values = {*self.names, *self.names.values(), self.nodata} - {None}
         if not self.reader:
             with _reading(self.hrefs[0]), open_raster(self.hrefs[0]) as raster:
-                sample = raster.read(1, out_shape=np.minimum(raster.shape, _SAMPLE_SIDE))
+                shape = tuple(min(side, _SAMPLE_SIDE) for side in raster.shape)
+                sample = raster.read(1, out_shape=shape)
             values.update(np.unique(sample).tolist())
         return set(map(spelled, values))
 
