@@ -43,6 +43,7 @@ _SPARE_COLOURS = [
 ]
 _UNLABELLED_COLOUR = "#ffffff"
 _CHANNEL_LEVELS = range(15, 256, 20)
+_SCATTER_STEP = 839
 # How much a difference in red, in green and in blue counts for the eye.
 _CHANNEL_WEIGHTS = (3, 4, 2)
 
@@ -75,6 +76,8 @@ def rgb(colour: str) -> tuple[int, ...]:
 def _generated_colours() -> Iterator[str]:
     """Each is the colour least like all before it, the listed ones included."""
     candidates = np.stack(np.meshgrid(*[_CHANNEL_LEVELS] * 3), axis=-1).reshape(-1, 3)
+    # Scattered, or ties would give neighbouring classes the same hue.
+    candidates = candidates[np.arange(len(candidates)) * _SCATTER_STEP % len(candidates)]
 
     def distances(colour: str) -> np.ndarray:
         return (candidates - rgb(colour)) ** 2 @ _CHANNEL_WEIGHTS

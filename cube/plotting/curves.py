@@ -96,7 +96,7 @@ def draw_curves(
     figure = Picture((width, 3 * down + 0.2 * len(title.splitlines())))
     figure.suptitle(title, fontsize=11)
     days = [period.start.toordinal() for period in periods]
-    every = math.ceil(len(periods) / _MOST_TICKS)
+    ticks = _ticks(periods)
     marker_size = 6 if len(periods) <= _MOST_TICKS and len(curves) <= _MOST_BANDS else 3
     for at, channel in enumerate(channels):
         axes = figure.add_subplot(down, across, at + 1, ylabel=axis_label(channel))
@@ -105,12 +105,22 @@ def draw_curves(
                 lower, upper = curve.spread
                 axes.fill_between(days, lower[at], upper[at], color=curve.colour, alpha=0.2, lw=0)
             axes.plot(days, curve.values[at], "o-", color=curve.colour, markersize=marker_size)
-        names = [period.name for period in periods[::every]]
-        axes.set_xticks(days[::every], names, rotation=30, ha="right", rotation_mode="anchor")
+        axes.set_xticks([*ticks], [*ticks.values()], rotation=30, ha="right", rotation_mode="anchor")
         axes.spines[["top", "right"]].set_visible(False)
     named = [curve for curve in curves if curve.name]
     figure.add_key([curve.name for curve in named], [curve.colour for curve in named])
     return figure
+
+
+def _ticks(periods: Sequence[Period]) -> dict[int, str]:
+    """The days and names of periods that lie far enough apart to be read."""
+    least_days = (periods[-1].start - periods[0].start).days / _MOST_TICKS
+    ticks: dict[int, str] = {}
+    for period in periods:
+        day = period.start.toordinal()
+        if not ticks or day - max(ticks) >= least_days:
+            ticks[day] = period.name
+    return ticks
 
 
 def _codes(legend: Legend, classes: Names) -> Sequence[int]:
@@ -145,8 +155,8 @@ def _shares(labels: np.ndarray, legend: Legend) -> str:
         return names[codes[0]]
     order = np.argsort(-counts, kind="stable")
     shares = counts / counts.sum()
-    parts = [f"{names[codes[at]]} {shares[at]:.0%}" for at in order[:_MOST_SHARES]]
+    parts = [f"{names[codes[at]]} ({shares[at]:.0%})" for at in order[:_MOST_SHARES]]
     rest = order[_MOST_SHARES:]
     if rest.size:
-        parts.append(f"{rest.size} more {shares[rest].sum():.0%}")
+        parts.append(f"{rest.size} more ({shares[rest].sum():.0%})")
     return ", ".join(parts)

@@ -1,33 +1,51 @@
 """Refusing a study that would run, and give wrong or blank tables."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 
 from ...cube.common.errors import CubeError, unknown
-from .spec import Figure, Row, Study, Table, placeholders
-from .subject import Subject
+from .spec import FigureSpec, RowSpec, Study, TableSpec, placeholders
+from .subject import Exhibits, Subject
+from .trials import WHOLE
 
 
-def check(
-    study: Study, kind: type[Subject], measures: Collection[str], drawings: Collection[str]
-) -> None:
-    sections = (*study.table, *study.figure)
-    columns = [column for section in sections for column in section.shown]
-    columns += [column for table in study.table for column in (*table.compare, *table.intervals)]
-    for what, names, known in (
-        ("column", columns, kind.columns),
-        ("slice in `by`", [section.by for section in sections], kind.slices.keys() - {""}),
-        ("measure", [table.measure for table in study.table], measures),
-        ("kind of figure", [figure.kind for figure in study.figure], ("chart", *drawings)),
-    ):
-        for name in filter(None, names):
-            if name not in known:
-                raise unknown(what, name, known)
+def check(study: Study, source: str | Path, kind: type[Subject], exhibits: Exhibits) -> None:
+    """Raise the first mistake that needs no data to be found."""
+    if not study.row and not study.figure and not any(table.measure for table in study.table):
+        raise CubeError(f"The study {source} has no rows. Add a [[row]] with a name.")
+    _check_known_names(study, kind, exhibits)
+    _check_distinct(["trials", "settings", *(table.name for table in study.table)], source)
+    _check_distinct([figure.name for figure in study.figure], source)
     _check_seed("The study", study.train)
     for row in study.row:
         _check_seed(f"The row '{row.name}'", row.train)
         _check_placeholders(row, kind)
-    for section in sections if study.row else ():
-        _check_columns(section, study, kind)
+    if study.row:
+        for section in study.sections:
+            _check_columns(section, study, kind)
+
+
+def _check_known_names(study: Study, kind: type[Subject], exhibits: Exhibits) -> None:
+    for section in study.sections:
+        _require_known("column", section.shown, kind.columns)
+        _require_known("slice in `by`", [section.by], kind.slices.keys() - {WHOLE})
+    for table in study.table:
+        _require_known("column", [*table.compare, *table.intervals], kind.columns)
+        _require_known("measure", [table.measure], exhibits.measures)
+    for figure in study.figure:
+        _require_known("kind of figure", [figure.kind], ("chart", *exhibits.drawings))
+
+
+def _require_known(what: str, names: Iterable[str | None], known: Collection[str]) -> None:
+    for name in filter(None, names):
+        if name not in known:
+            raise unknown(what, name, known)
+
+
+def _check_distinct(names: list[str], source: str | Path) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise CubeError(f"The name '{name}' is taken in {source}. Choose another.")
 
 
 def _check_seed(who: str, train: Mapping[str, object]) -> None:
@@ -38,7 +56,7 @@ def _check_seed(who: str, train: Mapping[str, object]) -> None:
         )
 
 
-def _check_placeholders(row: Row, kind: type[Subject]) -> None:
+def _check_placeholders(row: RowSpec, kind: type[Subject]) -> None:
     # Rows on different references stand in different tables, so they may share a name.
     apart = placeholders([row.score.get(key) for key in kind.reference_keys])
     for key in row.each:
@@ -54,12 +72,14 @@ def _check_placeholders(row: Row, kind: type[Subject]) -> None:
             )
 
 
-def _check_columns(section: Table | Figure, study: Study, kind: type[Subject]) -> None:
-    who = f"The {type(section).__name__.lower()} '{section.name}'"
+def _check_columns(section: TableSpec | FigureSpec, study: Study, kind: type[Subject]) -> None:
+    noun = "table" if isinstance(section, TableSpec) else "figure"
+    who = f"The {noun} '{section.name}'"
+    fitting = kind.slices[section.by]
     for column in section.shown:
-        if column not in (fitting := kind.slices[section.by]):
+        if column not in fitting:
             elsewhere = [by for by, columns in kind.slices.items() if column in columns]
-            other = "remove `by`" if "" in elsewhere else f'set by = "{elsewhere[0]}"'
+            other = "remove `by`" if WHOLE in elsewhere else f'set by = "{elsewhere[0]}"'
             sliced = f'with by = "{section.by}"' if section.by else "without `by`"
             raise CubeError(
                 f"{who} cannot show '{column}' {sliced}. Either {other}, or choose `columns` "
@@ -70,5 +90,6 @@ def _check_columns(section: Table | Figure, study: Study, kind: type[Subject]) -
         if column in kind.gains and not any(row.gain_over for row in study.row):
             raise CubeError(f"{who} cannot show '{column}' unless a row has `gain_over`. Add it.")
     for key in sorted(section.model_fields_set & {"compare", "intervals"}):
-        if absent := [column for column in getattr(section, key) if column not in section.columns]:
-            raise CubeError(f"{who} has '{absent[0]}' in `{key}`. Add it to `columns` too.")
+        for column in getattr(section, key):
+            if column not in section.columns:
+                raise CubeError(f"{who} has '{column}' in `{key}`. Add it to `columns` too.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import product
 
 from pydantic import BaseModel
 from rich.console import RenderableType
@@ -10,44 +11,54 @@ from rich.console import RenderableType
 from ...cube.common.console import Report, duration, table
 from ...cube.common.errors import CubeError, unknown
 from ...cube.common.recipes import merged
-from .spec import Row, Study, filled
+from .spec import RowSpec, Study, filled
 from .subject import Subject
-from .trials import Entry, Lacking, Repeat, Run, Trial
+from .trials import PlannedRow, MissingRequirement, Repeat, Run, Trial
 
 
 @dataclass
 class Plan:
-    entries: list[Entry] = field(default_factory=list)
+    """The rows that can run, and what stands in the way of the others."""
+
+    rows: list[PlannedRow] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
-    """Why each of these was left out, and `failed` what went wrong with each."""
+    """Why each of these was left out."""
     failed: dict[str, str] = field(default_factory=dict)
+    """What went wrong with each of these."""
 
     @classmethod
     def of(cls, study: Study, subject: Subject, seeds: Sequence[int]) -> "Plan":
         """A row with bad settings fails here and alone, as it would in training."""
         require(study.needs, subject, "This study")
-        rows = [each for row in study.row for each in row.expanded(subject.facts, subject.lists)]
+        rows = []
+        for row in study.row:
+            rows += row.expanded(subject.placeholders, subject.lists)
         _check_names(study, rows)
-        repeats = [Repeat(seed, fold) for fold in subject.folds(study.folds) for seed in seeds]
-        shared = merged(merged(subject.base, filled(study.train, subject.facts)), subject.options)
-        scoring, named = filled(study.score, subject.facts), {row.name: row for row in rows[::-1]}
+        repeats = [Repeat(seed, fold) for fold, seed in product(subject.folds(study.folds), seeds)]
+        training = merged(subject.base, filled(study.train, subject.placeholders))
+        training = merged(training, subject.options)
+        scoring = filled(study.score, subject.placeholders)
+        first_named = {row.name: row for row in reversed(rows)}
 
-        def trial(row: Row, repeat: Repeat) -> Trial:
+        def trial_of(row: RowSpec, repeat: Repeat) -> Trial:
             require(row.needs, subject)
-            teacher = trial(named[row.teacher], repeat).run if row.teacher else None
-            train = merged(shared, row.train) | {"seed": repeat.seed}
-            made = subject.trial(train, merged(scoring, row.score), repeat, teacher)
-            made.other = trial(named[row.gain_over], repeat).run if row.gain_over else None
-            return made
+            teacher = trial_of(first_named[row.teacher], repeat).run if row.teacher else None
+            train = merged(training, row.train) | {"seed": repeat.seed}
+            trial = subject.trial(train, merged(scoring, row.score), repeat, teacher)
+            if row.gain_over:
+                trial.other = trial_of(first_named[row.gain_over], repeat).run
+            return trial
 
         plan = cls()
         for row in rows:
             try:
-                trials = [trial(row, repeat) for repeat in repeats]
-                plan.entries.append(Entry(row.name, trials, study.trained, row.gain_over))
+                trials = [trial_of(row, repeat) for repeat in repeats]
+                plan.rows.append(PlannedRow(row.name, trials, study.trained, row.gain_over))
+            except MissingRequirement as error:
+                plan.skipped[row.name] = str(error)
             except CubeError as error:
-                (plan.skipped if isinstance(error, Lacking) else plan.failed)[row.name] = str(error)
-        if rows and not plan.entries:
+                plan.failed[row.name] = str(error)
+        if rows and not plan.rows:
             name, reason = next(iter((plan.failed | plan.skipped).items()))
             raise CubeError(f"The row '{name}' cannot run. {reason}")
         return plan
@@ -55,12 +66,11 @@ class Plan:
     @property
     def trials(self) -> list[tuple[str, Trial]]:
         """With their titles. The first repeat of every row comes before any second."""
-        repeats = zip(*(entry.trials for entry in self.entries), strict=True)
-        return [
-            (f"{entry.name}, {trial.repeat}", trial)
-            for trials in repeats
-            for entry, trial in zip(self.entries, trials, strict=True)
-        ]
+        titled = []
+        for trials in zip(*(row.trials for row in self.rows), strict=True):
+            for row, trial in zip(self.rows, trials, strict=True):
+                titled.append((f"{row.name}, {trial.repeat}", trial))
+        return titled
 
     @property
     def runs(self) -> list[tuple[str, Run]]:
@@ -70,30 +80,31 @@ class Plan:
             distinct.setdefault(trial.run.folder, (title, trial.run))
         return list(distinct.values())
 
-    def chosen(self, patterns: Sequence[str]) -> list[Entry]:
-        found = {id(e): e for p in patterns for e in self.entries if _matches(e.name, p)}
+    def matching(self, patterns: Sequence[str]) -> list[PlannedRow]:
+        """The rows that a section's `rows` names, in its order."""
+        found = {}
+        for pattern, row in product(patterns, self.rows):
+            if row.name == pattern or fnmatchcase(row.name, pattern):
+                found[id(row)] = row
         return list(found.values())
 
 
 def require(needs: Sequence[str], subject: Subject, who: str = "It") -> None:
+    """Raise `MissingRequirement` unless the data has all of `needs`."""
     for need in needs:
-        if need not in subject.needs:
-            raise unknown("need", need, subject.needs)
-        if need not in subject.has:
-            raise Lacking(f"{who} needs {subject.needs[need]}.")
+        if need not in subject.requirements:
+            raise unknown("need", need, subject.requirements)
+        if need not in subject.requirements_met:
+            raise MissingRequirement(f"{who} needs {subject.requirements[need]}.")
 
 
-def _matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatchcase(name, pattern)
-
-
-def _check_names(study: Study, rows: list[Row]) -> None:
+def _check_names(study: Study, rows: list[RowSpec]) -> None:
     names = [row.name for row in rows]
     for at, row in enumerate(rows):
         for other in filter(None, (row.teacher, row.gain_over)):
             if other not in names[:at]:
                 raise CubeError(f"The row '{row.name}' names '{other}', which is no row above it.")
-    for section in (*study.table, *study.figure):
+    for section in study.sections:
         for pattern in section.rows:
             if "*" not in pattern and pattern not in names:
                 raise unknown(f"row in '{section.name}':", pattern, set(names))
@@ -115,35 +126,24 @@ class DryRun(Report):
 
     @classmethod
     def of(cls, name: str, study: Study, plan: Plan, subject: Subject) -> "DryRun":
-        waiting = {trial.file: trial for _, trial in plan.trials if not trial.finished}.values()
-        runs = [
-            PlannedRun(
-                row=title,
-                folder=run.folder.name,
-                finished=run.finished,
-                seconds=subject.seconds(
-                    run, not run.finished, [each for each in waiting if each.run == run]
-                ),
+        waiting = {trial.file: trial for _, trial in plan.trials if not trial.finished}
+        runs = []
+        for title, run in plan.runs if study.trained else []:
+            to_score = [trial for trial in waiting.values() if trial.run == run]
+            seconds = subject.seconds(run, not run.finished, to_score)
+            runs.append(
+                PlannedRun(row=title, folder=run.folder.name, finished=run.finished, seconds=seconds)
             )
-            for title, run in (plan.runs if study.trained else ())
-        ]
         seconds = sum(run.seconds for run in runs)
         return cls(study=name, runs=runs, seconds=seconds, skipped=plan.skipped, failed=plan.failed)
 
     def lines(self) -> Iterator[RenderableType]:
         if self.runs:
-            yield table(
-                ("First needed by", "Run", "State", "Time"),
-                (
-                    (
-                        run.row,
-                        run.folder,
-                        "done" if run.finished else "to do",
-                        duration(run.seconds),
-                    )
-                    for run in self.runs
-                ),
-            )
+            rows = [
+                (run.row, run.folder, "done" if run.finished else "to do", duration(run.seconds))
+                for run in self.runs
+            ]
+            yield table(("First needed by", "Run", "State", "Time"), rows)
         yield from problems(self.skipped, self.failed)
         yield (
             f"{sum(not run.finished for run in self.runs)} of {len(self.runs)} runs to train. "
@@ -153,5 +153,6 @@ class DryRun(Report):
 
 
 def problems(skipped: dict[str, str], failed: dict[str, str]) -> Iterator[str]:
+    """A line for each thing that was left out or failed."""
     yield from (f"Left out: {name}. {reason}" for name, reason in skipped.items())
     yield from (f"Failed: {name}. {reason}" for name, reason in failed.items())

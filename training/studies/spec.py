@@ -17,10 +17,12 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 class Strict(BaseModel):
+    """Frozen, and refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Row(Strict):
+class RowSpec(Strict):
     name: str
     each: dict[str, str | Settings | list[Any]] = {}
     """For each placeholder: a list of values, values by name, or a list that the data provides."""
@@ -30,18 +32,22 @@ class Row(Strict):
     teacher: str | None = None
     gain_over: str | None = None
 
-    def expanded(self, facts: Mapping[str, Any], lists: Mapping[str, Settings]) -> Iterator["Row"]:
-        """One row for each combination of `each`, with its placeholders filled."""
-        choices = (_named(values, lists).items() for values in self.each.values())
-        for chosen in product(*choices):
-            names = {key: name for key, (name, _) in zip(self.each, chosen, strict=True)}
-            values = {key: value for key, (_, value) in zip(self.each, chosen, strict=True)}
-            name = _PLACEHOLDER.sub(lambda at, names=names: names.get(at[1], at[0]), self.name)
-            settings = filled({"train": self.train, "score": self.score}, {**facts, **values})
+    def expanded(self, known: Settings, lists: Mapping[str, Settings]) -> Iterator["RowSpec"]:
+        """One row for each combination of `each`, with its placeholders and the `known` filled."""
+        choices = [_named(values, lists).items() for values in self.each.values()]
+        for combination in product(*choices):
+            name = self.name
+            values = dict(known)
+            for key, (value_name, value) in zip(self.each, combination, strict=True):
+                name = name.replace(f"{{{key}}}", value_name)
+                values[key] = value
+            settings = filled({"train": self.train, "score": self.score}, values)
             yield self.model_copy(update=settings | {"name": name, "each": {}})
 
 
 class Section(Strict):
+    """A table or a figure of the report."""
+
     name: FileName
     title: str = ""
     text: str = ""
@@ -50,8 +56,12 @@ class Section(Strict):
     by: str = ""
     columns: tuple[str, ...] = ("oa", "macro_f1")
 
+    @property
+    def heading(self) -> str:
+        return self.title or self.name
 
-class Table(Section):
+
+class TableSpec(Section):
     measure: str | None = None
     compare: tuple[str, ...] = ("macro_f1",)
     intervals: tuple[str, ...] = ()
@@ -62,7 +72,7 @@ class Table(Section):
         return () if self.measure else self.columns
 
 
-class Figure(Section):
+class FigureSpec(Section):
     kind: str = "chart"
     x: str | None = None
 
@@ -71,6 +81,10 @@ class Figure(Section):
         """The columns that it takes from rows."""
         columns = (*self.columns, self.x) if self.kind == "chart" else ()
         return tuple(dict.fromkeys(filter(None, columns)))
+
+    def as_table(self) -> TableSpec:
+        """The table that a chart draws."""
+        return TableSpec(name=self.name, rows=self.rows, by=self.by, columns=self.shown, compare=())
 
 
 class Study(Strict):
@@ -81,9 +95,13 @@ class Study(Strict):
     needs: tuple[str, ...] = ()
     train: Settings = {}
     score: Settings = {}
-    row: tuple[Row, ...] = ()
-    table: tuple[Table, ...] = (Table(name="scores", title="Scores"),)
-    figure: tuple[Figure, ...] = ()
+    row: tuple[RowSpec, ...] = ()
+    table: tuple[TableSpec, ...] = (TableSpec(name="scores", title="Scores"),)
+    figure: tuple[FigureSpec, ...] = ()
+
+    @property
+    def sections(self) -> tuple[TableSpec | FigureSpec, ...]:
+        return (*self.table, *self.figure)
 
 
 def filled(value: Any, known: Mapping[str, Any]) -> Any:
@@ -92,11 +110,12 @@ def filled(value: Any, known: Mapping[str, Any]) -> Any:
         return {key: filled(each, known) for key, each in value.items()}
     if isinstance(value, list):
         return [filled(each, known) for each in value]
-    if isinstance(value, str) and (found := _PLACEHOLDER.fullmatch(value)):
-        if found[1] not in known:
-            raise unknown("placeholder", found[1], known)
-        return known[found[1]]
-    return value
+    found = isinstance(value, str) and _PLACEHOLDER.fullmatch(value)
+    if not found:
+        return value
+    if found[1] not in known:
+        raise unknown("placeholder", found[1], known)
+    return known[found[1]]
 
 
 def placeholders(value: Any) -> set[str]:
@@ -109,6 +128,7 @@ def placeholders(value: Any) -> set[str]:
 
 
 def flattened(settings: Settings, prefix: tuple[str, ...] = ()) -> dict[tuple[str, ...], Any]:
+    """Each value under the keys that lead to it through nested tables."""
     flat = {}
     for key, value in settings.items():
         path = (*prefix, str(key))

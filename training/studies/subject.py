@@ -3,6 +3,7 @@
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -11,11 +12,10 @@ import pandas as pd
 import torch
 from pydantic import BaseModel
 
-from ...cube.common.errors import unknown
+from ...cube.common.errors import CubeError, unknown
 from ...cube.common.recipes import load_recipe, merged
-from ...models.device import best_device
 from .spec import Folds, Settings, Strict
-from .trials import Entry, Repeat, Result, Run, Trial
+from .trials import PlannedRow, Repeat, Run, Trial, TrialResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,22 +26,44 @@ _CAVEAT = (
     "show which method is better."
 )
 
-Measure = Callable[[Any], pd.DataFrame]
-Drawing = Callable[[Any, list[Entry]], "Figure"]
+
+@dataclass(frozen=True)
+class Exhibits:
+    """The tables and figures of a kind of subject that are no summary of rows, by name."""
+
+    measures: Mapping[str, Callable[[Any], pd.DataFrame]]
+    drawings: Mapping[str, Callable[[Any, list[PlannedRow]], "Figure"]]
+
+
+class TrialWorker(ABC):
+    """Trains runs and scores trials. It is small, since it goes to Dask workers with each job."""
+
+    @abstractmethod
+    def train(self, run: Run) -> None: ...
+
+    @abstractmethod
+    def score(self, trial: Trial) -> TrialResult: ...
+
+    @abstractmethod
+    def require_unchanged(self) -> None:
+        """Stop if the data is no longer that after which runs and results are named."""
 
 
 class Subject(ABC):
     library: ClassVar[Path]
     """The built-in studies. The budgets lie beside it."""
     prefix: ClassVar[str] = ""
-    needs: ClassVar[Mapping[str, str]]
-    """What a row can need, and how to tell a user who lacks it."""
+    """Of its studies' folders."""
+    requirements: ClassVar[Mapping[str, str]]
+    """What a row's `needs` may name, and how to tell a user who lacks it."""
     columns: ClassVar[Mapping[str, str]]
+    """The heading of each column that a table may show."""
     slices: ClassVar[Mapping[str, Sequence[str]]]
     """The columns that each `by` has, and under "" those of a whole row."""
     costs: ClassVar[Collection[str]] = ()
-    """The columns that need no training, and `gains` those that need `gain_over`."""
+    """The columns that need no training."""
     gains: ClassVar[Collection[str]] = ()
+    """The columns that need `gain_over`."""
     reference_keys: ClassVar[Sequence[str]]
     """The keys of `score` that choose the reference."""
 
@@ -50,30 +72,38 @@ class Subject(ABC):
     """The recipe and the budget, which a study overrides."""
     options: Settings
     """The command's options, which only a row overrides."""
+    worker: TrialWorker
+    inputs: list[str | Path]
+    """The user's files, which no report may replace."""
     first_seed: int
-    has: set[str]
-    facts: Settings
+    requirements_met: set[str]
+    placeholders: Settings
+    """The values of those that need no `each`."""
     lists: dict[str, Settings]
-    about: str
+    """Those that `each` may name."""
+    description: str
     identity: str
+    """A hash of the data's contents."""
 
     def __init__(self, runs: Path, recipe: BaseModel, budget: str, options: Settings) -> None:
-        path, name = self.library.with_name("budgets.toml"), budget.strip().lower()
-        budgets = load_recipe(_Budgets, path, self.library, {}).budget
-        if name not in budgets:
-            raise unknown("budget", budget, budgets)
-        self.runs, self.options = runs, options
-        self.base = merged(recipe.model_dump(mode="json", exclude_unset=True), budgets[name])
-        self.caveat = _CAVEAT.format(name) if budgets[name] else ""
+        budgets = load_recipe(_Budgets, self.library.with_name("budgets.toml"), self.library, {})
+        name = budget.strip().lower()
+        if name not in budgets.budget:
+            raise unknown("budget", budget, budgets.budget)
+        self.runs = runs
+        self.options = options
+        self.base = merged(recipe.model_dump(mode="json", exclude_unset=True), budgets.budget[name])
+        self.caveat = _CAVEAT.format(name) if budgets.budget[name] else ""
 
     def folds(self, asked: Folds) -> Sequence[int | None]:
+        """The test folds that a study's `folds` means."""
         return [None]
 
-    def cost(self, entry: Entry, columns: Sequence[str]) -> dict[str, float]:
+    def cost(self, row: PlannedRow, columns: Sequence[str]) -> dict[str, float]:
         """Those of these columns that belong to the row itself, and not to a trial."""
         return {}
 
-    def notes(self, entries: Sequence[Entry], columns: Collection[str]) -> Iterator[str]:
+    def notes(self, rows: Sequence[PlannedRow], columns: Collection[str]) -> Iterator[str]:
         """What a reader needs to know to understand these columns."""
         yield from ()
 
@@ -86,29 +116,33 @@ class Subject(ABC):
         """Write whatever the trials read, besides their recipes."""
 
     @abstractmethod
-    def seconds(self, run: Run, to_train: bool, to_score: Sequence[Trial]) -> float: ...
+    def seconds(self, run: Run, to_train: bool, to_score: Sequence[Trial]) -> float:
+        """Roughly how long this work takes on this machine."""
 
     @abstractmethod
-    def commands(self, trial: Trial) -> list[str]: ...
-
-    @staticmethod
-    @abstractmethod
-    def train(run: Run) -> None: ...
-
-    @staticmethod
-    @abstractmethod
-    def score(trial: Trial) -> Result: ...
+    def commands(self, trial: Trial) -> list[str]:
+        """The command lines that give a trial's scores."""
 
 
-def timed(work: Callable[[], object], seconds: float = 1.0) -> float:
-    """The median time of `work`, after one call to warm up."""
-    times: list[float] = []
-    while len(times) < 2 or (sum(times[1:]) < seconds and len(times) <= _MOST_TIMINGS):
+def data_changed(data: object) -> CubeError:
+    """The error for data that was replaced under a study."""
+    return CubeError(f"{data} changed while the study ran. Run the same command again.")
+
+
+def timed(work: Callable[[], object], device: torch.device, seconds: float = 1.0) -> float:
+    """The median time of `work`, after one call to warm up, from calls that last `seconds`."""
+
+    def once() -> float:
         started = perf_counter()
         work()
-        torch.zeros((), device=best_device()).item()  # Waits for a GPU to finish.
-        times.append(perf_counter() - started)
-    return statistics.median(times[1:])
+        torch.zeros((), device=device).item()  # Waits for a GPU to finish.
+        return perf_counter() - started
+
+    once()
+    times = [once()]
+    while sum(times) < seconds and len(times) < _MOST_TIMINGS:
+        times.append(once())
+    return statistics.median(times)
 
 
 class _Budgets(Strict):

@@ -1,80 +1,113 @@
 """From trials to a table: means, spreads and paired intervals, one reference at a time."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ...evaluation.confusion import Confusion, block_interval
 from ...evaluation.scoring.scores import SCORES
-from .spec import Settings, Table
+from .spec import Settings, TableSpec
 from .subject import Subject
-from .trials import CONFUSION, Entry, Repeat, Result, Scores, Trial
+from .trials import CONFUSION, WHOLE, PlannedRow, Repeat, SliceScores, Trial, TrialResult
 
-Repeats = dict[Repeat, tuple[Result, Scores]]
+# What follows a column's name in the CSV file.
+_STATISTICS = (
+    *("", "_sd", "_low", "_high"),
+    *("_difference", "_difference_low", "_difference_high", "_could_be_chance"),
+)
+
+
+class _Scored(NamedTuple):
+    result: TrialResult
+    scores: SliceScores
+
+
+Repeats = dict[Repeat, _Scored]
 """One slice of one row, in each repeat."""
 
 
-def summary(table: Table, entries: Sequence[Entry], subject: Subject) -> pd.DataFrame:
-    """A line for each row and slice. Rows keep the study's order within their reference, and each
-    is compared with the first row of that reference alone."""
+def summary(table: TableSpec, rows: Sequence[PlannedRow], subject: Subject) -> pd.DataFrame:
+    """A line for each row and slice.
+
+    Rows keep the study's order within their reference, and each is compared with the first row of
+    that reference alone.
+    """
     lines = []
-    for reference, group in _by_reference(entries).items():
-        sliced = [_sliced(entry, table.by) for entry in group]
-        costs = [subject.cost(entry, table.columns) for entry in group]
-        for name in dict.fromkeys(name for each in sliced for name in each) or [""]:
-            for at, (entry, cost) in enumerate(zip(group, costs, strict=True)):
-                repeats, line = sliced[at].get(name, {}), {"row": entry.name}
-                if not repeats and not cost:
-                    continue
-                line |= {table.by: name} if table.by else {}
-                line |= {"reference": reference, "repeats": len(repeats)}
-                for column in table.columns:
-                    line |= {column: cost[column]} if column in cost else _spread(column, repeats)
-                    if column in table.intervals:
-                        line |= _interval(column, column, repeats)
-                    if column in table.compare and at:
-                        line |= _difference(column, repeats, sliced[0].get(name, {}))
-                lines.append(line | {"baseline": group[0].name if at and table.compare else None})
+    for reference, group in _by_reference(rows).items():
+        lines += [line | {"reference": reference} for line in _lines(table, group, subject)]
     frame = pd.DataFrame(lines)
-    ends = ("", "_sd", "_low", "_high", "_difference", "_difference_low", "_difference_high")
-    figures = [column + end for column in table.columns for end in ends]
-    compared = ["baseline"] * any(str(column).endswith("_difference") for column in frame)
-    return frame.filter(["row", table.by, "reference", "repeats", *figures, *compared])
+    columns = ["row", table.by, "reference", "repeats"]
+    for column in table.columns:
+        columns += [column + statistic for statistic in _STATISTICS]
+    if any(f"{column}_difference" in frame for column in table.columns):
+        columns.append("baseline")
+    return frame.filter([column for column in columns if column])
 
 
-def _by_reference(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    groups: dict[tuple[str, frozenset[str]], list[Entry]] = {}
-    for entry in entries:
-        results = [trial.result for trial in entry.scored]
-        folds = sorted({trial.repeat.fold for trial in entry.scored} - {None})  # pyright: ignore[reportArgumentType]
-        name = results[0].reference if results else ""
-        if folds:
-            name += f", test fold{'s' * (len(folds) > 1)} {', '.join(map(str, folds))}"
-        groups.setdefault((name, frozenset(each.identity for each in results)), []).append(entry)
-    named: dict[str, list[Entry]] = {}
+def _lines(table: TableSpec, group: Sequence[PlannedRow], subject: Subject) -> Iterator[Settings]:
+    """Of rows that share a reference."""
+    sliced = [_sliced(row, table.by) for row in group]
+    costs = [subject.cost(row, table.columns) for row in group]
+    names = dict.fromkeys(name for slices in sliced for name in slices) or [WHOLE]
+    for name in names:
+        for row, slices, cost in zip(group, sliced, costs, strict=True):
+            repeats = slices.get(name, {})
+            if not repeats and not cost:
+                continue
+            is_compared = bool(table.compare) and row is not group[0]
+            line = {"row": row.name, table.by: name, "repeats": len(repeats)}
+            line["baseline"] = group[0].name if is_compared else None
+            for column in table.columns:
+                line |= {column: cost[column]} if column in cost else _spread(column, repeats)
+                if column in table.intervals:
+                    line |= _interval(column, column, repeats)
+                if column in table.compare and is_compared:
+                    line |= _difference(column, repeats, sliced[0].get(name, {}))
+            yield line
+
+
+def _by_reference(rows: Sequence[PlannedRow]) -> dict[str, list[PlannedRow]]:
+    groups: dict[tuple[str, frozenset[str]], list[PlannedRow]] = {}
+    for row in rows:
+        identities = frozenset(trial.result.identity for trial in row.scored)
+        groups.setdefault((_reference_name(row), identities), []).append(row)
+    named: dict[str, list[PlannedRow]] = {}
     for (name, _), group in groups.items():
-        named[f"{name}, as covered by {group[0].name}" if name in named else name] = group
+        if name in named:
+            name += f", as covered by {group[0].name}"
+        named[name] = group
     return named
 
 
-def _sliced(entry: Entry, by: str) -> dict[str, Repeats]:
+def _reference_name(row: PlannedRow) -> str:
+    if not row.scored:
+        return ""
+    name = row.scored[0].result.reference
+    folds = sorted({trial.repeat.fold for trial in row.scored if trial.repeat.fold is not None})
+    if folds:
+        noun = "folds" if len(folds) > 1 else "fold"
+        name += f", test {noun} {', '.join(map(str, folds))}"
+    return name
+
+
+def _sliced(row: PlannedRow, by: str) -> dict[str, Repeats]:
     found: dict[str, Repeats] = {}
-    for trial in entry.scored:
-        for name, scores in _slices(trial, by):
-            found.setdefault(name, {})[trial.repeat] = trial.result, scores
+    for trial in row.scored:
+        for name, scores in _slices(trial, by).items():
+            found.setdefault(name, {})[trial.repeat] = _Scored(trial.result, scores)
     return found
 
 
-def _slices(trial: Trial, by: str) -> Iterator[tuple[str, Scores]]:
+def _slices(trial: Trial, by: str) -> dict[str, SliceScores]:
     if by in Repeat._fields:
-        yield str(getattr(trial.repeat, by)), trial.result.slices[""][""]
-    else:
-        yield from trial.result.slices.get(by, {}).items()
+        return {str(getattr(trial.repeat, by)): trial.result.whole}
+    return trial.result.slices.get(by, {})
 
 
 def _values(column: str, repeats: Repeats) -> pd.Series:
-    return pd.Series([scores.values.get(column) for _, scores in repeats.values()], dtype=float)
+    return pd.Series([each.scores.values.get(column) for each in repeats.values()], dtype=float)
 
 
 def _spread(column: str, repeats: Repeats) -> Settings:
@@ -84,40 +117,57 @@ def _spread(column: str, repeats: Repeats) -> Settings:
 
 def _difference(column: str, repeats: Repeats, baseline: Repeats) -> Settings:
     """Over the repeats that both rows have, scored on the same labels."""
-    shared = [
-        repeat
-        for repeat, (result, _) in repeats.items()
-        if repeat in baseline and baseline[repeat][0].identity == result.identity
-    ]
-    own, other = ({repeat: each[repeat] for repeat in shared} for each in (repeats, baseline))
-    name, gaps = f"{column}_difference", _values(column, own) - _values(column, other)
-    return {name: gaps.mean()} | _interval(name, column, own, other)
+    own = {
+        repeat: each
+        for repeat, each in repeats.items()
+        if repeat in baseline and baseline[repeat].result.identity == each.result.identity
+    }
+    other = {repeat: baseline[repeat] for repeat in own}
+    name = f"{column}_difference"
+    found: Settings = {name: (_values(column, own) - _values(column, other)).mean()}
+    found |= _interval(name, column, own, other)
+    if pd.notna(found[name]):
+        # With no interval, chance cannot be ruled out.
+        is_clear = found.get(f"{name}_low", 0) > 0 or found.get(f"{name}_high", 0) < 0
+        found[f"{column}_could_be_chance"] = not is_clear
+    return found
 
 
 def _interval(name: str, column: str, *rows: Repeats) -> Settings:
-    """Of one row's mean, or of the first less the second. Each draw resamples the spatial blocks
-    and the repeats, and gives both rows the same ones."""
-    kind, cells = CONFUSION if column in SCORES else column, [[*row.values()] for row in rows]
-    flat = [cell for row in cells for cell in row]
-    if not flat or any(kind not in scores.blocks for _, scores in flat):
+    """Of one row's mean, or of the first less the second.
+
+    Each draw resamples the spatial blocks and the repeats, and gives both rows the same ones.
+    """
+    kind = CONFUSION if column in SCORES else column
+    blocks = _by_block(kind, rows)
+    if blocks is None:
         return {}
-    keys = np.unique(np.concatenate([result.block_keys for result, _ in flat]))
-    widest = np.max([scores.blocks[kind].shape[1:] for _, scores in flat], axis=0)
-    blocks = np.zeros((len(keys), len(rows), len(cells[0]), *widest))
-    for row, repeat in np.ndindex(blocks.shape[1:3]):
-        result, scores = cells[row][repeat]
-        counts, places = scores.blocks[kind], np.searchsorted(keys, result.block_keys)
-        blocks[places, row, repeat, *map(slice, counts.shape[1:])] = counts
 
     def score(sums: np.ndarray) -> np.ndarray:
-        each = (
-            getattr(Confusion(sums), column) if kind == CONFUSION else sums[..., 1] / sums[..., 0]
-        )
-        each = each[:, 0] - each[:, 1] if len(rows) > 1 else each[:, 0]
-        picks = np.random.default_rng(1).integers(each.shape[1], size=each.shape)
-        drawn = np.take_along_axis(each, picks, 1)
+        """`sums` is shaped (draw, row, repeat, ...)."""
+        if kind == CONFUSION:
+            scores = getattr(Confusion(sums), column)
+        else:
+            scores = sums[..., 1] / sums[..., 0]
+        by_repeat = scores[:, 0] - scores[:, 1] if len(rows) > 1 else scores[:, 0]
+        picks = np.random.default_rng(1).integers(by_repeat.shape[1], size=by_repeat.shape)
+        drawn = np.take_along_axis(by_repeat, picks, 1)
         return np.nansum(drawn, 1) / np.isfinite(drawn).sum(1)
 
     with np.errstate(invalid="ignore", divide="ignore"):
         low, high = block_interval(blocks, score) or (np.nan, np.nan)
     return {f"{name}_low": low, f"{name}_high": high}
+
+
+def _by_block(kind: str, rows: Sequence[Repeats]) -> np.ndarray | None:
+    """The sums of one kind, shaped (block, row, repeat, ...). None if some repeat has none."""
+    scored = [each for row in rows for each in row.values()]
+    if not scored or any(kind not in each.scores.blocks for each in scored):
+        return None
+    keys = np.unique(np.concatenate([each.result.block_keys for each in scored]))
+    widest = np.max([each.scores.blocks[kind].shape[1:] for each in scored], axis=0)
+    blocks = np.zeros((len(keys), len(scored), *widest))
+    for at, (result, scores) in enumerate(scored):
+        sums = scores.blocks[kind]
+        blocks[np.searchsorted(keys, result.block_keys), at, *map(slice, sums.shape[1:])] = sums
+    return blocks.reshape(len(keys), len(rows), -1, *widest)

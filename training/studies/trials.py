@@ -2,25 +2,27 @@
 
 import io
 import json
-import shlex
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property, partial
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 
 from ...cube.common.errors import CubeError
 from ...cube.common.files import fingerprint, write_atomically
-from ...cube.common.options import as_text
 from ...models.bundle import CARD
 from .spec import Settings, flattened
 
 CONFUSION = "confusion"
+WHOLE = ""
+"""The kind and the name of the slice that is all of a result."""
 
 
-class Lacking(CubeError):
+class MissingRequirement(CubeError):
     """The data lacks what a row or a figure needs. That one is left out, which is no failure."""
 
 
@@ -40,20 +42,28 @@ class Run:
 
     @property
     def recipe_file(self) -> Path:
-        return self.folder.with_suffix(".toml")
+        return self.folder.with_name(f"{self.folder.name}.toml")
 
     @property
     def arguments(self) -> Settings:
+        """The options of its call of `train`."""
         teacher = {"teacher": self.teacher.folder} if self.teacher else {}
         return {"recipe": self.recipe_file, **self.options, **teacher, "out": self.folder}
 
     def write_recipe(self) -> None:
         """Dotted keys with JSON values are valid TOML."""
-        toml, lines = partial(json.dumps, ensure_ascii=False), []
+        lines = []
         for path, value in flattened(self.recipe).items():
-            key = ".".join(part if part.isidentifier() else toml(part) for part in path)
-            lines += [] if value is None else [f"{key} = {toml(value)}\n"]
+            if value is not None:
+                key = ".".join(part if part.isidentifier() else _json(part) for part in path)
+                lines.append(f"{key} = {_json(value)}\n")
         write_atomically(self.recipe_file, "".join(lines).encode())
+
+
+def run_folder(runs: Path, model: str, *causes: object) -> Path:
+    """Named after the model, and a hash of all else that decides the weights."""
+    name = model.rpartition(":")[2].lower()  # A user's model is `package.module:Class`.
+    return runs / f"{name}-{fingerprint(*causes)[:10]}"
 
 
 class Repeat(NamedTuple):
@@ -61,46 +71,57 @@ class Repeat(NamedTuple):
     fold: int | None
 
     def __str__(self) -> str:
-        return f"seed {self.seed}" + ("" if self.fold is None else f", fold {self.fold}")
+        return f"seed {self.seed}" if self.fold is None else f"seed {self.seed}, fold {self.fold}"
 
 
-class Scores(NamedTuple):
+@dataclass(frozen=True)
+class SliceScores:
+    """The scores of a whole trial, or of one class, checkpoint or stratum."""
+
     values: dict[str, float]
-    blocks: Mapping[str, np.ndarray] = {}
+    blocks: dict[str, np.ndarray] = field(default_factory=dict)
     """By block: matrices under CONFUSION, and under a column's name its count and its sum."""
 
 
 @dataclass(frozen=True)
-class Result:
+class TrialResult:
     reference: str
     identity: str
     """Equal for two results only if they were scored on the same labels in the same places."""
     block_keys: list[int]
-    slices: dict[str, dict[str, Scores]]
-    """By kind, such as "class", and then by name. The whole is under "" and ""."""
+    slices: dict[str, dict[str, SliceScores]]
+    """By kind, such as "class", and then by name."""
+
+    @property
+    def whole(self) -> SliceScores:
+        return self.slices[WHOLE][WHOLE]
 
     def save(self, path: Path) -> None:
-        arrays, values = {}, {}
+        arrays = {}
+        values = {}
         for kind, slices in self.slices.items():
             values[kind] = {name: scores.values for name, scores in slices.items()}
             for name, scores in slices.items():
-                arrays |= {json.dumps([kind, name, key]): v for key, v in scores.blocks.items()}
-        about = json.dumps(vars(self) | {"slices": values})
-        np.savez_compressed(content := io.BytesIO(), about=about, **arrays)
+                for key, array in scores.blocks.items():
+                    arrays[json.dumps([kind, name, key])] = array
+        content = io.BytesIO()
+        np.savez_compressed(content, about=json.dumps(vars(self) | {"slices": values}), **arrays)
         write_atomically(path, content.getvalue())
 
     @classmethod
-    def load(cls, path: Path) -> "Result":
-        with np.load(path) as file:
-            arrays = dict(file)
-        about = json.loads(arrays.pop("about").item())
-        slices = {
-            kind: {name: Scores(values, {}) for name, values in each.items()}
-            for kind, each in about.pop("slices").items()
-        }
+    def load(cls, path: Path) -> "TrialResult":
+        try:
+            with np.load(io.BytesIO(path.read_bytes())) as file:
+                arrays = dict(file)
+            about = json.loads(arrays.pop("about").item())
+        except (OSError, EOFError, ValueError, KeyError, RuntimeError, BadZipFile, zlib.error):
+            raise CubeError(f"{path} is missing or damaged. Run the same command again.") from None
+        slices = {}
+        for kind, named in about.pop("slices").items():
+            slices[kind] = {name: SliceScores(values) for name, values in named.items()}
         for place, array in arrays.items():
             kind, name, key = json.loads(place)
-            slices[kind][name].blocks[key] = array  # pyright: ignore[reportIndexIssue]
+            slices[kind][name].blocks[key] = array
         return cls(**about, slices=slices)
 
 
@@ -122,15 +143,18 @@ class Trial:
 
     @property
     def finished(self) -> bool:
-        return self.file.is_file()
+        """A damaged result counts as none, so that the trial is scored again."""
+        with suppress(CubeError):
+            return self.result is not None
+        return False
 
     @cached_property
-    def result(self) -> Result:
-        return Result.load(self.file)
+    def result(self) -> TrialResult:
+        return TrialResult.load(self.file)
 
 
 @dataclass
-class Entry:
+class PlannedRow:
     """A row of a study, with its trials."""
 
     name: str
@@ -144,10 +168,5 @@ class Entry:
         return [trial for trial in self.trials if self.trained and trial.finished]
 
 
-def command(name: str, *positional: object, **options: object) -> str:
-    """The command line that equals a call of that command's function."""
-    words = ["cube", *name.split(), *map(str, positional)]
-    for option, value in options.items():
-        if value is not None and value is not False:
-            words += [f"--{option.replace('_', '-')}", *[as_text(value)] * (value is not True)]
-    return shlex.join(words)
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -168,7 +168,7 @@ def test_the_history_of_mixed_fields_gives_their_shares(ds):
     names, counts = np.unique(names_of(part["labels_a"]), return_counts=True)
     _, line, _ = part.crop.history().get_suptitle().splitlines()
     expected = {
-        f"{name or 'no label'} {n / 600:.0%}" for name, n in zip(names, counts, strict=True)
+        f"{name or 'no label'} ({n / 600:.0%})" for name, n in zip(names, counts, strict=True)
     }
     assert set(line.removeprefix("a: ").split(", ")) == expected
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from cropcube.training.studies.display import shown
 from cropcube.training.studies.spec import Table
 from cropcube.training.studies.summary import summary
-from cropcube.training.studies.trials import CONFUSION, Entry, Repeat, Result, Scores
+from cropcube.training.studies.trials import CONFUSION, PlannedRow, Repeat, Result, Scores
 
 TABLE = Table(name="scores", columns=("oa",), compare=("oa",), intervals=("oa",))
 SUBJECT = SimpleNamespace(cost=lambda entry, columns: {})
@@ -23,7 +23,7 @@ def row(name, right, reference="survey", identity=None, seeds=None):
         whole = Scores({"oa": hits.mean() / 100}, {CONFUSION: counts})
         result = Result(reference, identity or reference, list(range(len(hits))), {"": {"": whole}})
         trials.append(SimpleNamespace(repeat=Repeat(seed, None), result=result, finished=True))
-    return Entry(name, trials)
+    return PlannedRow(name, trials)
 
 
 @given(st.integers(0, 10**6), st.integers(2, 4), st.integers(0, 9))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from ...dense.recipe import Recipe
-from ..engine import conduct, read_study
+from ..engine import run_study, read_study
 from ..execution import Workers
 from ..plan import DryRun
 from ..report import StudyReport
@@ -117,6 +117,6 @@ def study(
         make_split=not dry_run,
     )
     flags = {"dry_run": dry_run, "overwrite": overwrite}
-    return conduct(
+    return run_study(
         name, spec, subject, MEASURES, DRAWINGS, out=out, seeds=seeds, workers=pool, **flags
     )

@@ -17,7 +17,7 @@ from ....cube.store.manifest import CHUNK
 from ....cube.store.schema import TRAIN
 from ....cube.store.store import Store
 from ..plan import require
-from ..trials import Entry
+from ..trials import PlannedRow
 from .subject import CubeSubject
 
 _TRAJECTORIES = ("NDVI", "EVI", "LSWI", "VV", "VH")
@@ -25,7 +25,7 @@ _SAMPLED_PATCHES = 200
 _PANEL_INCHES = 3.8
 
 
-def label_coverage(subject: CubeSubject, _: list[Entry]) -> Figure:
+def label_coverage(subject: CubeSubject, _: list[PlannedRow]) -> Figure:
     """Every label source, beside the imagery of the clearest period."""
     store = subject.store
     view = _overview(store).at(clearest_period(store))
@@ -36,7 +36,7 @@ def label_coverage(subject: CubeSubject, _: list[Entry]) -> Figure:
     return pictures.draw(view, panels)
 
 
-def split_map(subject: CubeSubject, _: list[Entry]) -> Figure:
+def split_map(subject: CubeSubject, _: list[PlannedRow]) -> Figure:
     """The training, validation and test blocks."""
     view = _overview(subject.store)
     split = subject.store.manifest.splits[subject.split]
@@ -45,7 +45,7 @@ def split_map(subject: CubeSubject, _: list[Entry]) -> Figure:
     return pictures.draw(view, [panel._replace(title=title)])
 
 
-def trajectories(subject: CubeSubject, _: list[Entry]) -> Figure:
+def trajectories(subject: CubeSubject, _: list[PlannedRow]) -> Figure:
     """Each class's mean through the season, over some of the training patches."""
     store = subject.store
     legend = subject.stack.legend
@@ -70,7 +70,7 @@ def trajectories(subject: CubeSubject, _: list[Entry]) -> Figure:
     return draw_curves(periods, channels, curves, "Class means in the training patches")
 
 
-def regions(subject: CubeSubject, _: list[Entry]) -> Figure:
+def regions(subject: CubeSubject, _: list[PlannedRow]) -> Figure:
     """Over the whole cube, and in the patch where the sources conflict most."""
     require(["several-sources"], subject)
     store = subject.store

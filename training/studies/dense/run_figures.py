@@ -18,7 +18,7 @@ from ....cube.store.manifest import CHUNK
 from ....cube.store.schema import TEST
 from ....evaluation.class_map import ClassMap
 from ..display import grid, map_grid
-from ..trials import Entry, Lacking
+from ..trials import PlannedRow, MissingRequirement
 from .data_figures import clearest_period, evenly_spaced
 from .scoring import map_path
 from .subject import CubeSubject
@@ -33,9 +33,9 @@ _ERRORS = ("#c1121f", "#7b5ea7", "#f7a1d0", "#222222")
 class _Viewer:
     """One row's run, map and reference on the test blocks."""
 
-    def __init__(self, subject: CubeSubject, entry: Entry) -> None:
+    def __init__(self, subject: CubeSubject, entry: PlannedRow) -> None:
         if not entry.scored:
-            raise Lacking("It needs a trained run.")
+            raise MissingRequirement("It needs a trained run.")
         self.subject, self.store, self.trial = subject, subject.store, entry.scored[0]
         self.stack = LabelStack.chosen(self.store, self.trial.score["against"])
         self.run, self.name = models.load(self.trial.run.folder), entry.name
@@ -57,7 +57,7 @@ class _Viewer:
         counts = self.store.counts(patch, self.store.months(self.run.card.months))
         inputs = self.run.standardise(*(torch.from_numpy(each)[None] for each in counts))
         if (found := getattr(self.run.network.outputs(inputs), part)) is None:
-            raise Lacking(f"{self.name} has no {part}.")
+            raise MissingRequirement(f"{self.name} has no {part}.")
         return found[0]
 
     @cached_property
@@ -81,7 +81,7 @@ class _Viewer:
         return chosen
 
 
-def maps(subject: CubeSubject, entries: list[Entry]) -> Figure:
+def maps(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
     view = _Viewer(subject, entries[0])
     pairs = np.array([(view.reference(p), view.prediction(p)) for p in view.patches.values()])
     reference, predicted = pairs.swapaxes(0, 1)
@@ -105,10 +105,10 @@ def maps(subject: CubeSubject, entries: list[Entry]) -> Figure:
     return figure
 
 
-def differences(subject: CubeSubject, entries: list[Entry]) -> Figure:
+def differences(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
     """Where the first two rows differ from the first's reference."""
     if len(entries) < 2:
-        raise Lacking("It needs two rows with results.")
+        raise MissingRequirement("It needs two rows with results.")
     one, other = (_Viewer(subject, entry) for entry in entries[:2])
     if one.legend != other.legend:
         raise CubeError("The two rows have different classes. Train them on the same labels.")
@@ -127,7 +127,7 @@ def differences(subject: CubeSubject, entries: list[Entry]) -> Figure:
     return figure
 
 
-def attention(subject: CubeSubject, entries: list[Entry]) -> Figure:
+def attention(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
     view = _Viewer(subject, entries[0])
     shares = [
         view.output(patch, "attention").mean((1, 2)).numpy() for patch in view.patches.values()
@@ -143,7 +143,7 @@ def attention(subject: CubeSubject, entries: list[Entry]) -> Figure:
     return figure
 
 
-def gates(subject: CubeSubject, entries: list[Entry]) -> Figure:
+def gates(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
     view = _Viewer(subject, entries[0])
     figure, axes = map_grid(len(view.patches), ["Reference", *_month_names(view)], 2.3)
     for line, (name, patch) in zip(axes, view.patches.items(), strict=True):
@@ -156,7 +156,7 @@ def gates(subject: CubeSubject, entries: list[Entry]) -> Figure:
     return figure
 
 
-def embedding(subject: CubeSubject, entries: list[Entry]) -> Figure:
+def embedding(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
     """t-SNE of unit bottleneck vectors. Each class's prototype is the centre of its points."""
     from sklearn.manifold import TSNE
 
@@ -170,7 +170,7 @@ def embedding(subject: CubeSubject, entries: list[Entry]) -> Figure:
     members = (np.flatnonzero(labels == label) for label in range(len(view.legend)))
     kept = np.concatenate([random.permutation(each)[:_EMBEDDED_A_CLASS] for each in members])
     if len(kept) < 10:
-        raise Lacking("The test blocks have too few labels to embed.")
+        raise MissingRequirement("The test blocks have too few labels to embed.")
     perplexity = min(30, len(kept) // 4)
     points = TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(vectors[kept])
     figure, ((panel,),) = map_grid(1, [f"{view.name}: bottleneck features and prototypes"], 6)

@@ -23,7 +23,7 @@ from ....evaluation.scoring.evaluate import evaluate
 from ....evaluation.scoring.scores import SCORES, Evaluation, Summary
 from ...dense.recipe import BUILT_IN, Recipe, Share
 from ..spec import Settings, Strict
-from ..trials import CONFUSION, Lacking, Result, Scores, Trial, command
+from ..trials import CONFUSION, MissingRequirement, Result, Scores, Trial, command
 from .perturbations import Perturbation, write_perturbed
 
 _OF_WHOLE = {
@@ -57,7 +57,7 @@ def checked(given: Settings, store: Store, recipe: Recipe) -> Settings:
     asked = load_recipe(Scoring, None, BUILT_IN, given, "row's `score`")
     stack = LabelStack.chosen(store, asked.against)
     if asked.region and len(stack.names) < 2:
-        raise Lacking("It needs two label sources or more to score against.")
+        raise MissingRequirement("It needs two label sources or more to score against.")
     if asked.months:
         _check_months(asked.months, store, recipe)
     if asked.perturb == "remove-month" and asked.month not in (recipe.months or ()):

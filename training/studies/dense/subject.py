@@ -25,7 +25,7 @@ from ...dense.recipe import BUILT_IN, Recipe
 from ...dense.train import STUDENT, TEACHER, train
 from ..spec import Settings
 from ..subject import Subject
-from ..trials import Entry, Lacking, Repeat, Run, Trial, command
+from ..trials import PlannedRow, MissingRequirement, Repeat, Run, Trial, command
 from . import cost, scoring
 
 
@@ -134,7 +134,7 @@ class CubeSubject(Subject):
         """In one spelling, so that studies that mean the same run find it under the same name."""
         held = self.facts["all_months"]
         if absent := [calendar.month_name[m] for m in recipe.months or () if m not in held]:
-            raise Lacking(f"It needs {' and '.join(absent)}, which the cube lacks.")
+            raise MissingRequirement(f"It needs {' and '.join(absent)}, which the cube lacks.")
         months = tuple(calendar_months(self.store.months(recipe.months)))
         cost.Network(recipe.model, months, recipe.options, len(self.stack.legend)).on("meta")
         defaults = models.default_options(recipe.model) | {"window": None}
@@ -151,7 +151,7 @@ class CubeSubject(Subject):
         if not all(trial.run.finished for trial in trials):
             _ = self.data
 
-    def cost(self, entry: Entry, columns: Sequence[str]) -> dict[str, float]:
+    def cost(self, entry: PlannedRow, columns: Sequence[str]) -> dict[str, float]:
         recipe = Recipe(**_given(entry.trials[0].run))
         return cost.profile(cost.Network.of(recipe, self.stack), recipe.patch, columns)
 

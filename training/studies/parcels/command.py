@@ -6,7 +6,7 @@ from pathlib import Path
 from ....cube.common.recipes import merged
 from ....cube.parcels.season import parse_checkpoints
 from ....evaluation.parcels.policy import Rule
-from ..engine import conduct, numbers, read_study
+from ..engine import run_study, numbers, read_study
 from ..execution import Workers
 from ..plan import DryRun
 from ..report import StudyReport
@@ -109,6 +109,6 @@ def study(
         replay=Path(replay).expanduser().resolve() if replay else None,
     )
     flags = {"dry_run": dry_run, "overwrite": overwrite}
-    return conduct(
+    return run_study(
         name, spec, subject, MEASURES, DRAWINGS, out=out, seeds=seeds, workers=pool, **flags
     )

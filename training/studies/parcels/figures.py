@@ -9,24 +9,24 @@ from ....evaluation.parcels.probability import ECE_BINS
 from ....evaluation.parcels.replay import Replay
 from ....evaluation.parcels.scores import Replayed
 from ..display import grid
-from ..trials import Entry, Lacking
+from ..trials import PlannedRow, MissingRequirement
 from .scoring import lead_times, replay_of
 from .subject import TableSubject
 
 RIGHT, WRONG = "#7fd1c7", "#c1121f"
 
 
-def paired(entries: list[Entry]) -> tuple[str, Replayed, str, Replay]:
+def paired(entries: list[PlannedRow]) -> tuple[str, Replayed, str, Replay]:
     """The first row that is measured over another, and that other: their names and replays."""
     for entry in entries:
         if entry.scored and entry.gain_over:
             played = replay_of(entry.scored[0])
             assert played.other
             return entry.name, played, entry.gain_over, played.other
-    raise Lacking("It needs a row with `gain_over`.")
+    raise MissingRequirement("It needs a row with `gain_over`.")
 
 
-def lead_time(_: TableSubject, entries: list[Entry]) -> Figure:
+def lead_time(_: TableSubject, entries: list[PlannedRow]) -> Figure:
     name, played, other_name, other = paired(entries)
     own, wrong = played.scorer.result, played.scorer.wrong
     lead = lead_times(own, other)
@@ -61,7 +61,7 @@ def lead_time(_: TableSubject, entries: list[Entry]) -> Figure:
     return figure
 
 
-def reliability(_: TableSubject, entries: list[Entry]) -> Figure:
+def reliability(_: TableSubject, entries: list[PlannedRow]) -> Figure:
     """At the first checkpoint with observations and at the last; one line of panels a reference."""
     by_reference: dict[str, list[tuple[str, Replayed]]] = {}
     for entry in entries:
@@ -90,7 +90,7 @@ def reliability(_: TableSubject, entries: list[Entry]) -> Figure:
     return figure
 
 
-def accepted_errors(_: TableSubject, entries: list[Entry]) -> Figure:
+def accepted_errors(_: TableSubject, entries: list[PlannedRow]) -> Figure:
     name, played, other_name, other = paired(entries)
     scorer, own = played.scorer, played.scorer.result
     rescued, classes = own.accepted & ~other.accepted, scorer.classes

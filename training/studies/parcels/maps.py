@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 from ....cube.legend import Legend
 from ....cube.parcels.geometry import read_geometry
 from ..display import map_grid
-from ..trials import Entry
+from ..trials import PlannedRow
 from .figures import RIGHT, WRONG, paired
 from .subject import TableSubject
 
@@ -68,7 +68,7 @@ class _Ground:
         panel.annotate(name, high, weight="bold")
 
 
-def study_area(subject: TableSubject, _: list[Entry]) -> Figure:
+def study_area(subject: TableSubject, _: list[PlannedRow]) -> Figure:
     parcels = subject.table.parcels
     ground, everyone = _Ground(parcels, subject.table.source), np.full(len(parcels), True)
     labels, names = pd.factorize(parcels["label"], sort=True)
@@ -83,7 +83,7 @@ def study_area(subject: TableSubject, _: list[Entry]) -> Figure:
     return figure
 
 
-def decisions(subject: TableSubject, entries: list[Entry]) -> Figure:
+def decisions(subject: TableSubject, entries: list[PlannedRow]) -> Figure:
     """All scored parcels; then where the row mends most of the other's classes, and where it
     accepts most wrongly."""
     name, played, other_name, other = paired(entries)

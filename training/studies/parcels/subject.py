@@ -29,7 +29,7 @@ from ...parcels.split import split_by_fold
 from ...parcels.train import train
 from ..spec import Folds, Settings
 from ..subject import Subject, timed
-from ..trials import Entry, Lacking, Repeat, Run, Trial, command
+from ..trials import PlannedRow, MissingRequirement, Repeat, Run, Trial, command
 from . import scoring, variants
 
 _FOLDS = 5
@@ -125,7 +125,7 @@ class TableSubject(Subject):
         sensors_read(recipe.model, self.table.series)
         asked = load_recipe(scoring.Scoring, None, RECIPES, score, "row's `score`")
         if asked.replay and not self.replay:
-            raise Lacking(f"It needs {self.needs['replay']}.")
+            raise MissingRequirement(f"It needs {self.needs['replay']}.")
         if sum(map(bool, (align, asked.degrade, asked.replay))) > 1:
             raise CubeError("A row takes only one of `align`, `degrade` and `replay`.")
 
@@ -189,7 +189,7 @@ class TableSubject(Subject):
                 total += parcels * _seconds_a_parcel(task)
         return total
 
-    def notes(self, entries: Sequence[Entry], columns: Collection[str]) -> Iterator[str]:
+    def notes(self, entries: Sequence[PlannedRow], columns: Collection[str]) -> Iterator[str]:
         if scoring.OF_DECISIONS.intersection(columns):
             yield from _uncalibrated(entries)
         if "s1" not in self.has and {"rescued", "rescued_risk"}.intersection(columns):
@@ -227,7 +227,7 @@ class TableSubject(Subject):
         return pd.DataFrame(lines)
 
 
-def _uncalibrated(entries: Sequence[Entry]) -> Iterator[str]:
+def _uncalibrated(entries: Sequence[PlannedRow]) -> Iterator[str]:
     """Why some runs accept nothing, if there are any."""
     rows = {trial.run.folder: entry.name for entry in entries[::-1] for trial in entry.scored}
     calibrations = {folder: CalibratedRun.open(folder).calibrations[0] for folder in reversed(rows)}
