@@ -105,7 +105,9 @@ def draw_curves(
                 lower, upper = curve.spread
                 axes.fill_between(days, lower[at], upper[at], color=curve.colour, alpha=0.2, lw=0)
             axes.plot(days, curve.values[at], "o-", color=curve.colour, markersize=marker_size)
-        axes.set_xticks([*ticks], [*ticks.values()], rotation=30, ha="right", rotation_mode="anchor")
+        axes.set_xticks(
+            [*ticks], [*ticks.values()], rotation=30, ha="right", rotation_mode="anchor"
+        )
         axes.spines[["top", "right"]].set_visible(False)
     named = [curve for curve in curves if curve.name]
     figure.add_key([curve.name for curve in named], [curve.colour for curve in named])

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ...cube.common.console import note, stderr
 from ...cube.common.errors import CubeError
@@ -21,7 +21,7 @@ from .checks import check
 from .execution import execute
 from .plan import DryRun, Plan, problems
 from .report import REPORT, ReportWriter, StudyReport
-from .spec import Strict, Study
+from .spec import Study
 from .subject import Exhibits, Subject
 
 _DEFAULT_SEEDS = 3
@@ -30,8 +30,10 @@ _RECORD = "study.json"
 _COMMANDS = {"dense": "cube study {} CUBE", "parcels": "cube parcels study {} TABLE"}
 
 
-class StudyRecord(Strict):
+class StudyRecord(BaseModel):
     """What a study's folder holds a report of."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     study: str = ""
     data: str = ""

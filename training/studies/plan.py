@@ -13,7 +13,7 @@ from ...cube.common.errors import CubeError, unknown
 from ...cube.common.recipes import merged
 from .spec import RowSpec, Study, filled
 from .subject import Subject
-from .trials import PlannedRow, MissingRequirement, Repeat, Run, Trial
+from .trials import MissingRequirement, PlannedRow, Repeat, Run, Trial
 
 
 @dataclass
@@ -132,7 +132,9 @@ class DryRun(Report):
             to_score = [trial for trial in waiting.values() if trial.run == run]
             seconds = subject.seconds(run, not run.finished, to_score)
             runs.append(
-                PlannedRun(row=title, folder=run.folder.name, finished=run.finished, seconds=seconds)
+                PlannedRun(
+                    row=title, folder=run.folder.name, finished=run.finished, seconds=seconds
+                )
             )
         seconds = sum(run.seconds for run in runs)
         return cls(study=name, runs=runs, seconds=seconds, skipped=plan.skipped, failed=plan.failed)

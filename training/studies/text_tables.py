@@ -11,7 +11,14 @@ from .spec import TableSpec
 
 _CHANCE_MARK = "†"
 # By how a column's name starts. Scores have three.
-_DECIMALS = {"parameters": 0, "pixels": 0, "parcels": 0, "training_": 1, "inference_": 1, "lead_": 1}
+_DECIMALS = {
+    "parameters": 0,
+    "pixels": 0,
+    "parcels": 0,
+    "training_": 1,
+    "inference_": 1,
+    "lead_": 1,
+}
 
 
 class TextTable(BaseModel):

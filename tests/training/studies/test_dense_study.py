@@ -16,8 +16,8 @@ from cropcube.cube.store.store import Store
 from cropcube.evaluation.class_map import ClassMap
 from cropcube.training.studies.dense import cost, study
 from cropcube.training.studies.dense.perturbations import write_perturbed
-from cropcube.training.studies.dense.subject import CubeSubject
-from cropcube.training.studies.trials import Result
+from cropcube.training.studies.dense.subject import CubeSubject, CubeWorker
+from cropcube.training.studies.trials import TrialResult
 
 QUICK = {"labels": "primary", "budget": "tiny", "steps_per_epoch": 12, "runtime": "torch"}
 FLAGS = [word for key, value in QUICK.items() for word in (f"--{key.replace('_', '-')}", value)]
@@ -45,6 +45,10 @@ def written(folder, text, name="mine"):
 
 def weights(out):
     return {path: path.stat().st_mtime_ns for path in out.glob("runs/*/weights.safetensors")}
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 @pytest.fixture(scope="module")
@@ -120,15 +124,15 @@ def test_a_study_that_trains_nothing_ignores_seeds_and_the_scores_of_others(copy
 
 
 def test_an_interrupted_study_resumes(done, labelled_cube, tmp_path, monkeypatch, run):
-    calls, train = [], CubeSubject.train
+    calls, train = [], CubeWorker.train
 
-    def interrupting(each):
+    def interrupting(worker, each):
         calls.append(each.folder.name)
         if len(calls) == 2:
             raise KeyboardInterrupt
-        train(each)
+        train(worker, each)
 
-    monkeypatch.setattr(CubeSubject, "train", staticmethod(interrupting))
+    monkeypatch.setattr(CubeWorker, "train", interrupting)
     path = written(tmp_path, NO_FIGURE)
     command = "study", path, labelled_cube, "--out", tmp_path, "--seeds", 1, *FLAGS
     assert run(*command)[0] == 130
@@ -169,6 +173,35 @@ def test_other_settings_replace_a_report_only_on_request(copy, labelled_cube, ru
     assert weights(copy) == before
     assert not (copy / "mine" / "scores.png").exists()
     assert run(*command[:6], "1,2", *FLAGS)[0] == 0
+
+
+def test_a_failed_overwrite_keeps_the_earlier_report(copy, labelled_cube):
+    before = contents(copy / "mine")
+    written(copy, TWO_ROWS + '[[row]]\nname = "typo"\ntrain.model = "unte"')
+    with pytest.raises(cube.CubeError, match="still the earlier report"):
+        study(copy / "mine.toml", labelled_cube, out=copy, seeds=1, overwrite=True, **QUICK)
+    assert contents(copy / "mine") == before
+
+
+def test_a_moved_project_reuses_its_runs_and_damaged_scores_are_made_again(
+    done, copy, labelled_cube, tmp_path
+):
+    moved = shutil.copytree(labelled_cube, tmp_path / "moved.zarr")
+    damaged = next(copy.glob("runs/*/scores/*.npz"))
+    damaged.write_bytes(damaged.read_bytes()[:200])
+    (copy / "mine" / "notes.txt").write_text("mine")
+    report = study(copy / "mine.toml", moved, out=copy, seeds="1,2", **QUICK)
+    assert (report.trained, report.reused, report.tables) == (0, 4, done[1].tables)
+    assert (copy / "mine" / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("record", ['{"study": "ab', '{"author": "me"}', "[]"])
+def test_a_folder_without_a_sound_record_is_left_alone(copy, labelled_cube, record):
+    (copy / "mine" / "study.json").write_text(record)
+    before = contents(copy / "mine")
+    with pytest.raises(cube.CubeError, match="not a study"):
+        study(copy / "mine.toml", labelled_cube, out=copy, overwrite=True, **QUICK)
+    assert contents(copy / "mine") == before
 
 
 def test_a_dry_run_lists_what_is_left_and_writes_nothing(copy, labelled_cube, run):
@@ -228,7 +261,7 @@ def test_a_study_of_other_data_names_its_command(run):
 
 
 def test_a_slice_has_the_columns_that_it_is_said_to_have(done):
-    slices = Result.load(next(done[0].glob("runs/*/scores/*.npz"))).slices
+    slices = TrialResult.load(next(done[0].glob("runs/*/scores/*.npz"))).slices
     absent = {"": {*cost.COLUMNS, "conflict_oa", "conflict_macro_f1"}, "class": set()}
     for by, expected in absent.items():
         assert (

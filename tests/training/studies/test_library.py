@@ -21,7 +21,7 @@ SOURCES = "primary,secondary,coarse"
 
 def files_of(name, of_parcels=False):
     kind, home = (TableSubject, parcels) if of_parcels else (CubeSubject, dense)
-    _, spec = read_study(name, kind, home.command.MEASURES, home.command.DRAWINGS)
+    _, spec = read_study(name, kind, home.command.EXHIBITS)
     tables = [table.name for table in spec.table] + ["settings", "trials"] * spec.trained
     return {"report.html", *(f"{n}.csv" for n in tables), *(f"{f.name}.png" for f in spec.figure)}
 
@@ -79,7 +79,7 @@ def test_every_kind_of_figure_draws(labelled_cube, simulated_parcels, tmp_path):
     def every(home, rows, **chosen):
         figures = (
             f'[[figure]]\nname = "{kind}"\nkind = "{kind}"\nrows = ["{chosen.get(kind, "*")}"]\n'
-            for kind in home.command.DRAWINGS
+            for kind in home.command.EXHIBITS.drawings
         )
         (path := tmp_path / "every.toml").write_text(f'title = "t"\n{rows}\n{"".join(figures)}')
         return path
@@ -95,7 +95,7 @@ def test_every_kind_of_figure_draws(labelled_cube, simulated_parcels, tmp_path):
     options = {"checkpoints": "08-31", "block_km": 0.2, "epochs": 1}
     other = parcels.study(every(parcels, rows), simulated_parcels, **quick, **options)
     for home, report in ((dense, one), (parcels, other)):
-        assert {f"{kind}.png" for kind in home.command.DRAWINGS} <= set(report.files)
+        assert {f"{kind}.png" for kind in home.command.EXHIBITS.drawings} <= set(report.files)
 
 
 @pytest.fixture(scope="module")

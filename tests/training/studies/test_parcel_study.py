@@ -14,7 +14,7 @@ from cropcube.evaluation.parcels import evaluate
 from cropcube.training.parcels import train
 from cropcube.training.studies.parcels import study, variants
 from cropcube.training.studies.parcels.scoring import SLICES
-from cropcube.training.studies.trials import Result
+from cropcube.training.studies.trials import TrialResult
 
 SEASON = Season(2019)
 CONTROL = {"checkpoints": "07-31,08-31", "risk": 0.5, "block_km": 0.2}
@@ -45,7 +45,7 @@ def test_numbers_equal_those_of_train_and_evaluate(simulated_parcels, tmp_path):
     assert gains["earlier"] + gains["same"] + gains["later"] == pytest.approx(1)
     assert not report.skipped
     assert not report.notes
-    results = [Result.load(path) for path in tmp_path.glob("out/runs/gcat-*/scores/*.npz")]
+    results = [TrialResult.load(path) for path in tmp_path.glob("out/runs/gcat-*/scores/*.npz")]
     for by, slices in results[0].slices.items():
         assert set(SLICES[by]) == next(iter(slices.values())).values.keys()
     assert len(list((tmp_path / "out").glob("parcels-earliness/*.png"))) == 4

@@ -1,17 +1,20 @@
+from itertools import combinations
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cropcube.training.studies.display import shown
-from cropcube.training.studies.spec import Table
+from cropcube.training.studies.charts import chart
+from cropcube.training.studies.spec import FigureSpec, TableSpec
 from cropcube.training.studies.summary import summary
-from cropcube.training.studies.trials import CONFUSION, PlannedRow, Repeat, Result, Scores
+from cropcube.training.studies.text_tables import text_tables
+from cropcube.training.studies.trials import CONFUSION, PlannedRow, Repeat, SliceScores, TrialResult
 
-TABLE = Table(name="scores", columns=("oa",), compare=("oa",), intervals=("oa",))
+TABLE = TableSpec(name="scores", columns=("oa",), compare=("oa",), intervals=("oa",))
 SUBJECT = SimpleNamespace(cost=lambda entry, columns: {})
 
 
@@ -20,8 +23,10 @@ def row(name, right, reference="survey", identity=None, seeds=None):
     trials = []
     for seed, hits in zip(seeds or range(len(right)), np.asarray(right), strict=True):
         counts = np.array([[[hit, 100 - hit], [0, 0]] for hit in hits])
-        whole = Scores({"oa": hits.mean() / 100}, {CONFUSION: counts})
-        result = Result(reference, identity or reference, list(range(len(hits))), {"": {"": whole}})
+        whole = SliceScores({"oa": hits.mean() / 100}, {CONFUSION: counts})
+        result = TrialResult(
+            reference, identity or reference, list(range(len(hits))), {"": {"": whole}}
+        )
         trials.append(SimpleNamespace(repeat=Repeat(seed, None), result=result, finished=True))
     return PlannedRow(name, trials)
 
@@ -69,7 +74,7 @@ def test_rows_of_different_references_are_never_compared_or_shown_together():
     ]
     frame = summary(TABLE, rows, SUBJECT)
     assert frame.dropna(subset="oa_difference")[["row", "baseline"]].values.tolist() == [["b", "a"]]
-    parts = list(shown(TABLE, frame, {"oa": "OA"}))
+    parts = list(text_tables(TABLE, frame, {"oa": "OA"}))
     assert [[cells[0] for cells in part.cells] for part in parts] == [
         ["a", "b"],
         ["easy"],
@@ -78,11 +83,37 @@ def test_rows_of_different_references_are_never_compared_or_shown_together():
     assert ["Δ OA" in part.header for part in parts] == [True, False, False]
 
 
+def test_a_table_says_which_differences_could_be_chance():
+    right = np.random.default_rng(0).integers(30, 70, (1, 40))
+    rows = [row("a", right), row("better", right + 9), row("alike", right[:, ::-1] + 1)]
+    frame = summary(TABLE, rows, SUBJECT)
+    assert frame.oa_could_be_chance[1:].tolist() == [False, True]
+    (part,) = text_tables(TABLE, frame, {"oa": "OA"})
+    assert [cells[-1].endswith("†") for cells in part.cells] == [False, False, True]
+    assert "could be chance" in part.footnote and "in OA for alike." in part.footnote
+    (part,) = text_tables(TABLE, frame[:2], {"oa": "OA"})
+    assert "unlikely to be chance" in part.footnote and "luck of training" in part.footnote
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_chart_has_room_for_many_long_class_names():
+    names = [f"dbl crop winter wheat/soybeans, irrigated {k}" for k in range(40)]
+    lines = [{"row": row, "class": name, "f1": 0.5} for row in "ab" for name in names]
+    frame = pd.DataFrame(lines).assign(reference="survey", repeats=1)
+    figure = chart(FigureSpec(name="f", by="class", columns=("f1",)), frame, {"f1": "F1"})
+    figure.draw_without_rendering()
+    labels = [*figure.axes[0].get_yticklabels(), *figure.legends]
+    boxes = [label.get_window_extent() for label in labels]
+    assert len(boxes) == 41
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+    assert all(figure.bbox.contains(*box.min) for box in boxes)
+
+
 def test_a_result_survives_its_file(tmp_path: Path):
     result = row("a", [[1, 2]]).trials[0].result
-    result.slices["class"] = {"maize/rice": Scores({"f1": np.nan})}
+    result.slices["class"] = {"maize/rice": SliceScores({"f1": np.nan})}
     result.save(tmp_path / "result.npz")
-    loaded = Result.load(tmp_path / "result.npz")
+    loaded = TrialResult.load(tmp_path / "result.npz")
     assert (loaded.reference, loaded.block_keys) == ("survey", [0, 1])
     assert np.isnan(loaded.slices["class"]["maize/rice"].values["f1"])
     assert loaded.slices[""][""].blocks[CONFUSION][:, 0, 0].tolist() == [1, 2]

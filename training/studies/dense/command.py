@@ -4,30 +4,34 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from ...dense.recipe import Recipe
-from ..engine import run_study, read_study
-from ..execution import Workers
+from ....cube.common.options import as_text
+from ....cube.common.recipes import merged
+from ..engine import output_folders, read_study, run_study
+from ..execution import study_runner
 from ..plan import DryRun
 from ..report import StudyReport
+from ..subject import Exhibits
 from . import data_figures, measures, run_figures
 from .subject import CubeSubject
 
-MEASURES = {
-    "sources": measures.sources,
-    "composition": measures.composition,
-    "screening": measures.screening,
-}
-DRAWINGS = {
-    "label-coverage": data_figures.label_coverage,
-    "split-map": data_figures.split_map,
-    "trajectories": data_figures.trajectories,
-    "regions": data_figures.regions,
-    "maps": run_figures.maps,
-    "differences": run_figures.differences,
-    "attention": run_figures.attention,
-    "gates": run_figures.gates,
-    "embedding": run_figures.embedding,
-}
+EXHIBITS = Exhibits(
+    measures={
+        "sources": measures.sources,
+        "composition": measures.composition,
+        "screening": measures.screening,
+    },
+    drawings={
+        "label-coverage": data_figures.label_coverage,
+        "split-map": data_figures.split_map,
+        "trajectories": data_figures.trajectories,
+        "regions": data_figures.regions,
+        "maps": run_figures.maps,
+        "differences": run_figures.differences,
+        "attention": run_figures.attention,
+        "gates": run_figures.gates,
+        "embedding": run_figures.embedding,
+    },
+)
 
 
 def study(
@@ -101,12 +105,15 @@ def study(
     scheduler
         The address of a Dask scheduler whose workers see the cube and --out.
     """
-    options = {k: v for k, v in locals().items() if k in Recipe.model_fields and v is not None}
-    pool, out = Workers(workers, scheduler), Path(out).expanduser().resolve()
-    name, spec = read_study(study, CubeSubject, MEASURES, DRAWINGS)
+    sizes = {"patch": patch, "batch_size": batch_size, "steps_per_epoch": steps_per_epoch}
+    months = None if months is None else as_text(months)
+    options = merged({}, {"months": months, "epochs": epochs, **sizes})
+    runner = study_runner(workers, scheduler)
+    out, runs = output_folders(out, runs)
+    name, spec = read_study(study, CubeSubject, EXHIBITS)
     subject = CubeSubject(
         cube,
-        Path(runs).expanduser().resolve() if runs else out / "runs",
+        runs,
         recipe,
         budget,
         options,
@@ -116,7 +123,13 @@ def study(
         runtime=runtime,
         make_split=not dry_run,
     )
-    flags = {"dry_run": dry_run, "overwrite": overwrite}
     return run_study(
-        name, spec, subject, MEASURES, DRAWINGS, out=out, seeds=seeds, workers=pool, **flags
+        spec,
+        subject,
+        EXHIBITS,
+        folder=out / name,
+        seeds=seeds,
+        dry_run=dry_run,
+        overwrite=overwrite,
+        runner=runner,
     )

@@ -80,8 +80,8 @@ def profile(network: Network, patch: int | None, columns: Sequence[str]) -> dict
     measures: dict[str, Callable[[], float]] = {
         "parameters": lambda: sum(each.numel() for each in network.on("meta").parameters()),
         "gflops": lambda: _operations(network.work(side, 1, False, "meta")) / 1e9,
-        "training_ms": lambda: 1e3 * timed(network.work(side, PAPER_BATCH, True, device)),
-        "inference_ms": lambda: 1e3 * timed(network.work(side, 1, False, device)),
+        "training_ms": lambda: 1e3 * timed(network.work(side, PAPER_BATCH, True, device), device),
+        "inference_ms": lambda: 1e3 * timed(network.work(side, 1, False, device), device),
         "training_mb": lambda: _peak_bytes(network, side, PAPER_BATCH, True) / 1e6,
         "inference_mb": lambda: _peak_bytes(network, side, 1, False) / 1e6,
     }
@@ -111,7 +111,7 @@ def _seconds_a_pixel(network: Network, training: bool) -> float:
     side, batch = (32, 8) if device.type == "cpu" else (PAPER_PATCH, PAPER_BATCH)
     if key not in _pixel_seconds:
         _pixel_seconds[key] = (
-            timed(network.work(side, batch, training, device), 0) / batch / side**2
+            timed(network.work(side, batch, training, device), device, 0) / batch / side**2
         )
     return _pixel_seconds[key]
 

@@ -13,12 +13,11 @@ from ....cube.common.errors import CubeError
 from ....cube.geo.window import Window
 from ....cube.labelling.stack import LabelStack
 from ....cube.legend import NO_LABEL, Legend
-from ....cube.plotting.drawing import draw_classes, draw_composite
+from ....cube.plotting.drawing import draw_classes, draw_composite, map_grid, panel_grid
 from ....cube.store.manifest import CHUNK
 from ....cube.store.schema import TEST
 from ....evaluation.class_map import ClassMap
-from ..display import grid, map_grid
-from ..trials import PlannedRow, MissingRequirement
+from ..trials import MissingRequirement, PlannedRow
 from .data_figures import clearest_period, evenly_spaced
 from .scoring import map_path
 from .subject import CubeSubject
@@ -33,12 +32,12 @@ _ERRORS = ("#c1121f", "#7b5ea7", "#f7a1d0", "#222222")
 class _Viewer:
     """One row's run, map and reference on the test blocks."""
 
-    def __init__(self, subject: CubeSubject, entry: PlannedRow) -> None:
-        if not entry.scored:
+    def __init__(self, subject: CubeSubject, row: PlannedRow) -> None:
+        if not row.scored:
             raise MissingRequirement("It needs a trained run.")
-        self.subject, self.store, self.trial = subject, subject.store, entry.scored[0]
+        self.subject, self.store, self.trial = subject, subject.store, row.scored[0]
         self.stack = LabelStack.chosen(self.store, self.trial.score["against"])
-        self.run, self.name = models.load(self.trial.run.folder), entry.name
+        self.run, self.name = models.load(self.trial.run.folder), row.name
         self.legend = Legend.of([*self.stack.legend.names, *self.run.card.classes])
 
     def reference(self, patch: Window) -> np.ndarray:
@@ -81,8 +80,8 @@ class _Viewer:
         return chosen
 
 
-def maps(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
-    view = _Viewer(subject, entries[0])
+def maps(subject: CubeSubject, rows: list[PlannedRow]) -> Figure:
+    view = _Viewer(subject, rows[0])
     pairs = np.array([(view.reference(p), view.prediction(p)) for p in view.patches.values()])
     reference, predicted = pairs.swapaxes(0, 1)
     scored = (reference != NO_LABEL) & (predicted != NO_LABEL)
@@ -105,11 +104,11 @@ def maps(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
     return figure
 
 
-def differences(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
+def differences(subject: CubeSubject, rows: list[PlannedRow]) -> Figure:
     """Where the first two rows differ from the first's reference."""
-    if len(entries) < 2:
+    if len(rows) < 2:
         raise MissingRequirement("It needs two rows with results.")
-    one, other = (_Viewer(subject, entry) for entry in entries[:2])
+    one, other = (_Viewer(subject, row) for row in rows[:2])
     if one.legend != other.legend:
         raise CubeError("The two rows have different classes. Train them on the same labels.")
     key = Legend(("both agree", f"{one.name} differs", f"{other.name} differs", "both differ"))
@@ -127,13 +126,13 @@ def differences(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
     return figure
 
 
-def attention(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
-    view = _Viewer(subject, entries[0])
+def attention(subject: CubeSubject, rows: list[PlannedRow]) -> Figure:
+    view = _Viewer(subject, rows[0])
     shares = [
         view.output(patch, "attention").mean((1, 2)).numpy() for patch in view.patches.values()
     ]
     shares = 100 * np.array([*shares, np.mean(shares, 0)])
-    figure, ((panel,),) = grid(1, [f"{view.name}: attention by month"], (6.5, 3.2))
+    figure, ((panel,),) = panel_grid(1, [f"{view.name}: attention by month"], (6.5, 3.2))
     figure.colorbar(panel.imshow(shares, cmap="YlOrRd", vmin=0, aspect="auto"), label="%")
     panel.set_xticks(range(shares.shape[1]), _month_names(view))
     panel.set_yticks(range(len(shares)), [*view.patches, "mean"])
@@ -143,8 +142,8 @@ def attention(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
     return figure
 
 
-def gates(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
-    view = _Viewer(subject, entries[0])
+def gates(subject: CubeSubject, rows: list[PlannedRow]) -> Figure:
+    view = _Viewer(subject, rows[0])
     figure, axes = map_grid(len(view.patches), ["Reference", *_month_names(view)], 2.3)
     for line, (name, patch) in zip(axes, view.patches.items(), strict=True):
         draw_classes(line[0], view.reference(patch), view.legend)
@@ -156,11 +155,11 @@ def gates(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
     return figure
 
 
-def embedding(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
+def embedding(subject: CubeSubject, rows: list[PlannedRow]) -> Figure:
     """t-SNE of unit bottleneck vectors. Each class's prototype is the centre of its points."""
     from sklearn.manifold import TSNE
 
-    view = _Viewer(subject, entries[0])
+    view = _Viewer(subject, rows[0])
     stride, vectors, labels = view.run.network.stride, [], []
     for patch in view.candidates:
         vectors.append(F.normalize(view.output(patch, "bottleneck"), dim=0).flatten(1).T.numpy())
@@ -182,7 +181,7 @@ def embedding(subject: CubeSubject, entries: list[PlannedRow]) -> Figure:
             panel.scatter(
                 *own.mean(0), s=350, marker="*", color=colour, edgecolor="black", zorder=3
             )
-    panel.legend(frameon=False)
+    figure.add_key(view.legend.names, view.legend.colours)
     return figure
 
 

@@ -8,14 +8,14 @@ import torch
 from pydantic import BeforeValidator
 
 from .... import models
+from ....cube.common.command_line import command_line
 from ....cube.common.errors import CubeError
 from ....cube.common.files import fingerprint
 from ....cube.common.options import as_text, parse_months, parse_names
 from ....cube.common.recipes import load_recipe
-from ....cube.geo.rasters import open_raster, place_of
+from ....cube.geo.rasters import is_raster, open_raster, place_of
 from ....cube.geo.warp import Warp
 from ....cube.geo.window import Window
-from ....cube.labelling.sources import is_raster
 from ....cube.labelling.stack import LabelStack
 from ....cube.store.store import Store
 from ....evaluation.prediction.predict import predict
@@ -23,7 +23,7 @@ from ....evaluation.scoring.evaluate import evaluate
 from ....evaluation.scoring.scores import SCORES, Evaluation, Summary
 from ...dense.recipe import BUILT_IN, Recipe, Share
 from ..spec import Settings, Strict
-from ..trials import CONFUSION, MissingRequirement, Result, Scores, Trial, command
+from ..trials import CONFUSION, MissingRequirement, SliceScores, Trial, TrialResult
 from .perturbations import Perturbation, write_perturbed
 
 _OF_WHOLE = {
@@ -41,7 +41,7 @@ SLICES = {"class": (*_OF_CLASS, "pixels")} | dict.fromkeys(
 _EVALUATE = ("against", "subset", "native", "strata", "min_crop_cover")
 
 
-class Scoring(Strict):
+class MapScoring(Strict):
     against: Annotated[tuple[str, ...], BeforeValidator(parse_names)]
     subset: Literal["test", "validation"] = "test"
     native: bool | Literal["if-coarser"] = False
@@ -54,7 +54,7 @@ class Scoring(Strict):
 
 
 def checked(given: Settings, store: Store, recipe: Recipe) -> Settings:
-    asked = load_recipe(Scoring, None, BUILT_IN, given, "row's `score`")
+    asked = load_recipe(MapScoring, None, BUILT_IN, given, "row's `score`")
     stack = LabelStack.chosen(store, asked.against)
     if asked.region and len(stack.names) < 2:
         raise MissingRequirement("It needs two label sources or more to score against.")
@@ -111,19 +111,17 @@ def commands(trial: Trial) -> list[str]:
     plain, mapping = map_path(trial, perturbed=False), trial.score["predict"]
     scoring = {key: trial.score[key] for key in _EVALUATE}
     return [
-        command(
+        command_line(
             "predict",
             trial.run.folder,
             trial.data,
-            out=plain,
-            months=trial.score["months"],
-            **mapping,
+            options={"out": plain, "months": trial.score["months"], **mapping},
         ),
-        command("evaluate", map_path(trial), trial.data, **scoring),
+        command_line("evaluate", map_path(trial), trial.data, options=scoring),
     ]
 
 
-def score(trial: Trial) -> Result:
+def score(trial: Trial) -> TrialResult:
     asked, cube = trial.score, trial.data
     plain, path = map_path(trial, perturbed=False), map_path(trial)
     if not plain.exists():
@@ -136,7 +134,7 @@ def score(trial: Trial) -> Result:
     return _result(found, asked)
 
 
-def _result(found: Evaluation, asked: Settings) -> Result:
+def _result(found: Evaluation, asked: Settings) -> TrialResult:
     reference = f"{' + '.join(found.against)}, {found.subset} blocks"
     reference += ", on its own coarser grid" * found.native
     if (cover := asked["min_crop_cover"]) is not None:
@@ -144,7 +142,7 @@ def _result(found: Evaluation, asked: Settings) -> Result:
     if found.unmapped:
         reference += f", less {found.unmapped:,} unmapped pixels"
     strata = {
-        kind: {name: Scores(_values(each)) for name, each in groups.items()}
+        kind: {name: SliceScores(_values(each)) for name, each in groups.items()}
         for kind, groups in found.strata.items()
     }
     if region := asked["region"]:
@@ -152,19 +150,19 @@ def _result(found: Evaluation, asked: Settings) -> Result:
             raise CubeError(f"No scored pixel is in the sources' {region} region.")
         reference += f", {region} region"
         whole = {"": {"": strata["sources"][region]}}
-        return Result(reference, fingerprint(reference, asked["labels"]), [], whole)
+        return TrialResult(reference, fingerprint(reference, asked["labels"]), [], whole)
 
     values = _values(found) | {"boundary_f1": found.boundary_f1, "boundary_iou": found.boundary_iou}
     if conflict := found.strata.get("sources", {}).get("conflict"):
         values |= {"conflict_oa": conflict.oa, "conflict_macro_f1": conflict.macro_f1}
     classes = {
-        name: Scores({**each.model_dump(), "pixels": each.support})
+        name: SliceScores({**each.model_dump(), "pixels": each.support})
         for name, each in found.classes.items()
     }
-    whole = Scores(values, {CONFUSION: np.array(list(found.by_block.values()))})
+    whole = SliceScores(values, {CONFUSION: np.array(list(found.by_block.values()))})
     keys = [int(row) << 32 | int(column) for row, column in (k.split(",") for k in found.by_block)]
     slices = {"": {"": whole}, "class": classes} | strata
-    return Result(reference, fingerprint(reference, asked["labels"]), keys, slices)
+    return TrialResult(reference, fingerprint(reference, asked["labels"]), keys, slices)
 
 
 def _values(summary: Summary) -> dict[str, float]:

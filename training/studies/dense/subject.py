@@ -2,7 +2,7 @@
 
 import calendar
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from .... import models
+from ....cube.common.command_line import command_line
 from ....cube.common.files import fingerprint
 from ....cube.common.options import calendar_months
 from ....cube.common.recipes import load_recipe, merged
@@ -24,14 +25,30 @@ from ...dense.data import TrainingData, split_name
 from ...dense.recipe import BUILT_IN, Recipe
 from ...dense.train import STUDENT, TEACHER, train
 from ..spec import Settings
-from ..subject import Subject
-from ..trials import PlannedRow, MissingRequirement, Repeat, Run, Trial, command
+from ..subject import Subject, TrialWorker, data_changed
+from ..trials import MissingRequirement, PlannedRow, Repeat, Run, Trial, TrialResult
 from . import cost, scoring
+
+
+@dataclass(frozen=True)
+class CubeWorker(TrialWorker):
+    cube: str
+    contents: dict[str, str]
+
+    def train(self, run: Run) -> None:
+        train(run.data, **run.arguments, workers=scoring.threads())
+
+    def score(self, trial: Trial) -> TrialResult:
+        return scoring.score(trial)
+
+    def require_unchanged(self) -> None:
+        if not self.contents.items() <= _contents(Store.open(self.cube)).items():
+            raise data_changed(self.cube)
 
 
 class CubeSubject(Subject):
     library = Path(__file__).with_name("library")
-    needs: ClassVar = {
+    requirements: ClassVar = {
         "s1": "Sentinel-1",
         "s2": "Sentinel-2",
         "several-months": "two months or more",
@@ -42,7 +59,6 @@ class CubeSubject(Subject):
     slices: ClassVar = dict.fromkeys(("", "seed"), (*scoring.WHOLE, *cost.COLUMNS)) | scoring.SLICES
     costs = cost.COLUMNS
     reference_keys = ("against", "subset", "native", "min_crop_cover", "region")
-    score = staticmethod(scoring.score)
 
     def __init__(
         self,
@@ -78,7 +94,7 @@ class CubeSubject(Subject):
         cutoffs = [(name, season[: at + 1]) for at, name in enumerate(named[:-1])]
         teacher, student = (models.default_options(name)["width"] for name in (TEACHER, STUDENT))
         self.first_seed = self.recipe.seed
-        self.facts = {
+        self.placeholders = {
             "all_months": every,
             "teacher_width": int(self.recipe.options.get("width", student)) * teacher // student,
         }
@@ -94,9 +110,14 @@ class CubeSubject(Subject):
             "several-sources": len(names) > 1,
             "june-to-september": set(season) <= {6, 7, 8, 9},
         }
-        self.has = {*store.manifest.sensors, *(name for name, holds in flags.items() if holds)}
+        self.requirements_met = {
+            *store.manifest.sensors,
+            *(name for name, holds in flags.items() if holds),
+        }
+        self.worker = CubeWorker(store.location, _contents(store))
+        self.inputs = []
         self.identity = fingerprint(self._data_of(self.stack), self.against)
-        self.about = (
+        self.description = (
             f"The cube is {store.location}, with the labels {', '.join(names)} and the split "
             f"'{self.split}'. Agreement with a map is not accuracy on the ground."
         )
@@ -132,7 +153,7 @@ class CubeSubject(Subject):
 
     def _normalised(self, recipe: Recipe) -> Recipe:
         """In one spelling, so that studies that mean the same run find it under the same name."""
-        held = self.facts["all_months"]
+        held = self.placeholders["all_months"]
         if absent := [calendar.month_name[m] for m in recipe.months or () if m not in held]:
             raise MissingRequirement(f"It needs {' and '.join(absent)}, which the cube lacks.")
         months = tuple(calendar_months(self.store.months(recipe.months)))
@@ -151,8 +172,8 @@ class CubeSubject(Subject):
         if not all(trial.run.finished for trial in trials):
             _ = self.data
 
-    def cost(self, entry: PlannedRow, columns: Sequence[str]) -> dict[str, float]:
-        recipe = Recipe(**_given(entry.trials[0].run))
+    def cost(self, row: PlannedRow, columns: Sequence[str]) -> dict[str, float]:
+        recipe = Recipe(**_given(row.trials[0].run))
         return cost.profile(cost.Network.of(recipe, self.stack), recipe.patch, columns)
 
     def seconds(self, run: Run, to_train: bool, to_score: Sequence[Trial]) -> float:
@@ -163,19 +184,25 @@ class CubeSubject(Subject):
         if to_train:
             total += cost.training_seconds(network, recipe, self.stack)
             if recipe.model == STUDENT and recipe.distil and not run.teacher:
-                wide = recipe.options | {"width": self.facts["teacher_width"]}
-                teacher = replace(network, months=tuple(self.facts["all_months"]), options=wide)
+                wide = recipe.options | {"width": self.placeholders["teacher_width"]}
+                teacher = replace(
+                    network, months=tuple(self.placeholders["all_months"]), options=wide
+                )
                 total += cost.training_seconds(teacher, recipe, self.stack)
         return total
 
     def commands(self, trial: Trial) -> list[str]:
         runs = filter(None, (trial.run.teacher, trial.run))
-        training = [command("train", run.data, **run.arguments) for run in runs]
+        training = [command_line("train", run.data, options=run.arguments) for run in runs]
         return [*training, *scoring.commands(trial)]
 
-    @staticmethod
-    def train(run: Run) -> None:
-        train(run.data, **run.arguments, workers=scoring.threads())
+
+def _contents(store: Store) -> dict[str, str]:
+    """The fingerprints of a cube's imagery, label sources and splits."""
+    manifest = store.manifest
+    labels = {f"labels {name}": source.fingerprint for name, source in manifest.labels.items()}
+    splits = {f"split {name}": split.fingerprint for name, split in manifest.splits.items()}
+    return {"imagery": manifest.revision} | labels | splits
 
 
 def _given(run: Run) -> Settings:

@@ -6,21 +6,24 @@ from pathlib import Path
 from ....cube.common.recipes import merged
 from ....cube.parcels.season import parse_checkpoints
 from ....evaluation.parcels.policy import Rule
-from ..engine import run_study, numbers, read_study
-from ..execution import Workers
+from ..engine import output_folders, parse_numbers, read_study, run_study
+from ..execution import study_runner
 from ..plan import DryRun
 from ..report import StudyReport
+from ..subject import Exhibits
 from . import figures, maps
 from .subject import TableSubject
 
-MEASURES = {"classes": TableSubject.classes, "partition": TableSubject.partition}
-DRAWINGS = {
-    "study-area": maps.study_area,
-    "decisions": maps.decisions,
-    "lead-time": figures.lead_time,
-    "reliability": figures.reliability,
-    "accepted-errors": figures.accepted_errors,
-}
+EXHIBITS = Exhibits(
+    measures={"classes": TableSubject.classes, "partition": TableSubject.partition},
+    drawings={
+        "study-area": maps.study_area,
+        "decisions": maps.decisions,
+        "lead-time": figures.lead_time,
+        "reliability": figures.reliability,
+        "accepted-errors": figures.accepted_errors,
+    },
+)
 
 
 def study(
@@ -54,7 +57,7 @@ def study(
         A TOML file, or data, comparison, checkpoints, quality, alignment, baselines, degradation,
         earliness, folds or replay.
     table
-        A parcel table with labels. Without a `fold` column, it is dealt into five spatial folds.
+        A parcel table with labels. Without a `fold` column, its blocks are assigned to five folds.
     out
         Gets a folder for this study. Studies with the same --out share their runs.
     seeds
@@ -90,10 +93,11 @@ def study(
     scheduler
         The address of a Dask scheduler whose workers see the table and --out.
     """
-    pool, out = Workers(workers, scheduler), Path(out).expanduser().resolve()
-    name, spec = read_study(study, TableSubject, MEASURES, DRAWINGS)
+    runner = study_runner(workers, scheduler)
+    out, runs = output_folders(out, runs)
+    name, spec = read_study(study, TableSubject, EXHIBITS)
     if folds is not None:
-        spec = spec.model_copy(update={"folds": tuple(numbers(folds, "--folds"))})
+        spec = spec.model_copy(update={"folds": tuple(parse_numbers(folds, "--folds"))})
     options = {
         "checkpoints": None if checkpoints is None else parse_checkpoints(checkpoints),
         "optimisation": {"epochs": epochs},
@@ -101,14 +105,20 @@ def study(
     }
     subject = TableSubject(
         Path(table).expanduser().resolve(),
-        Path(runs).expanduser().resolve() if runs else out / "runs",
+        runs,
         recipe,
         budget,
         merged({}, options),
         year=year,
         replay=Path(replay).expanduser().resolve() if replay else None,
     )
-    flags = {"dry_run": dry_run, "overwrite": overwrite}
     return run_study(
-        name, spec, subject, MEASURES, DRAWINGS, out=out, seeds=seeds, workers=pool, **flags
+        spec,
+        subject,
+        EXHIBITS,
+        folder=out / name,
+        seeds=seeds,
+        dry_run=dry_run,
+        overwrite=overwrite,
+        runner=runner,
     )

@@ -13,7 +13,7 @@ from ....evaluation.parcels.probability import block_sums
 from ....evaluation.parcels.replay import Replay
 from ....evaluation.parcels.scores import Replayed, replayed
 from ..spec import Settings, Strict
-from ..trials import CONFUSION, Result, Scores, Trial
+from ..trials import CONFUSION, SliceScores, Trial, TrialResult
 from .variants import Degradation
 
 _OF_STAGE = {
@@ -47,7 +47,7 @@ FULL_SEASON = "Full season"
 note_once = cache(note)
 
 
-class Scoring(Strict):
+class ReplayScoring(Strict):
     degrade: Degradation | None = None
     amount: NonNegativeFloat = 0
     replay: bool = False
@@ -66,7 +66,7 @@ def replay_of(trial: Trial) -> Replayed:
     return played
 
 
-def score(trial: Trial) -> Result:
+def score(trial: Trial) -> TrialResult:
     played = replay_of(trial)
     found, scorer = played.scores(), played.scorer
     result, everyone = scorer.result, np.full(len(scorer.labels), True)
@@ -79,7 +79,7 @@ def score(trial: Trial) -> Result:
     for at, (name, stage) in enumerate((named | {FULL_SEASON: found.full_season}).items()):
         accepted = result.accepted & (result.first <= at)
         blocks = {"coverage": sums(accepted), "risk": sums(scorer.wrong, accepted)}
-        stages[name] = Scores(_values(stage), blocks | {CONFUSION: scorer.confusions(at)})
+        stages[name] = SliceScores(_values(stage), blocks | {CONFUSION: scorer.confusions(at)})
 
     values = stages[FULL_SEASON].values | _values(found) | {"parcels": found.parcels}
     blocks = {**stages[FULL_SEASON].blocks, "mcac": sums(share_of_season(result))}
@@ -91,7 +91,7 @@ def score(trial: Trial) -> Result:
         }
         values, blocks = values | _values(found.comparison), blocks | gains
     classes = {
-        name: Scores(_values(each) | {"parcels": each.parcels})
+        name: SliceScores(_values(each) | {"parcels": each.parcels})
         for name, each in found.full_season.classes.items()
     }
     reference = f"the labels of {found.season}"
@@ -101,8 +101,8 @@ def score(trial: Trial) -> Result:
         reference += ", in the parcels that chose the thresholds"
     names = np.array([*scorer.classes, ""])[scorer.labels].tolist()
     identity = fingerprint(found.season, played.parcels.parcels["id"].astype(str).tolist(), names)
-    slices = {"": {"": Scores(values, blocks)}, "checkpoint": stages, "class": classes}
-    return Result(reference, identity, list(range(scorer.blocks.max() + 1)), slices)
+    slices = {"": {"": SliceScores(values, blocks)}, "checkpoint": stages, "class": classes}
+    return TrialResult(reference, identity, list(range(scorer.blocks.max() + 1)), slices)
 
 
 def lead_times(own: Replay, other: Replay) -> np.ndarray:

@@ -1,8 +1,7 @@
 """A parcel table as the subject of a study."""
 
-import hashlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,8 +9,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ....cube.common.command_line import command_line
 from ....cube.common.errors import CubeError, unknown
-from ....cube.common.files import fingerprint
+from ....cube.common.files import file_fingerprint, fingerprint
 from ....cube.common.recipes import load_recipe, merged
 from ....cube.parcels.blocks import assign_blocks, spatial_blocks
 from ....cube.parcels.columns import OPTICAL
@@ -28,8 +28,8 @@ from ...parcels.recipe import RECIPES, ParcelRecipe
 from ...parcels.split import split_by_fold
 from ...parcels.train import train
 from ..spec import Folds, Settings
-from ..subject import Subject, timed
-from ..trials import PlannedRow, MissingRequirement, Repeat, Run, Trial, command
+from ..subject import Subject, TrialWorker, data_changed, timed
+from ..trials import MissingRequirement, PlannedRow, Repeat, Run, Trial, TrialResult
 from . import scoring, variants
 
 _FOLDS = 5
@@ -39,10 +39,27 @@ _TIMED_PARCELS = 2048
 _EPOCHS_A_SCORE = 1
 
 
+@dataclass(frozen=True)
+class TableWorker(TrialWorker):
+    fingerprints: dict[Path, str]
+    """Of the user's tables."""
+
+    def train(self, run: Run) -> None:
+        train(run.data, **run.arguments)
+
+    def score(self, trial: Trial) -> TrialResult:
+        return scoring.score(trial)
+
+    def require_unchanged(self) -> None:
+        for path, expected in self.fingerprints.items():
+            if file_fingerprint(path) != expected:
+                raise data_changed(path)
+
+
 class TableSubject(Subject):
     library = Path(__file__).with_name("library")
     prefix = "parcels-"
-    needs: ClassVar = {
+    requirements: ClassVar = {
         "s1": "Sentinel-1",
         "s2": "Sentinel-2",
         "cloud": "Sentinel-2 rows with a `cloud` column",
@@ -52,7 +69,6 @@ class TableSubject(Subject):
     slices: ClassVar = scoring.SLICES
     gains = scoring.GAINS
     reference_keys = ("replay",)
-    score = staticmethod(scoring.score)
 
     def __init__(
         self,
@@ -83,23 +99,27 @@ class TableSubject(Subject):
             self.table = replace(table, parcels=table.parcels.assign(fold=folds))
         self.fold_of = np.asarray(pd.to_numeric(self.table.parcels["fold"], errors="coerce"))
 
-        self.digests = {each: _digest(each) for each in (path, replay) if each}
+        self.digests = {each: file_fingerprint(each) for each in (path, replay) if each}
         self.derived: dict[Path, Callable[[], ParcelTable]] = {}
         self._epochs_timed: dict[str, float] = {}
-        self.first_seed, self.facts, self.lists = self.recipe.seed, {}, {}
+        self.first_seed, self.placeholders, self.lists = self.recipe.seed, {}, {}
         optical = table.series.get(OPTICAL)
-        self.has = {sensor[:2] for sensor in table.series}
-        self.has |= {"cloud"} if optical and not np.isnan(optical.cloud).all() else set()
-        self.has |= {"replay"} if replay else set()
+        self.requirements_met = {sensor[:2] for sensor in table.series}
+        self.requirements_met |= (
+            {"cloud"} if optical and not np.isnan(optical.cloud).all() else set()
+        )
+        self.requirements_met |= {"replay"} if replay else set()
+        self.worker = TableWorker(dict(self.digests))
+        self.inputs = list(self.digests)
         self.identity = fingerprint(*self.digests.values(), self.season.year)
-        self.about = (
+        self.description = (
             f"The table is {path}: {len(table):,} labelled parcels of season {self.season.year}, "
             f"seen by {', '.join(table.series)}."
             + f" It has no folds, so where they are needed its blocks are dealt into {_FOLDS}."
             * self.dealt
             + f" The replayed table is {replay}." * bool(replay)
             + " With one sensor, the fusion models have nothing to fuse."
-            * (not {"s1", "s2"} <= self.has)
+            * (not {"s1", "s2"} <= self.requirements_met)
         )
 
     def folds(self, asked: Folds) -> Sequence[int | None]:
@@ -123,9 +143,9 @@ class TableSubject(Subject):
             raise unknown("alignment", align, variants.ALIGNMENTS)
         recipe = load_recipe(ParcelRecipe, None, RECIPES, train, "row's `train`")
         sensors_read(recipe.model, self.table.series)
-        asked = load_recipe(scoring.Scoring, None, RECIPES, score, "row's `score`")
+        asked = load_recipe(scoring.ReplayScoring, None, RECIPES, score, "row's `score`")
         if asked.replay and not self.replay:
-            raise MissingRequirement(f"It needs {self.needs['replay']}.")
+            raise MissingRequirement(f"It needs {self.requirements['replay']}.")
         if sum(map(bool, (align, asked.degrade, asked.replay))) > 1:
             raise CubeError("A row takes only one of `align`, `degrade` and `replay`.")
 
@@ -179,7 +199,9 @@ class TableSubject(Subject):
         parcels = round(_TRAINING_SHARE * len(self.table))
         table = self.table.select(np.arange(len(self.table)) < min(parcels, _TIMED_PARCELS))
         table = table.only(sensors_read(recipe.model, table.series))
-        inputs = Inputs.fit(table, self.season, recipe.features, cloud="cloud" in self.has)
+        inputs = Inputs.fit(
+            table, self.season, recipe.features, cloud="cloud" in self.requirements_met
+        )
         examples = Examples(inputs.encode(table, self.season), np.zeros(len(table), int))
         stages, total = self.season.days(self.season.checkpoints), 0.0
         model = create(recipe.model, inputs, 2, len(stages), recipe.architecture).to(best_device())
@@ -189,10 +211,10 @@ class TableSubject(Subject):
                 total += parcels * _seconds_a_parcel(task)
         return total
 
-    def notes(self, entries: Sequence[PlannedRow], columns: Collection[str]) -> Iterator[str]:
+    def notes(self, rows: Sequence[PlannedRow], columns: Collection[str]) -> Iterator[str]:
         if scoring.OF_DECISIONS.intersection(columns):
-            yield from _uncalibrated(entries)
-        if "s1" not in self.has and {"rescued", "rescued_risk"}.intersection(columns):
+            yield from _uncalibrated(rows)
+        if "s1" not in self.requirements_met and {"rescued", "rescued_risk"}.intersection(columns):
             yield (
                 "The table has no radar, so nothing here is rescued by radar. Rescued parcels are "
                 "those that only one of two models accepts, from the same optical series."
@@ -200,13 +222,12 @@ class TableSubject(Subject):
 
     def commands(self, trial: Trial) -> list[str]:
         runs = filter(None, (trial.other, trial.run))
-        training = [command("parcels train", run.data, **run.arguments) for run in runs]
+        training = [command_line("parcels train", run.data, options=run.arguments) for run in runs]
         options = scoring.options(trial)
-        return [*training, command("parcels evaluate", trial.run.folder, trial.data, **options)]
-
-    @staticmethod
-    def train(run: Run) -> None:
-        train(run.data, **run.arguments)
+        return [
+            *training,
+            command_line("parcels evaluate", trial.run.folder, trial.data, options=options),
+        ]
 
     def classes(self) -> pd.DataFrame:
         counts = self.table.parcels["label"].value_counts()
@@ -227,9 +248,9 @@ class TableSubject(Subject):
         return pd.DataFrame(lines)
 
 
-def _uncalibrated(entries: Sequence[PlannedRow]) -> Iterator[str]:
+def _uncalibrated(rows: Sequence[PlannedRow]) -> Iterator[str]:
     """Why some runs accept nothing, if there are any."""
-    rows = {trial.run.folder: entry.name for entry in entries[::-1] for trial in entry.scored}
+    rows = {trial.run.folder: row.name for row in rows[::-1] for trial in row.scored}
     calibrations = {folder: CalibratedRun.open(folder).calibrations[0] for folder in reversed(rows)}
     if not (failed := {folder: c for folder, c in calibrations.items() if not c.policy}):
         return
@@ -254,9 +275,4 @@ def _seconds_a_parcel(task: PrefixTask) -> float:
         optimiser.step()
 
     with single_threaded():
-        return timed(step, 0.1) / len(batch)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return timed(step, best_device(), 0.1) / len(batch)
