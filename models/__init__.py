@@ -2,6 +2,15 @@
 
 from .dense.network import DenseNetwork, Outputs
 from .dense.run import DenseRun, load
-from .registry import NAMES, create, default_options
+from .registry import NAMES, create, default_options, register
 
-__all__ = ["NAMES", "DenseNetwork", "DenseRun", "Outputs", "create", "default_options", "load"]
+__all__ = [
+    "NAMES",
+    "DenseNetwork",
+    "DenseRun",
+    "Outputs",
+    "create",
+    "default_options",
+    "load",
+    "register",
+]

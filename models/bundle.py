@@ -6,15 +6,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from ..cube.common.errors import CubeError
 from ..cube.common.files import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD = "card.json"
 WEIGHTS = "weights.safetensors"
 
@@ -35,6 +35,12 @@ class Card(BaseModel):
     classes: tuple[str, ...]
     seed: int
     versions: dict[str, str] = Field(default_factory=_versions)
+    weights_sha256: str | None = None
+    """Of the weights' file. Format 1 recorded none."""
+    files: tuple[str, ...] = ()
+    """The other files that training wrote into the run's folder."""
+    identity: dict[str, Any] | None = None
+    """The settings and contents that it was trained from, which tell whether it is up to date."""
 
 
 AnyCard = TypeVar("AnyCard", bound=Card)
@@ -42,44 +48,73 @@ AnyCard = TypeVar("AnyCard", bound=Card)
 
 def save_run(folder: Path, card: Card, weights: dict[str, Tensor]) -> None:
     """The card goes last: a folder with a card is a finished run."""
-    write_tensors(folder / WEIGHTS, weights)
-    write_atomically(folder / CARD, card.model_dump_json(indent=2).encode())
+    content = serialised(weights)
+    write_atomically(folder / WEIGHTS, content)
+    saved = {"format_version": FORMAT_VERSION, "weights_sha256": _sha256(content)}
+    write_atomically(
+        folder / CARD, card.model_copy(update=saved).model_dump_json(indent=2).encode()
+    )
 
 
-def write_tensors(
-    path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
-) -> None:
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    write_atomically(path, save(plain, metadata))
+def serialised(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    # Copies, since safetensors refuses tensors that share memory, as tied weights do.
+    plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    return save(plain, metadata)
+
+
+def run_kind(folder: Path) -> str:
+    """The `kind` on a run's card."""
+    return _card_fields(folder)["kind"]
 
 
 def read_card(folder: Path, card_type: type[AnyCard]) -> AnyCard:
+    fields = _card_fields(folder)
+    kind = card_type.model_fields["kind"].default
+    if fields["kind"] != kind:
+        raise CubeError(f"{folder} is a {fields['kind']} run; this command needs a {kind} run.")
+    try:
+        return card_type.model_validate(fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(folder / CARD, error) from error
+
+
+def read_weights(folder: Path, card: Card | None = None) -> dict[str, Tensor]:
+    """The weights, checked against the hash on the card."""
+    path = folder / WEIGHTS
+    expected = card.weights_sha256 if card else _card_fields(folder).get("weights_sha256")
+    try:
+        content = path.read_bytes()
+        if expected and _sha256(content) != expected:
+            raise damaged(path, "it is not the file that training wrote")
+        return load(content)
+    except (SafetensorError, OSError) as error:
+        raise damaged(path, error) from error
+
+
+def weights_fingerprint(folder: Path) -> str:
+    return _sha256((folder / WEIGHTS).read_bytes())[:16]
+
+
+def damaged(path: Path, cause: object) -> CubeError:
+    """The error for a file of a run that cannot be used."""
+    return CubeError(f"{path} is damaged ({cause}). Restore it, or train again with --overwrite.")
+
+
+def _card_fields(folder: Path) -> dict[str, Any]:
     path = folder / CARD
     if not path.is_file():
         raise CubeError(
             f"{folder} is not a finished run: it has no {CARD}. Give the folder that training "
             "wrote with --out; if training was interrupted, run that command again."
         )
-    kind = card_type.model_fields["kind"].default
     try:
         fields = json.loads(path.read_bytes())
         if fields["format_version"] > FORMAT_VERSION:
             raise CubeError(f"{folder} was saved by a newer cropcube. Upgrade to open it.")
-        if fields["kind"] != kind:
-            raise CubeError(f"{folder} is a {fields['kind']} run; this command needs a {kind} run.")
-        return card_type.model_validate(fields)
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
-        raise CubeError(f"{path} is damaged ({error}). Restore it, or train again.") from error
+        return fields | {"kind": str(fields["kind"])}
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(path, error) from error
 
 
-def read_weights(folder: Path) -> dict[str, Tensor]:
-    try:
-        return load_file(folder / WEIGHTS)
-    except (SafetensorError, OSError) as error:
-        raise CubeError(
-            f"Cannot read {folder / WEIGHTS} ({error}). Restore it, or train again."
-        ) from error
-
-
-def weights_fingerprint(folder: Path) -> str:
-    return hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()[:16]
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

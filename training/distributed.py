@@ -1,68 +1,105 @@
-"""Training in several processes under torchrun. Alone, each function here does nothing."""
+"""Training in several processes under torchrun. In one process, each function here does nothing."""
 
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-# The others wait while the leader indexes a province.
-_PATIENCE = timedelta(hours=6)
+from ..cube.common.errors import CubeError
+
+# The others wait while the main process indexes a province.
+_TIMEOUT = timedelta(hours=6)
+
+Value = TypeVar("Value")
+
+_working_alone = False
 
 
 @contextmanager
-def process_group() -> Iterator[None]:
+def process_group(device: torch.device) -> Iterator[None]:
+    """Join torchrun's other processes. On CUDA, each takes the GPU of its local rank."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
         yield
         return
-    if torch.cuda.is_available():
+    if device.type == "cuda":
+        if device.index is not None:
+            raise CubeError("Under torchrun each process takes its own GPU. Use --device cuda.")
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
     try:
         yield
     finally:
         dist.destroy_process_group()
 
 
-def size() -> int:
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+@contextmanager
+def single_process() -> Iterator[None]:
+    """For work that one process does without the others: inside, the world size is 1."""
+    global _working_alone
+    before = _working_alone
+    _working_alone = True
+    try:
+        yield
+    finally:
+        _working_alone = before
+
+
+def world_size() -> int:
+    if _working_alone or not (dist.is_available() and dist.is_initialized()):
+        return 1
+    return dist.get_world_size()
 
 
 def rank() -> int:
-    return dist.get_rank() if size() > 1 else 0
+    return dist.get_rank() if world_size() > 1 else 0
 
 
 def is_main_process() -> bool:
     return rank() == 0
 
 
-def wait() -> None:
-    if size() > 1:
+def barrier() -> None:
+    if world_size() > 1:
         dist.barrier()
 
 
 @contextmanager
 def main_process_first() -> Iterator[None]:
-    """The others enter once the leader has left, and find its work cached."""
+    """The others enter once the main process has left, and find its work cached."""
     if not is_main_process():
-        wait()
+        barrier()
     yield
     if is_main_process():
-        wait()
+        barrier()
 
 
-def summed(tensor: Tensor) -> Tensor:
-    if size() > 1:
+def broadcast(value: Value) -> Value:
+    """The main process's value, in every process."""
+    values = [value]
+    if world_size() > 1:
+        dist.broadcast_object_list(values)
+    return values[0]
+
+
+def all_reduce_sum(tensor: Tensor) -> Tensor:
+    if world_size() > 1:
         dist.all_reduce(tensor)
     return tensor
 
 
-def average(tensors: Iterable[Tensor]) -> None:
+def all_reduce_mean(tensors: Iterable[Tensor]) -> None:
     """In place, and in one message: these networks are too small to gain from overlapping it."""
-    if size() > 1 and (tensors := list(tensors)):
-        mean = summed(torch.cat([tensor.flatten() for tensor in tensors])) / size()
-        for tensor, part in zip(tensors, mean.split([t.numel() for t in tensors]), strict=True):
-            tensor.copy_(part.view(tensor.shape))
+    if world_size() == 1:
+        return
+    tensors = list(tensors)
+    if not tensors:
+        return
+    mean = all_reduce_sum(torch.cat([tensor.flatten() for tensor in tensors])) / world_size()
+    parts = mean.split([tensor.numel() for tensor in tensors])
+    for tensor, part in zip(tensors, parts, strict=True):
+        tensor.copy_(part.view(tensor.shape))

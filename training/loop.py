@@ -2,10 +2,12 @@
 
 import csv
 import io
-import json
 import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, fields
 from pathlib import Path
 from time import monotonic
 from typing import Any, Literal, Protocol
@@ -13,17 +15,16 @@ from typing import Any, Literal, Protocol
 import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
-from safetensors import safe_open
 from torch import Tensor, nn
 
 from ..cube.common.console import duration, note, progress_bar
 from ..cube.common.errors import CubeError
 from ..cube.common.files import write_atomically
-from ..models.bundle import write_tensors
-from ..models.device import mixed_precision
+from ..models.device import mixed_precision, needs_float16
 from . import distributed
-from .run_folder import CHECKPOINT, LOG
+from .checkpoint import Checkpoint, Epoch
 
+LOG = "epochs.csv"
 CHECKPOINT_EVERY_SECONDS = 300
 WARM_UP_SHARE = 0.05
 
@@ -37,6 +38,8 @@ class Optimisation(BaseModel):
     weight_decay: NonNegativeFloat = 1e-2
     schedule: Literal["cosine", "constant"] = "cosine"
     gradient_norm: PositiveFloat = 1.0
+    keep: Literal["best", "last"] = "best"
+    """Which epoch's weights are the result."""
 
 
 class Task(Protocol):
@@ -59,73 +62,109 @@ class Task(Protocol):
         ...
 
 
-@dataclass
-class Epoch:
-    epoch: int
-    loss: float
-    validation_macro_f1: float
-    seconds: float
+def fit(
+    task: Task, settings: Optimisation, *, folder: Path | None, seed: int, title: str = "Epoch"
+) -> Epoch:
+    """Train `task.model`, resuming from `folder`. Leaves it at the kept epoch, and returns that.
 
-
-@dataclass
-class _Position:
-    history: list[Epoch] = field(default_factory=list)
-    step: int = 0
-    loss_sum: float = 0.0
-
-    @property
-    def best(self) -> Epoch:
-        return max(self.history, key=lambda epoch: epoch.validation_macro_f1)
+    With no folder, nothing is saved or printed.
+    """
+    trainer = _Trainer(task, settings, folder, seed)
+    speaks = folder is not None and distributed.is_main_process()
+    checkpoint = folder and Checkpoint.read(folder)
+    if checkpoint:
+        trainer.resume(checkpoint)
+        if speaks and not trainer.finished:
+            note(f"Resuming in epoch {len(trainer.history) + 1}, after step {trainer.steps_taken}.")
+    distributed.barrier()
+    try:
+        while not trainer.finished:
+            name = f"{title} {len(trainer.history) + 1}/{settings.epochs}"
+            epoch = trainer.run_epoch(name)
+            if speaks:
+                left = duration(epoch.seconds * (settings.epochs - epoch.epoch))
+                note(
+                    f"{name}: loss {epoch.loss:.3f}, "
+                    f"validation macro F1 {epoch.validation_macro_f1:.3f}, up to {left} left"
+                )
+    except KeyboardInterrupt as interrupt:
+        if not isinstance(interrupt, _InterruptedInStep):
+            trainer.save()
+        raise
+    task.model.load_state_dict(trainer.kept_weights)
+    return trainer.kept_epoch
 
 
 class _Trainer:
-    def __init__(self, task: Task, settings: Optimisation, folder: Path, seed: int) -> None:
-        self.task, self.settings, self.folder, self.seed = task, settings, folder, seed
+    def __init__(self, task: Task, settings: Optimisation, folder: Path | None, seed: int) -> None:
+        self.task = task
+        self.settings = settings
+        self.folder = folder
+        self.seed = seed
         self.model = task.model
         self.device = next(self.model.parameters()).device
         self.optimiser = torch.optim.AdamW(
             self.model.parameters(), weight_decay=settings.weight_decay, fused=True
         )
-        half = self.device.type == "cuda" and not torch.cuda.is_bf16_supported(False)
-        self.scaler = torch.GradScaler(self.device.type, enabled=half)
-        self.position = _Position()
-        self.best_weights: dict[str, Tensor] = {}
+        self.scaler = torch.GradScaler("cuda", enabled=needs_float16(self.device))
+        self.history: list[Epoch] = []
+        self.kept_weights: dict[str, Tensor] = {}
+        self.steps_taken = 0
+        # A tensor once a step is taken: reading each loss would stall a GPU.
+        self.loss_sum: Any = 0.0
+
+    @property
+    def kept_epoch(self) -> Epoch:
+        if self.settings.keep == "last":
+            return self.history[-1]
+        return max(self.history, key=lambda epoch: epoch.validation_macro_f1)
 
     @property
     def finished(self) -> bool:
-        done = len(self.position.history)
-        stale = done - self.position.best.epoch if done else 0
-        return done >= self.settings.epochs or stale >= self.settings.patience
+        done = len(self.history)
+        without_gain = done - self.kept_epoch.epoch if done else 0
+        return done >= self.settings.epochs or without_gain >= self.settings.patience
 
-    def run_epoch(self) -> Epoch:
-        position, steps, started = self.position, self.task.steps_per_epoch, monotonic()
-        index, saved = len(position.history), started
-        self.model.train()
-        title = f"Epoch {index + 1}/{self.settings.epochs}"
-        with progress_bar(title, steps - position.step) as advance:
-            for batch in self.task.batches(index, position.step):
-                position.loss_sum += self.step(batch, index * steps + position.step)
-                position.step += 1
-                advance(1)
-                if monotonic() - saved > CHECKPOINT_EVERY_SECONDS:
-                    self.save()
-                    saved = monotonic()
-        total = torch.as_tensor(position.loss_sum, device=self.device)
-        loss = float(distributed.summed(total)) / steps / distributed.size()
-        distributed.average(each for each in self.model.buffers() if each.is_floating_point())
+    def run_epoch(self, title: str) -> Epoch:
+        started = monotonic()
+        loss = self.train_epoch(title)
         if not math.isfinite(loss):
             raise CubeError("Training diverged. Lower learning_rate in the recipe.")
+        buffers = [each for each in self.model.buffers() if each.is_floating_point()]
+        distributed.all_reduce_mean(buffers)
         self.model.eval()
         with torch.no_grad(), mixed_precision(self.device):
             score = self.task.validate()
-        epoch = Epoch(index + 1, loss, score, round(monotonic() - started, 2))
-        self.position = _Position([*position.history, epoch])
-        if self.position.best is epoch:
-            self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
+        epoch = Epoch(len(self.history) + 1, loss, score, round(monotonic() - started, 2))
+        with _interrupt_deferred():
+            self.history.append(epoch)
+            self.steps_taken = 0
+            self.loss_sum = 0.0
+            if self.kept_epoch is epoch:
+                weights = self.model.state_dict()
+                self.kept_weights = {name: tensor.clone() for name, tensor in weights.items()}
         self.save()
         return epoch
 
-    def step(self, batch: Any, step: int) -> Any:
+    def train_epoch(self, title: str) -> float:
+        """Take the epoch's remaining steps, and return its mean loss."""
+        steps = self.task.steps_per_epoch
+        index = len(self.history)
+        last_saved = monotonic()
+        self.model.train()
+        with progress_bar(title, steps - self.steps_taken) as advance:
+            for batch in self.task.batches(index, self.steps_taken):
+                with _interrupt_deferred():
+                    self.loss_sum += self.step(batch, index * steps + self.steps_taken)
+                    self.steps_taken += 1
+                advance(1)
+                if monotonic() - last_saved > CHECKPOINT_EVERY_SECONDS:
+                    self.save()
+                    last_saved = monotonic()
+        total = distributed.all_reduce_sum(torch.tensor(float(self.loss_sum), device=self.device))
+        return float(total) / steps / distributed.world_size()
+
+    def step(self, batch: Any, step: int) -> Tensor:
         # Seeding each step makes dropout and augmentation the same after an interruption.
         seeds = np.random.SeedSequence([self.seed, step, distributed.rank()])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
@@ -135,12 +174,13 @@ class _Trainer:
             loss = self.task.loss(batch)
         self.optimiser.zero_grad()
         self.scaler.scale(loss).backward()
-        distributed.average(each.grad for each in self.model.parameters() if each.grad is not None)
+        gradients = (each.grad for each in self.model.parameters() if each.grad is not None)
+        distributed.all_reduce_mean(gradients)
         self.scaler.unscale_(self.optimiser)
         nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.gradient_norm)
         self.scaler.step(self.optimiser)
         self.scaler.update()
-        return loss.detach()  # Left on the device: reading it would stall a GPU at every step.
+        return loss.detach()
 
     def learning_rate(self, step: int) -> float:
         peak = self.settings.learning_rate
@@ -151,55 +191,66 @@ class _Trainer:
         return peak * warm_up * (1 + math.cos(math.pi * step / total)) / 2
 
     def save(self) -> None:
-        if not distributed.is_main_process():
+        if self.folder is None or not distributed.is_main_process():
             return
-        tensors = {f"model/{k}": v for k, v in self.model.state_dict().items()}
-        tensors |= {f"best/{k}": v for k, v in self.best_weights.items()}
+        tensors = {f"model/{name}": each for name, each in self.model.state_dict().items()}
+        tensors |= {f"kept/{name}": each for name, each in self.kept_weights.items()}
         for parameter, state in self.optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser/{parameter}/{k}": v for k, v in state.items()}
-        position = json.dumps(asdict(self.position), default=float)
-        write_tensors(self.folder / CHECKPOINT, tensors, {"position": position})
-        log = io.StringIO()
-        writer = csv.DictWriter(log, list(Epoch.__annotations__), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(asdict(epoch) for epoch in self.position.history)
-        write_atomically(self.folder / LOG, log.getvalue().encode())
+            tensors |= {f"optimiser/{parameter}/{name}": each for name, each in state.items()}
+        _write_log(self.folder / LOG, self.history)
+        Checkpoint(self.history, self.steps_taken, self.loss_sum, tensors).write(self.folder)
 
-    def resume(self) -> None:
-        groups: dict[str, dict[str, Tensor]] = {"model": {}, "best": {}, "optimiser": {}}
-        with safe_open(self.folder / CHECKPOINT, "pt") as checkpoint:
-            saved = json.loads(checkpoint.metadata()["position"])
-            for name in checkpoint.keys():  # noqa: SIM118 - it is not a dict
-                group, _, key = name.partition("/")
-                groups[group][key] = checkpoint.get_tensor(name).clone()
-        history = [Epoch(**epoch) for epoch in saved.pop("history")]
-        self.position, self.best_weights = _Position(history, **saved), groups["best"]
+    def resume(self, checkpoint: Checkpoint) -> None:
+        groups: dict[str, dict[str, Tensor]] = {"model": {}, "kept": {}, "optimiser": {}}
+        for key, tensor in checkpoint.tensors.items():
+            group, _, name = key.partition("/")
+            groups[group][name] = tensor
+        self.history = checkpoint.history
+        self.steps_taken = checkpoint.step
+        self.loss_sum = checkpoint.loss_sum
+        self.kept_weights = groups["kept"]
         self.model.load_state_dict(groups["model"])
-        parameters, state = list(self.model.parameters()), {}
-        for name, tensor in groups["optimiser"].items():
-            index, _, key = name.partition("/")
+        parameters = list(self.model.parameters())
+        state: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in groups["optimiser"].items():
+            index, _, name = key.partition("/")
             # The fused optimiser needs each moment laid out in memory like its parameter.
-            if key != "step":
+            if name != "step":
                 tensor = torch.empty_like(parameters[int(index)]).copy_(tensor)
-            state.setdefault(int(index), {})[key] = tensor
+            state.setdefault(int(index), {})[name] = tensor
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
 
 
-def fit(task: Task, settings: Optimisation, *, folder: Path, seed: int) -> Epoch:
-    """Train `task.model`, resuming from `folder`. Leaves it at the best epoch, and returns that."""
-    trainer = _Trainer(task, settings, folder, seed)
-    if (folder / CHECKPOINT).is_file():
-        trainer.resume()
-        note(f"Resuming in epoch {len(trainer.position.history) + 1}.")
-    distributed.wait()
-    while not trainer.finished:
-        epoch = trainer.run_epoch()
-        if not distributed.is_main_process():
-            continue
-        left = duration(epoch.seconds * (settings.epochs - epoch.epoch))
-        note(
-            f"Epoch {epoch.epoch}/{settings.epochs}: loss {epoch.loss:.3f}, "
-            f"validation macro F1 {epoch.validation_macro_f1:.3f}, up to {left} left"
-        )
-    task.model.load_state_dict(trainer.best_weights)
-    return trainer.position.best
+def _write_log(path: Path, history: list[Epoch]) -> None:
+    log = io.StringIO()
+    writer = csv.DictWriter(log, [each.name for each in fields(Epoch)], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(asdict(epoch) for epoch in history)
+    write_atomically(path, log.getvalue().encode())
+
+
+class _InterruptedInStep(KeyboardInterrupt):
+    """The weights may be half updated, and must not be saved."""
+
+
+@contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Ctrl-C takes effect at the end of the block. A second one does so at once."""
+    usual = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(usual):
+        yield
+        return
+    pending = []
+
+    def defer(number: int, frame: Any) -> None:
+        if pending:
+            raise _InterruptedInStep
+        pending.append(frame)
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if pending:
+        usual(signal.SIGINT, pending[0])

@@ -1,4 +1,4 @@
-"""Dealing spatial blocks to the training, validation and test subsets."""
+"""Assigning spatial blocks to the training, validation and test subsets."""
 
 import hashlib
 from dataclasses import dataclass
@@ -25,20 +25,21 @@ class Blocks:
         return 3 * block + (offset >= self.buffer) + (offset >= self.side - self.buffer)
 
     def subsets(
-        self, dealt: np.ndarray, zone_rows: np.ndarray, zone_columns: np.ndarray
+        self, assigned: np.ndarray, zone_rows: np.ndarray, zone_columns: np.ndarray
     ) -> np.ndarray:
         """The subset of each zone. A margin that touches a later subset belongs to none."""
-        rows, columns = zone_rows // 3, zone_columns // 3
-        next_rows = (rows + zone_rows % 3 - 1).clip(0, dealt.shape[0] - 1)
-        next_columns = (columns + zone_columns % 3 - 1).clip(0, dealt.shape[1] - 1)
-        own = dealt[rows, columns]
-        beside = np.maximum(dealt[next_rows, columns], dealt[rows, next_columns])
-        touching = np.maximum(beside, dealt[next_rows, next_columns])
+        rows = zone_rows // 3
+        columns = zone_columns // 3
+        next_rows = (rows + zone_rows % 3 - 1).clip(0, assigned.shape[0] - 1)
+        next_columns = (columns + zone_columns % 3 - 1).clip(0, assigned.shape[1] - 1)
+        own = assigned[rows, columns]
+        beside = np.maximum(assigned[next_rows, columns], assigned[rows, next_columns])
+        touching = np.maximum(beside, assigned[next_rows, next_columns])
         return np.where(touching > own, np.uint8(NO_LABEL), own)
 
 
 @dataclass(frozen=True)
-class Tally:
+class ZoneCounts:
     """Labelled pixels: one entry for each zone and class that has any."""
 
     rows: np.ndarray
@@ -46,39 +47,52 @@ class Tally:
     classes: np.ndarray
     pixels: np.ndarray
 
-    def by_subset(self, blocks: Blocks, dealt: np.ndarray, classes: int) -> np.ndarray:
+    def by_subset(self, blocks: Blocks, assigned: np.ndarray, classes: int) -> np.ndarray:
         """Pixels shaped (subset, class)."""
-        subsets = np.minimum(blocks.subsets(dealt, self.rows, self.columns), 3).astype(int)
+        subsets = np.minimum(blocks.subsets(assigned, self.rows, self.columns), 3).astype(int)
         counts = np.bincount(subsets * classes + self.classes, self.pixels, 4 * classes)
         return counts.reshape(4, classes)[:3].astype(int)
 
 
-def deal_by_quota(
-    blocks: Blocks, shape: tuple[int, int], tally: Tally, classes: int, seed: int
+def assign_by_quota(
+    blocks: Blocks,
+    shape: tuple[int, int],
+    zones: ZoneCounts,
+    classes: int,
+    seed: int,
+    inherited: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The best of many random deals: each class in training, then in every subset, then evenly."""
+    """The best of many random draws: each class in training, then in every subset, then evenly.
+
+    Blocks keep their `inherited` subset, unless that is NO_LABEL.
+    """
     random = np.random.default_rng(seed)
-    places = np.ravel_multi_index((tally.rows // 3, tally.columns // 3), shape)
+    places = np.ravel_multi_index((zones.rows // 3, zones.columns // 3), shape)
     labelled, position = np.unique(places, return_inverse=True)
-    counts = np.bincount(position * classes + tally.classes, tally.pixels, len(labelled) * classes)
+    counts = np.bincount(position * classes + zones.classes, zones.pixels, len(labelled) * classes)
     counts = counts.reshape(-1, classes)
     present = counts.sum(0) > 0
     # Each class's richest block trains, so a class found in one block only is still learned.
     reserved = np.unique(counts.argmax(0)[present])
-    free = np.setdiff1d(np.arange(len(labelled)), reserved)
-    held_out = min(max(1, round(SHARES[TEST] * len(labelled))), len(free) // 2)
-    # Blocks without labels are dealt too, for labels that come later.
+    if inherited is None:
+        inherited = np.full(shape, NO_LABEL, np.uint8)
+    undecided = np.flatnonzero(inherited.flat[labelled] == NO_LABEL)
+    free = np.setdiff1d(undecided, reserved)
+    held_out = min(max(1, round(SHARES[TEST] * len(undecided))), len(free) // 2)
+    # Blocks without labels are assigned too, for labels that come later.
     base = random.choice(3, shape, p=SHARES).astype(np.uint8)
     base.flat[labelled] = TRAIN
+    np.copyto(base, inherited, where=inherited != NO_LABEL)
 
-    def deal() -> np.ndarray:
-        dealt, order = base.copy(), labelled[random.permutation(free)]
-        dealt.flat[order[:held_out]] = TEST
-        dealt.flat[order[held_out : 2 * held_out]] = VALIDATION
-        return dealt
+    def draw() -> np.ndarray:
+        assigned = base.copy()
+        order = labelled[random.permutation(free)]
+        assigned.flat[order[:held_out]] = TEST
+        assigned.flat[order[held_out : 2 * held_out]] = VALIDATION
+        return assigned
 
-    def faults(dealt: np.ndarray) -> tuple[float, ...]:
-        pixels = tally.by_subset(blocks, dealt, classes)[:, present]
+    def faults(assigned: np.ndarray) -> tuple[float, ...]:
+        pixels = zones.by_subset(blocks, assigned, classes)[:, present]
         shares = pixels / np.maximum(pixels.sum(0), 1)
         absent = pixels == 0
         return (
@@ -89,10 +103,10 @@ def deal_by_quota(
         )
 
     draws = int(np.clip(_MOST_DRAWN_ZONES // (len(places) + base.size), 10, _DRAWS))
-    return min((deal() for _ in range(draws)), key=faults)
+    return min((draw() for _ in range(draws)), key=faults)
 
 
-def deal_by_hash(shape: tuple[int, int], seed: int) -> np.ndarray:
+def assign_by_hash(shape: tuple[int, int], seed: int) -> np.ndarray:
     """The papers' rule: SHA-1 of the seed and the block's name, cut at 0.6 and 0.8."""
     names = (f"{seed}:{row}_{column}".encode() for row, column in np.ndindex(shape))
     digests = [hashlib.sha1(name, usedforsecurity=False).hexdigest() for name in names]

@@ -1,30 +1,28 @@
-"""One cached pass over a cube: where the labels are, and the statistics of its training pixels."""
+"""Where a cube's labels are, from one cached pass that reads no imagery."""
 
-import io
-from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..common.errors import CubeError
-from ..common.files import fingerprint
 from ..common.runner import Runner
-from ..features import CHANNELS, SarRatio, features
 from ..geo.window import Window
 from ..labelling.fusion import Agreement, hard_labels
-from ..labelling.stack import LabelStack
 from ..legend import NO_LABEL, OTHER
 from ..sensors import NODATA
 from ..store.manifest import CHUNK
-from ..store.schema import SUBSETS, TRAIN
-from ..store.store import PROVENANCE
+from ..store.schema import SUBSETS
+from .cache import cached_arrays
+from .labelled import LabelledCube
 
-_SMALLEST_DEVIATION = 1e-6
 _JOB_SIDE = 1024
+_GROUPS = np.array([*range(len(SUBSETS)), NO_LABEL], np.uint8)
+"""The subsets, and then the pixels that are in none."""
 
 
 @dataclass(frozen=True)
 class PatchIndex:
+    """Its subset axes have a fourth entry, for labels in the buffer or in a cube with no split."""
+
     cells: np.ndarray
     """The (top, left) of each cell that has a label."""
     labelled: np.ndarray
@@ -34,100 +32,74 @@ class PatchIndex:
     class_pixels: np.ndarray
     """Shaped (subset, class)."""
     region_pixels: np.ndarray
-    """How the sources agree on training pixels, by `Agreement`."""
-    moments: np.ndarray
-    """The count, sum and sum of squares of finite training values, each (time, channel)."""
-
-    def normalisation(self) -> tuple[np.ndarray, np.ndarray]:
-        count, total, squares = self.moments
-        mean = total / np.maximum(count, 1)
-        deviation = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0))
-        # Below float32's noise, a channel is constant.
-        constant = deviation < np.maximum(_SMALLEST_DEVIATION, 1e-3 * np.abs(mean))
-        return mean, np.where(constant, 1, deviation)
+    """How the sources agree, shaped (subset, `Agreement`)."""
 
     def patches(
-        self, subset: int, side: int, min_labelled: float = 0, min_crop: float = 0
+        self, subset: int | None, side: int, min_labelled: float = 0, min_crop: float = 0
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The corners of the patches with labels in a subset, and each one's labelled pixels."""
-        keys = self.cells[:, 0].astype(np.int64) // side << 32 | self.cells[:, 1] // side
-        patches, position = np.unique(keys, return_inverse=True)
-        labelled = np.bincount(position, self.labelled[:, subset])
-        crop = np.bincount(position, self.crop[:, subset])
+        """The corners of the patches with labels in a subset, and each one's labelled pixels.
+
+        With no subset, every label counts.
+        """
+        groups = list(range(len(_GROUPS))) if subset is None else [subset]
+        rows, columns = (self.cells.astype(np.int64) // side).T
+        keys, patch_of_cell = np.unique(rows << 32 | columns, return_inverse=True)
+        labelled = np.bincount(patch_of_cell, self.labelled[:, groups].sum(1))
+        crop = np.bincount(patch_of_cell, self.crop[:, groups].sum(1))
         kept = (labelled > 0) & (labelled >= min_labelled * side**2) & (crop >= min_crop * side**2)
-        return np.column_stack(np.divmod(patches[kept], 1 << 32)) * side, labelled[kept]
+        return np.column_stack(np.divmod(keys[kept], 1 << 32)) * side, labelled[kept]
 
 
-def patch_index(
-    stack: LabelStack, split: str, runner: Runner, cell: int = 32, sar_ratio: SarRatio = "linear"
-) -> PatchIndex:
-    """Covers all the cube's months, so that runs on different months share it."""
-    store = stack.store
-    inputs = store.manifest.revision, stack.fingerprint, store.manifest.splits[split].fingerprint
-    key = f"{PROVENANCE}/cache/index-{fingerprint(inputs, cell, sar_ratio)}.npz"
-    if cached := store.storage.get(key):
-        return PatchIndex(**np.load(io.BytesIO(cached)))
-    tiles = store.tiles(_JOB_SIDE)
-    found = dict(
-        runner.map(_index_tile, (stack, split, cell, sar_ratio), tiles, title="Indexing patches")
-    )
-    index = _joined([found[tile] for tile in tiles])
-    np.savez_compressed(content := io.BytesIO(), **vars(index))
-    with suppress(CubeError):  # A read-only cube can still be trained on.
-        store.storage.put(key, content.getvalue())
-    return index
+def patch_index(cube: LabelledCube, runner: Runner, cell: int = 32) -> PatchIndex:
+    def derive() -> dict[str, np.ndarray]:
+        tiles = cube.store.tiles(_JOB_SIDE)
+        found = dict(runner.map(_index_tile, (cube, cell), tiles, title="Indexing labels"))
+        return vars(_joined([found[tile] for tile in tiles]))
+
+    return PatchIndex(**cached_arrays(cube.store, "labels", [cube.labels_identity, cell], derive))
 
 
 def observed(optical: np.ndarray, sar: np.ndarray) -> np.ndarray:
-    """Pixels that some sensor saw in some month."""
+    """Pixels that some sensor saw in some period."""
     return (optical.max((0, 1)) != NODATA) | (sar.max((0, 1)) != NODATA)
 
 
 def _joined(parts: list[PatchIndex]) -> PatchIndex:
-    columns = [[getattr(part, each.name) for part in parts] for each in fields(PatchIndex)]
-    return PatchIndex(*map(np.concatenate, columns[:3]), *(np.sum(c, 0) for c in columns[3:]))
+    return PatchIndex(
+        cells=np.concatenate([part.cells for part in parts]),
+        labelled=np.concatenate([part.labelled for part in parts]),
+        crop=np.concatenate([part.crop for part in parts]),
+        class_pixels=np.sum([part.class_pixels for part in parts], 0),
+        region_pixels=np.sum([part.region_pixels for part in parts], 0),
+    )
 
 
-def _index_tile(shared: tuple[LabelStack, str, int, SarRatio], tile: Window) -> PatchIndex:
+def _index_tile(shared: tuple[LabelledCube, int], tile: Window) -> PatchIndex:
     return _joined([_index_chunk(*shared, chunk) for chunk in tile.cells(CHUNK)])
 
 
-def _index_chunk(
-    stack: LabelStack, split: str, cell: int, sar_ratio: SarRatio, chunk: Window
-) -> PatchIndex:
-    store, legend = stack.store, stack.legend
-    labels, regions = hard_labels(stack.sources(chunk), stack.weights)
-    subsets = store.split(split).read(chunk)
-    members = (subsets == np.arange(len(SUBSETS))[:, None, None]) & (labels != NO_LABEL)
-    moments = np.zeros((3, len(store.months()), len(CHANNELS)))
+def _index_chunk(cube: LabelledCube, cell: int, chunk: Window) -> PatchIndex:
+    names = cube.legend.names
+    labels, regions = hard_labels(cube.sources(chunk), cube.stack.weights)
+    members = labels != NO_LABEL
     if members.any():
-        optical, sar = store.counts(chunk, store.months())
-        members &= observed(optical, sar)
-        if members[TRAIN].any():
-            for time in range(len(optical)):
-                values = features(optical[time], sar[time], sar_ratio).reshape(len(CHANNELS), -1)
-                moments[:, time] = _moments(values, subsets.ravel() == TRAIN)
+        members = members & (cube.subsets(chunk) == _GROUPS[:, None, None])
+    else:
+        members = np.broadcast_to(members, (len(_GROUPS), *chunk.shape))
 
     def per_cell(pixels: np.ndarray) -> np.ndarray:
-        rows = pixels.reshape(len(SUBSETS), -1, cell, CHUNK).sum(2, np.uint16)
-        return rows.reshape(len(SUBSETS), -1, cell).sum(2, np.uint16).T
+        rows = pixels.reshape(len(_GROUPS), -1, cell, CHUNK).sum(2, np.uint16)
+        return rows.reshape(len(_GROUPS), -1, cell).sum(2, np.uint16).T
 
-    other = legend.names.index(OTHER) if OTHER in legend.names else NO_LABEL
-    labelled, crop = per_cell(members), per_cell(members & (labels != other))
+    other = names.index(OTHER) if OTHER in names else NO_LABEL
+    labelled = per_cell(members)
+    crop = per_cell(members & (labels != other))
     corners = np.array([window[:2] for window in chunk.cells(cell)], np.int32)
     kept = labelled.any(1)
     return PatchIndex(
         corners[kept],
         labelled[kept],
         crop[kept],
-        np.array([np.bincount(labels[each], minlength=len(legend)) for each in members]),
-        np.bincount(regions[subsets == TRAIN], minlength=len(Agreement)),
-        moments,
+        np.array([np.bincount(labels[each], minlength=len(names)) for each in members]),
+        np.array([np.bincount(regions[each], minlength=len(Agreement)) for each in members]),
     )
-
-
-def _moments(values: np.ndarray, training: np.ndarray) -> tuple[np.ndarray, ...]:
-    unused = np.isnan(values) | ~training
-    np.copyto(values, 0, where=unused)
-    count = values.shape[1] - np.array([np.count_nonzero(channel) for channel in unused])
-    return count, values.sum(1), np.square(values).sum(1)

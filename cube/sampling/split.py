@@ -20,7 +20,8 @@ from ..legend import NO_LABEL
 from ..store.manifest import CHUNK, Split
 from ..store.schema import SUBSETS
 from ..store.store import Store, checked_name
-from .blocks import Blocks, Tally, deal_by_hash, deal_by_quota
+from .blocks import Blocks, ZoneCounts, assign_by_hash, assign_by_quota
+from .overlap import OtherSplit
 
 DEFAULT_SPLIT = "default"
 DEFAULT_SEED = 42
@@ -32,18 +33,25 @@ _ENOUGH_BLOCKS = 20
 Method = Literal["quota", "hash"]
 
 
+class TooFewBlocks(CubeError):
+    """The labels cannot fill all three subsets."""
+
+
 class SplitReport(Split, Report):
     name: str
 
     def lines(self) -> Iterator[RenderableType]:
-        shrunk = ", shrunk to suit a small region" if 0 < self.buffer < CHUNK else ""
-        yield f"Split '{self.name}': blocks of {self.block} px, buffer {self.buffer} px{shrunk}"
+        heading = f"Split '{self.name}': blocks of {self.block} px, buffer {self.buffer} px"
+        if 0 < self.buffer < CHUNK:
+            heading += ", shrunk to suit a small region"
+        yield heading
         if len(self.labels) > 1:
             yield f"The pixels are those of the fused labels {', '.join(self.labels)}."
         classes = list(self.pixels["train"])
         rows = [(name, *(self.pixels[subset][name] for subset in SUBSETS)) for name in classes]
         yield table(("Pixels", *SUBSETS), [*rows, ("(blocks)", *self.blocks.values())])
-        if unscored := [name for name in classes if not self.pixels["test"][name]]:
+        unscored = [name for name in classes if not self.pixels["test"][name]]
+        if unscored:
             yield f"No test pixels, so no test score: {', '.join(unscored)}."
 
 
@@ -78,13 +86,11 @@ def split(
         Pixels left out between subsets. By default 256, or an eighth of a smaller block.
     seed
         42 by default.
-    workers
-        Local worker threads. By default, one per core.
-    scheduler
-        The address of a Dask scheduler to use instead.
     """
-    name, store = checked_name(name, "split"), Store.open(cube)
-    if existing := store.manifest.splits.get(name):
+    name = checked_name(name, "split")
+    store = Store.open(cube)
+    existing = store.manifest.splits.get(name)
+    if existing:
         names = labels and LabelStack.chosen(store, labels).names
         asked = {"labels": names, "method": method, "block": block, "buffer": buffer, "seed": seed}
         if any(value not in (None, getattr(existing, key)) for key, value in asked.items()):
@@ -93,7 +99,7 @@ def split(
                 "Choose another --name."
             )
     else:
-        with Runner(workers, scheduler) as runner, Store.edit(cube) as store:
+        with Runner(workers, scheduler) as runner, Store.edit(store.location) as store:
             stack = LabelStack.chosen(store, labels or tuple(store.manifest.labels))
             existing = make_split(stack, name, runner, method or "quota", block, buffer, seed)
     return SplitReport(name=name, **existing.model_dump())
@@ -107,78 +113,113 @@ def make_split(
     block: int | None = None,
     buffer: int | None = None,
     seed: int | None = None,
+    like: OtherSplit | None = None,
 ) -> Split:
-    """Add a split to a cube that the caller holds for writing."""
-    store, classes, seed = stack.store, len(stack.legend), DEFAULT_SEED if seed is None else seed
+    """Add a split to a cube that the caller holds for writing.
+
+    Where it overlaps the cube of `like`, its blocks follow that split, if no subset ends up empty.
+    """
+    store = stack.store
     if name in store.manifest.splits:
         return store.manifest.splits[name]
-    least = max(store.manifest.shape) / _MOST_BLOCKS_A_SIDE
-    smallest = max(_SMALLEST_BLOCK, 2 ** math.ceil(math.log2(least)))
-    if seed < 0 or (block is not None and block < smallest):
-        raise CubeError(f"--block must be at least {smallest} here, and --seed at least 0.")
-    side = block or _block_side(_tally(stack, Blocks(smallest, 0), runner), smallest, method)
-    if buffer is None:
-        buffer = min(CHUNK, side // 8) if method == "quota" else 0
-    if not 0 <= 2 * buffer < side:
-        raise CubeError(f"--buffer must be less than half a block, which is {side} px.")
-
-    blocks = Blocks(side, buffer)
-    tally = _tally(stack, blocks, runner)
-    shape = -(-store.manifest.shape[0] // side), -(-store.manifest.shape[1] // side)
+    seed = DEFAULT_SEED if seed is None else seed
+    if seed < 0:
+        raise CubeError("--seed must be at least 0.")
+    if like and not block:
+        block = max(like.store.manifest.splits[like.name].block, _smallest_block(store))
+    blocks = _blocks(stack, runner, method, block, buffer)
+    zones = _count_labels(stack, blocks, runner)
+    height, width = store.manifest.shape
+    shape = math.ceil(height / blocks.side), math.ceil(width / blocks.side)
+    labelled = np.unique(np.ravel_multi_index((zones.rows // 3, zones.columns // 3), shape))
+    classes = len(stack.legend)
     if method == "quota":
-        dealt = deal_by_quota(blocks, shape, tally, classes, seed)
+        inherited = like and _inherited(like, store, blocks.side, shape)
+        assigned = assign_by_quota(blocks, shape, zones, classes, seed, inherited)
     else:
-        dealt = deal_by_hash(shape, seed)
-    pixels = tally.by_subset(blocks, dealt, classes)
-    labelled = np.unique(np.ravel_multi_index((tally.rows // 3, tally.columns // 3), shape))
+        assigned = assign_by_hash(shape, seed)
+    pixels = zones.by_subset(blocks, assigned, classes)
     if not pixels.any(1).all():
-        raise CubeError(
-            f"The labels lie in {len(labelled)} blocks of {side} px, which leaves a subset empty. "
-            "Add labels in more places, or make a split with a smaller --block or another --seed."
+        if like:
+            return make_split(stack, name, runner, method, seed=seed)
+        raise TooFewBlocks(
+            f"The labels lie in {len(labelled)} blocks of {blocks.side} px, which leaves a subset "
+            "empty. Add labels in more places, or make a split with a smaller --block or another "
+            "--seed."
         )
-    for _ in runner.map(_write, (store, name, blocks, dealt), store.tiles(), title="Splitting"):
-        pass
     manifest = store.manifest
-    digest = hashlib.sha256(dealt.tobytes()).hexdigest()
+    grid = manifest.crs, manifest.transform, manifest.shape
+    digest = hashlib.sha256(assigned.tobytes()).hexdigest()
     result = Split(
-        fingerprint=fingerprint(
-            manifest.crs, manifest.transform, manifest.shape, side, buffer, digest
-        ),
+        fingerprint=fingerprint(*grid, blocks.side, blocks.buffer, digest),
         labels=stack.names,
         method=method,
         seed=seed,
-        block=side,
-        buffer=buffer,
-        blocks=dict(zip(SUBSETS, np.bincount(dealt.flat[labelled]).tolist(), strict=True)),
+        block=blocks.side,
+        buffer=blocks.buffer,
+        blocks=dict(zip(SUBSETS, np.bincount(assigned.flat[labelled]).tolist(), strict=True)),
         pixels={
             subset: dict(zip(stack.legend.names, counts, strict=True))
             for subset, counts in zip(SUBSETS, pixels.tolist(), strict=True)
         },
     )
+    for _ in runner.map(_write, (store, name, blocks, assigned), store.tiles(), title="Splitting"):
+        pass
     store.save(manifest.changed(splits=manifest.splits | {name: result}))
     return result
 
 
-def _block_side(tally: Tally, smallest: int, method: Method) -> int:
-    """The largest that leaves enough labelled blocks to deal."""
+def _smallest_block(store: Store) -> int:
+    least = max(store.manifest.shape) / _MOST_BLOCKS_A_SIDE
+    return max(_SMALLEST_BLOCK, 2 ** math.ceil(math.log2(least)))
+
+
+def _blocks(
+    stack: LabelStack, runner: Runner, method: Method, side: int | None, buffer: int | None
+) -> Blocks:
+    """Of the asked sizes, or of sizes that suit the labels."""
+    smallest = _smallest_block(stack.store)
+    if side is None:
+        side = _block_side(_count_labels(stack, Blocks(smallest, 0), runner), smallest, method)
+    if side < smallest:
+        raise CubeError(f"--block must be at least {smallest} here.")
+    if buffer is None:
+        buffer = min(CHUNK, side // 8) if method == "quota" else 0
+    if not 0 <= 2 * buffer < side:
+        raise CubeError(f"--buffer must be less than half a block, which is {side} px.")
+    return Blocks(side, buffer)
+
+
+def _block_side(zones: ZoneCounts, smallest: int, method: Method) -> int:
+    """The largest that leaves enough labelled blocks to assign."""
     side = _LARGEST_BLOCK[method]
     while side > smallest:
-        zones = 3 * side // smallest
-        if len(np.unique(tally.rows // zones << 32 | tally.columns // zones)) >= _ENOUGH_BLOCKS:
+        zones_a_side = 3 * side // smallest
+        blocks = zones.rows // zones_a_side << 32 | zones.columns // zones_a_side
+        if len(np.unique(blocks)) >= _ENOUGH_BLOCKS:
             break
         side //= 2
     return side
 
 
-def _tally(stack: LabelStack, blocks: Blocks, runner: Runner) -> Tally:
+def _inherited(like: OtherSplit, store: Store, side: int, shape: tuple[int, int]) -> np.ndarray:
+    """The other split's subset at the middle of each block."""
+    corners = np.indices(shape).reshape(2, -1) * side
+    ends = np.minimum(corners + side, np.array(store.manifest.shape)[:, None])
+    rows, columns = (corners + ends) // 2
+    return like.subsets_at(store, rows, columns).reshape(shape)
+
+
+def _count_labels(stack: LabelStack, blocks: Blocks, runner: Runner) -> ZoneCounts:
     tiles = stack.store.tiles()
-    found = dict(runner.map(_tally_tile, (stack, blocks), tiles, title="Counting labels"))
-    return Tally(*np.concatenate([found[tile] for tile in tiles], axis=1))
+    found = dict(runner.map(_count_tile, (stack, blocks), tiles, title="Counting labels"))
+    return ZoneCounts(*np.concatenate([found[tile] for tile in tiles], axis=1))
 
 
-def _tally_tile(shared: tuple[LabelStack, Blocks], tile: Window) -> np.ndarray:
+def _count_tile(shared: tuple[LabelStack, Blocks], tile: Window) -> np.ndarray:
     stack, blocks = shared
-    labels, slots = stack.labels(tile), len(stack.legend) + 1
+    labels = stack.labels(tile)
+    slots = len(stack.legend) + 1  # The last is for pixels with no label.
     zones, columns = np.unique(blocks.zones(np.arange(tile.left, tile.right)), return_inverse=True)
     rows, starts = np.unique(blocks.zones(np.arange(tile.top, tile.bottom)), return_index=True)
     entries = []
@@ -191,10 +232,11 @@ def _tally_tile(shared: tuple[LabelStack, Blocks], tile: Window) -> np.ndarray:
 
 
 def _write(shared: tuple[Store, str, Blocks, np.ndarray], tile: Window) -> None:
-    store, name, blocks, dealt = shared
+    store, name, blocks, assigned = shared
     rows, down = np.unique(blocks.zones(np.arange(tile.top, tile.bottom)), return_inverse=True)
     columns, across = np.unique(blocks.zones(np.arange(tile.left, tile.right)), return_inverse=True)
-    subsets = blocks.subsets(dealt, rows[:, None], columns)[:, across][down]
-    if (beyond := outside(store.outline, tile)) is not None:
+    subsets = blocks.subsets(assigned, rows[:, None], columns)[:, across][down]
+    beyond = outside(store.outline, tile)
+    if beyond is not None:
         subsets[beyond] = NO_LABEL
     store.split(name).write(tile, subsets)

@@ -4,19 +4,18 @@ Our reading: MAOSTFNet with concatenation for its gate and no boundary head. A s
 loss (van den Oord et al. 2018) draws the two stems' embeddings of one place together.
 """
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from pydantic import validate_call
 from torch import Tensor, nn
 
+from .layout import InputLayout, size
 from .maostfnet import ConcatFusion
-from .network import OPTICAL, SAR, DenseNetwork, Dropout, Outputs, Width
-from .parts.backbone import MonthlyEncoder, TemporalDecoder
+from .network import DenseNetwork, Dropout, Outputs, Width
+from .parts.backbone import PeriodEncoder, TemporalDecoder
 from .parts.convolution import RESIDUAL_HALO, Encoder, stem
 from .parts.timeline import Timeline
-from .parts.timing import MonthEmbedding
+from .parts.timing import PeriodEmbedding
 
 _CELLS = 8
 _TEMPERATURE = 0.1
@@ -27,24 +26,28 @@ class ContrastiveBridge(DenseNetwork):
 
     @validate_call
     def __init__(
-        self, classes: int, months: Sequence[int], *, width: Width = 32, dropout: Dropout = 0.1
+        self, classes: int, layout: InputLayout, *, width: Width = 32, dropout: Dropout = 0.1
     ) -> None:
-        super().__init__(classes, months)
-        self.optical = stem(12, width, dropout)
-        self.sar = stem(4, width, dropout)
+        super().__init__(classes, layout)
+        layout.require("s2", "s1")
+        self.optical = stem(size(layout.optical), width, dropout)
+        self.sar = stem(size(layout.sar), width, dropout)
         self.projections = nn.ModuleList(nn.Linear(width, width) for _ in range(2))
         self.fusion = ConcatFusion(width)
-        self.encoder = MonthlyEncoder(Encoder(width, width, dropout), MonthEmbedding(8 * width))
+        self.encoder = PeriodEncoder(
+            Encoder(width, width, dropout), PeriodEmbedding(layout, 8 * width)
+        )
         self.decoder = TemporalDecoder(width, dropout)
         self.classifier = nn.Conv2d(width, classes, 1)
 
     def run(self, images: Tensor, timeline: Timeline) -> Outputs:
-        streams = self.optical(images[:, OPTICAL]), self.sar(images[:, SAR])
+        optical = self.optical(images[:, self.layout.optical])
+        sar = self.sar(images[:, self.layout.sar])
         alignment = None
         if self.training:
-            pairs = zip(self.projections, streams, strict=True)
-            alignment = info_nce(*(project(_cells(maps)) for project, maps in pairs))
-        fused, _ = self.fusion(*streams)
+            project_optical, project_sar = self.projections
+            alignment = info_nce(project_optical(_cells(optical)), project_sar(_cells(sar)))
+        fused, _ = self.fusion(optical, sar)
         decoded, attention = self.decoder(*self.encoder(fused, timeline), timeline)
         return Outputs(self.classifier(decoded), auxiliary=alignment, attention=attention)
 

@@ -4,12 +4,11 @@ Our reading: each sensor has its own encoder. At the bottleneck, each pixel's mo
 attend to its months in the other. The mean of both goes through MAOSTFNet's decoder.
 """
 
-from collections.abc import Sequence
-
 from pydantic import validate_call
 from torch import Tensor, nn
 
-from .network import OPTICAL, SAR, DenseNetwork, Dropout, Outputs, Width
+from .layout import InputLayout
+from .network import DenseNetwork, Dropout, Outputs, Width
 from .parts.attention import TransformerLayer
 from .parts.backbone import Stream, TemporalDecoder
 from .parts.convolution import RESIDUAL_HALO
@@ -21,11 +20,12 @@ class CrossAttention(DenseNetwork):
 
     @validate_call
     def __init__(
-        self, classes: int, months: Sequence[int], *, width: Width = 32, dropout: Dropout = 0.1
+        self, classes: int, layout: InputLayout, *, width: Width = 32, dropout: Dropout = 0.1
     ) -> None:
-        super().__init__(classes, months)
-        self.optical = Stream(OPTICAL, width, dropout)
-        self.sar = Stream(SAR, width, dropout)
+        super().__init__(classes, layout)
+        layout.require("s2", "s1")
+        self.optical = Stream(layout, layout.optical, width, dropout)
+        self.sar = Stream(layout, layout.sar, width, dropout)
         self.optical_from_sar = TransformerLayer(8 * width, dropout)
         self.sar_from_optical = TransformerLayer(8 * width, dropout)
         self.decoder = TemporalDecoder(width, dropout)

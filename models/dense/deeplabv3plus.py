@@ -1,12 +1,11 @@
 """DeepLabV3+ (Chen et al. 2018) on stacked months, as in MAOSTFNet's section 2.9."""
 
-from collections.abc import Sequence
-
 import torch
 from pydantic import validate_call
 from torch import Tensor, nn
 
-from .network import CHANNELS, DenseNetwork, Dropout, Outputs, Width, Window
+from .layout import InputLayout
+from .network import DenseNetwork, Dropout, Outputs, Width, WindowSide
 from .parts.convolution import Encoder, unit, upsampled
 from .parts.timeline import Timeline
 
@@ -18,15 +17,15 @@ class DeepLabV3Plus(DenseNetwork):
     def __init__(
         self,
         classes: int,
-        months: Sequence[int],
+        layout: InputLayout,
         *,
         width: Width = 32,
         dropout: Dropout = 0.1,
-        window: Window = 256,
+        window: WindowSide = 256,
     ) -> None:
-        super().__init__(classes, months)
+        super().__init__(classes, layout)
         self.window = window
-        self.encoder = Encoder(CHANNELS * len(months), width, dropout)
+        self.encoder = Encoder(len(layout.channels) * len(layout.periods), width, dropout)
         self.pyramid = AtrousPyramid(8 * width, 4 * width, dropout)
         self.skip = unit(width, width, 1)
         self.decoder = nn.Sequential(unit(5 * width, 2 * width), unit(2 * width, 2 * width))

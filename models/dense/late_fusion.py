@@ -3,12 +3,11 @@
 Our reading: a whole Transformer baseline for each sensor, trained together on the mean logits.
 """
 
-from collections.abc import Sequence
-
 from pydantic import validate_call
 from torch import Tensor
 
-from .network import OPTICAL, SAR, DenseNetwork, Dropout, Outputs, Width
+from .layout import InputLayout
+from .network import DenseNetwork, Dropout, Outputs, Width
 from .parts.convolution import RESIDUAL_HALO
 from .parts.timeline import Timeline
 from .transformer import Branch
@@ -19,13 +18,15 @@ class LateFusion(DenseNetwork):
 
     @validate_call
     def __init__(
-        self, classes: int, months: Sequence[int], *, width: Width = 32, dropout: Dropout = 0.1
+        self, classes: int, layout: InputLayout, *, width: Width = 32, dropout: Dropout = 0.1
     ) -> None:
-        super().__init__(classes, months)
-        self.optical = Branch(OPTICAL, classes, width, dropout)
-        self.sar = Branch(SAR, classes, width, dropout)
+        super().__init__(classes, layout)
+        layout.require("s2", "s1")
+        self.optical = Branch(layout, layout.optical, classes, width, dropout)
+        self.sar = Branch(layout, layout.sar, classes, width, dropout)
 
     def run(self, images: Tensor, timeline: Timeline) -> Outputs:
-        streams = zip(self.optical(images, timeline), self.sar(images, timeline), strict=True)
-        logits, attention = ((optical + sar) / 2 for optical, sar in streams)
-        return Outputs(logits, attention=attention)
+        optical_logits, optical_attention = self.optical(images, timeline)
+        sar_logits, sar_attention = self.sar(images, timeline)
+        logits = (optical_logits + sar_logits) / 2
+        return Outputs(logits, attention=(optical_attention + sar_attention) / 2)

@@ -1,7 +1,7 @@
 """MAOSTFNet, from "Month-Aware Optical and SAR Temporal Fusion for Growing Season Crop
 Classification", section 2.6. Its ablations and controls are options."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Literal, cast
 
 import torch
@@ -10,15 +10,18 @@ from pydantic import Field, validate_call
 from torch import Tensor, nn
 
 from ...cube.common.errors import CubeError
-from .network import OPTICAL, SAR, DenseNetwork, Dropout, Outputs, Width
-from .parts.backbone import MonthlyEncoder, TemporalDecoder
+from .layout import InputLayout, size
+from .network import DenseNetwork, Dropout, Outputs, Width
+from .parts.backbone import PeriodEncoder, TemporalDecoder
 from .parts.convolution import RESIDUAL_HALO, Encoder, stem, unit
 from .parts.timeline import Timeline
-from .parts.timing import DegreeDayEmbedding, MonthEmbedding, StageEmbedding
+from .parts.timing import DegreeDayEmbedding, PeriodEmbedding, StageEmbedding
 
 Fusion = Literal["gate", "channel-gate", "fixed", "concat"]
 Timing = Literal["calendar", "none", "gdd", "stage"]
 MonthValues = Mapping[Annotated[int, Field(ge=1, le=12)], float | str]
+
+_SENSORS = {"both": ("s2", "s1"), "optical": ("s2",), "sar": ("s1",)}
 
 
 class MAOSTFNet(DenseNetwork):
@@ -28,7 +31,7 @@ class MAOSTFNet(DenseNetwork):
     def __init__(
         self,
         classes: int,
-        months: Sequence[int],
+        layout: InputLayout,
         *,
         width: Width = 32,
         dropout: Dropout = 0.1,
@@ -39,16 +42,17 @@ class MAOSTFNet(DenseNetwork):
         temporal_attention: bool = True,
         boundary_head: bool = True,
     ) -> None:
-        super().__init__(classes, months)
+        super().__init__(classes, layout)
         if sensors != "both" and fusion != "gate":
             raise CubeError(f"fusion='{fusion}' needs both sensors. Leave out one of the options.")
-        self.optical = None if sensors == "sar" else stem(12, width, dropout)
-        self.sar = None if sensors == "optical" else stem(4, width, dropout)
+        layout.require(*_SENSORS[sensors])
+        self.optical = None if sensors == "sar" else stem(size(layout.optical), width, dropout)
+        self.sar = None if sensors == "optical" else stem(size(layout.sar), width, dropout)
         self.fusion = _fusion(fusion, width) if sensors == "both" else None
-        embedding = _timing(timing, 8 * width, month_values, self.months)
+        embedding = _timing(timing, 8 * width, month_values, layout)
         if month_values:
             self.known_months = tuple(month_values)
-        self.encoder = MonthlyEncoder(Encoder(width, width, dropout), embedding)
+        self.encoder = PeriodEncoder(Encoder(width, width, dropout), embedding)
         self.decoder = TemporalDecoder(width, dropout, temporal_attention)
         self.classifier = nn.Conv2d(width, classes, 1)
         self.boundary = nn.Conv2d(width, 1, 1) if boundary_head else None
@@ -56,10 +60,16 @@ class MAOSTFNet(DenseNetwork):
     def run(self, images: Tensor, timeline: Timeline) -> Outputs:
         streams = [
             embed(images[:, channels])
-            for embed, channels in [(self.optical, OPTICAL), (self.sar, SAR)]
+            for embed, channels in [
+                (self.optical, self.layout.optical),
+                (self.sar, self.layout.sar),
+            ]
             if embed is not None
         ]
-        fused, gate = (streams[0], None) if self.fusion is None else self.fusion(*streams)
+        fused = streams[0]
+        gate = None
+        if self.fusion is not None:
+            fused, gate = self.fusion(*streams)
         decoded, attention = self.decoder(*self.encoder(fused, timeline), timeline)
         return Outputs(
             self.classifier(decoded),
@@ -115,13 +125,16 @@ def _fusion(kind: Fusion, width: int) -> nn.Module:
 
 
 def _timing(
-    kind: Timing, width: int, values: MonthValues | None, months: Sequence[int]
+    kind: Timing, width: int, values: MonthValues | None, layout: InputLayout
 ) -> nn.Module | None:
     if kind in ("calendar", "none"):
         if values:
             raise CubeError("month_values needs timing='gdd' or timing='stage'.")
-        return MonthEmbedding(width) if kind == "calendar" else None
+        return PeriodEmbedding(layout, width) if kind == "calendar" else None
     values = values or {}
-    if missing := [month for month in months if month not in values]:
+    missing = [month for month in layout.months if month not in values]
+    if missing:
         raise CubeError(f"timing='{kind}' needs a value in month_values for the months {missing}.")
-    return DegreeDayEmbedding(width, values) if kind == "gdd" else StageEmbedding(width, values)
+    if kind == "gdd":
+        return DegreeDayEmbedding(layout, width, values)
+    return StageEmbedding(layout, width, values)

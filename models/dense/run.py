@@ -1,9 +1,9 @@
 """A trained dense network with everything needed to feed it."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
 
 import torch
 from rich.console import RenderableType
@@ -11,41 +11,15 @@ from torch import Tensor, nn
 
 from ...cube.common.console import Report, table
 from ...cube.common.errors import CubeError
-from ...cube.features import CHANNELS, SarRatio, features
-from ...cube.legend import Legend
-from ..bundle import Card, read_card, read_weights
-from ..registry import create
+from ...cube.common.files import fingerprint
+from ...cube.sensors import Bands
+from ..bundle import read_card, read_weights, serialised
+from ..registry import build, is_known, model_name
+from .card import DenseCard
 from .network import DenseNetwork
+from .own import OwnNetwork
 
-Fill = Literal["mean", "raw-zero"]
-
-
-class DenseCard(Card):
-    kind: str = "dense"
-    months: tuple[int, ...]
-    any_months: bool
-    """Trained with random masks, so it serves any subset of its months."""
-    channels: tuple[str, ...] = CHANNELS
-    sensors: tuple[str, ...]
-    units: dict[str, str]
-    resolution: str
-    sar_convention: str | None
-    sar_ratio: SarRatio
-    fill: Fill
-    mean: list[list[float]]
-    """By month and channel, as is `deviation`."""
-    deviation: list[list[float]]
-    """Zero where training saw no value; the network then never gets one."""
-    labels: tuple[str, ...]
-    split: str
-    split_fingerprint: str
-    recipe: dict[str, Any]
-    epoch: int = 0
-    validation_macro_f1: float = 0
-
-    @property
-    def legend(self) -> Legend:
-        return Legend(self.classes)
+TRUST_PREFIX = "trust."
 
 
 class Standardiser(nn.Module):
@@ -56,28 +30,47 @@ class Standardiser(nn.Module):
 
     def __init__(self, card: DenseCard) -> None:
         super().__init__()
-        self.months, self.fill = card.months, card.fill
-        self.sar_ratio: SarRatio = card.sar_ratio
+        self.layout = card.layout
+        self.features = card.feature_set
+        self.fill = card.fill
         deviation = torch.tensor(card.deviation)[..., None, None]
+        never_seen = torch.nan if card.fill == "nan" else 0
         self.register_buffer("mean", torch.tensor(card.mean)[..., None, None])
-        self.register_buffer("scale", torch.where(deviation > 0, 1 / deviation, 0))
+        self.register_buffer("scale", torch.where(deviation > 0, 1 / deviation, never_seen))
 
-    def forward(self, optical: Tensor, sar: Tensor, months: Sequence[int] | None = None) -> Tensor:
-        """Counts are shaped (batch, time, band, y, x), and hold `months`."""
-        months = months or self.months
-        if optical.shape[-4:-3] != (len(months),):
-            raise CubeError(
-                f"Counts for the months {tuple(months)} must be shaped (batch, {len(months)}, "
-                f"band, y, x), not {tuple(optical.shape)}. Read the run's months with "
-                "`cube.patches(..., months=run.card.months)`, or name others with `months`."
-            )
-        if any(month not in self.months for month in months):
-            raise CubeError(f"Months must be among the run's, {self.months}, not {tuple(months)}.")
-        times = [self.months.index(month) for month in months]
-        values = features(optical, sar, self.sar_ratio)
+    def forward(
+        self,
+        optical: Tensor,
+        sar: Tensor,
+        months: Sequence[int] | None = None,
+        times: Sequence[int] | None = None,
+    ) -> Tensor:
+        """Counts are shaped (batch, time, band, y, x).
+
+        They hold all the run's periods, unless `months` names their calendar months or `times`
+        their positions among the run's own.
+        """
+        if times is None:
+            times = self.layout.times(months) if months else range(len(self.layout.periods))
+        self._check_shapes(optical, sar, len(times))
+        return self.scaled(self.features(optical, sar), times)
+
+    def scaled(self, values: Tensor, times: Sequence[int]) -> Tensor:
+        """Standardise, in place, what `features` derived for these of the run's periods."""
+        times = list(times)
         if self.fill == "raw-zero":
             values.nan_to_num_(0)
-        return values.sub_(self.mean[times]).mul_(self.scale[times]).nan_to_num_(0)
+        values.sub_(self.mean[times]).mul_(self.scale[times])
+        return values if self.fill == "nan" else values.nan_to_num_(0)
+
+    def _check_shapes(self, optical: Tensor, sar: Tensor, periods: int) -> None:
+        for counts, bands in zip((optical, sar), self.features.bands.values(), strict=True):
+            if counts.shape[-4:-2] != (periods, len(bands)):
+                raise CubeError(
+                    f"Counts for {periods} periods must be shaped (batch, {periods}, {len(bands)}, "
+                    f"y, x), not {tuple(counts.shape)}. Read them with `cube.patches(..., "
+                    "months=run.card.months, bands=run.card.bands)`, or name others with `months`."
+                )
 
 
 def channels_last(inputs: Tensor) -> Tensor:
@@ -85,62 +78,130 @@ def channels_last(inputs: Tensor) -> Tensor:
     return inputs.movedim(2, -1).contiguous().movedim(-1, 2)
 
 
-class _Summary(Report):
+class DenseRunSummary(Report):
     card: DenseCard
     parameters: int
 
     def lines(self) -> Iterator[RenderableType]:
         card = self.card
         yield f"{card.model}, {self.parameters:,} parameters"
+        months = ", ".join(map(str, card.months))
+        if card.any_months:
+            months += ", or any of them"
+        score = "Cross-validated macro F1" if card.cross_validated else "Validation macro F1"
         facts = {
             "Classes": ", ".join(card.classes),
-            "Months": ", ".join(map(str, card.months)) + ", or any of them" * card.any_months,
+            "Months": months,
+            "Period": card.period,
             "Sensors": ", ".join(card.sensors),
+            "Channels": " ".join(card.channels),
             "Labels": ", ".join(card.labels),
-            "Split": card.split,
+            "Split": "none: every label trained" if card.cross_validated else card.split,
             "Epoch": card.epoch,
-            "Validation macro F1": card.validation_macro_f1,
+            score: card.validation_macro_f1,
         }
         yield table(("Run", ""), facts.items())
 
 
-@dataclass
+@dataclass(repr=False)
 class DenseRun:
+    """It can be pickled for workers, even with a network of the user's own."""
+
     card: DenseCard
     network: DenseNetwork
     standardise: Standardiser
+    trust_weights: dict[str, Tensor] = field(default_factory=dict)
+    folder: Path | None = None
+    """Where it was loaded from."""
 
     @classmethod
-    def of(cls, card: DenseCard, weights: dict[str, Tensor] | None = None) -> "DenseRun":
-        network = create(card.model, classes=len(card.classes), months=card.months, **card.options)
+    def of(
+        cls, card: DenseCard, weights: dict[str, Tensor] | None = None, model: str | None = None
+    ) -> "DenseRun":
+        """With fresh weights unless some are given. Only a user's `model` is ever imported."""
+        if model is None and not is_known(card.model):
+            raise CubeError(
+                f"The run's network, '{card.model}', is not one of cropcube's, and a run never "
+                "imports code by itself. If you trust that code, name it with "
+                "--model package.module:Class."
+            )
+        name = card.model if model is None else model_name(model)
+        network = build(name, len(card.classes), card.layout, card.options)
+        run = cls(card, network.eval(), Standardiser(card))
         if weights is not None:
-            try:
-                network.load_state_dict(weights)
-            except RuntimeError:
-                raise CubeError("A run's weights do not fit its card. Train it again.") from None
-        return cls(card, network.eval(), Standardiser(card))
+            run._load(weights, name)
+        return run
+
+    def _load(self, weights: dict[str, Tensor], model: str) -> None:
+        own = {}
+        for name, tensor in weights.items():
+            if name.startswith(TRUST_PREFIX):
+                self.trust_weights[name.removeprefix(TRUST_PREFIX)] = tensor
+            else:
+                own[name] = tensor
+        try:
+            self.network.load_state_dict(own)
+        except RuntimeError:
+            raise CubeError(
+                f"The run's weights do not fit the network '{model}' as its card describes it. "
+                "Use the model that trained it, or train it again."
+            ) from None
+
+    def weights(self) -> dict[str, Tensor]:
+        """Every tensor that a saved run holds."""
+        trust = {TRUST_PREFIX + name: tensor for name, tensor in self.trust_weights.items()}
+        return self.network.state_dict() | trust
+
+    def with_bands(self, bands: Bands) -> "DenseRun":
+        """The same network, fed from counts of other bands."""
+        card = self.card.model_copy(update={"bands": dict(bands)})
+        return replace(self, card=card, standardise=Standardiser(card))
 
     def to(self, device: torch.device) -> "DenseRun":
         self.network.to(device)
         self.standardise.to(device)
-        for parameter in self.network.parameters():
-            if parameter.ndim == 4:
-                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+        if not isinstance(self.network, OwnNetwork):  # A user's code may rely on the usual layout.
+            for parameter in self.network.parameters():
+                if parameter.ndim == 4:
+                    parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
         return self
 
-    def _summary(self) -> Report:
-        return _Summary(
-            card=self.card, parameters=sum(map(Tensor.numel, self.network.parameters()))
-        )
+    def summary(self) -> DenseRunSummary:
+        parameters = sum(parameter.numel() for parameter in self.network.parameters())
+        return DenseRunSummary(card=self.card, parameters=parameters)
 
     def __repr__(self) -> str:
-        return str(self._summary())
+        return str(self.summary())
 
     def _repr_html_(self) -> str:
-        return self._summary()._repr_html_()
+        return self.summary()._repr_html_()
 
 
-def load(run: str | Path, /) -> DenseRun:
-    """A saved run: its card, its network in evaluation mode, and its standardiser."""
+RunLike = str | Path | DenseRun
+
+
+def load(run: RunLike, /, *, model: str | None = None) -> DenseRun:
+    """A saved run: its card, its network in evaluation mode, and its standardiser.
+
+    Parameters
+    ----------
+    run
+        The folder that `cube train` wrote. A run that is already loaded is returned as it is.
+    model
+        For a network of your own that is not registered: its class, as `package.module:Class`.
+    """
+    if isinstance(run, DenseRun):
+        return run
     folder = Path(run).expanduser()
-    return DenseRun.of(read_card(folder, DenseCard), read_weights(folder))
+    card = read_card(folder, DenseCard)
+    loaded = DenseRun.of(card, read_weights(folder, card), model)
+    loaded.folder = folder
+    return loaded
+
+
+def run_fingerprint(run: DenseRun) -> str:
+    """A hash of what the run computes now, even if it was trained further since it was loaded."""
+    weights = hashlib.sha256(serialised(run.weights())).hexdigest()
+    card = run.card
+    inputs = card.periods, card.channels, card.sar_ratio, card.fill, card.mean, card.deviation
+    return fingerprint(weights, card.model, card.options, card.classes, inputs)

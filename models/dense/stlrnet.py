@@ -1,17 +1,16 @@
 """STLRNet, from "Sparse-Temporal Crop Mapping with Confidence-Weighted Multi-Source Supervision in
 Jilin Province During 2019", section 2.4. Student and teacher differ only in width."""
 
-from collections.abc import Sequence
-
 from pydantic import validate_call
 from torch import Tensor, nn
 
-from .network import CHANNELS, DenseNetwork, Dropout, Outputs, Width
-from .parts.attention import pool_months
-from .parts.backbone import MonthlyEncoder
+from .layout import InputLayout
+from .network import DenseNetwork, Dropout, Outputs, Width
+from .parts.attention import pool_periods
+from .parts.backbone import PeriodEncoder
 from .parts.convolution import Decoder, Encoder, Residual, unit
 from .parts.timeline import Timeline
-from .parts.timing import MonthEmbedding
+from .parts.timing import PeriodEmbedding
 
 
 class STLRNet(DenseNetwork):
@@ -21,18 +20,18 @@ class STLRNet(DenseNetwork):
     def __init__(
         self,
         classes: int,
-        months: Sequence[int],
+        layout: InputLayout,
         *,
         width: Width = 24,
         dropout: Dropout = 0.1,
         month_embedding: bool = True,
         temporal_attention: bool = True,
     ) -> None:
-        super().__init__(classes, months)
-        self.stem = unit(CHANNELS, width)
-        self.encoder = MonthlyEncoder(
+        super().__init__(classes, layout)
+        self.stem = unit(len(layout.channels), width)
+        self.encoder = PeriodEncoder(
             Encoder(width, width, dropout, _encoder_stage),
-            MonthEmbedding(8 * width) if month_embedding else None,
+            PeriodEmbedding(layout, 8 * width) if month_embedding else None,
         )
         self.scorer = (
             nn.Sequential(*unit(8 * width, 2 * width, 1), nn.Conv2d(2 * width, 1, 1))
@@ -47,10 +46,10 @@ class STLRNet(DenseNetwork):
         if self.scorer is None:
             scores = tokens.new_zeros(tokens.shape[:-1])
         else:
-            # The scorer has a batch norm, so it too sees visible months only.
+            # The scorer has a batch norm, so it too sees visible periods only.
             maps = timeline.pack(tokens.permute(0, 3, 1, 2, 4)).permute(0, 3, 1, 2)
             scores = timeline.tokens(self.scorer(maps))[..., 0]
-        bottleneck, attention = pool_months(tokens, scores, timeline)
+        bottleneck, attention = pool_periods(tokens, scores, timeline)
         logits = self.head(self.decoder(bottleneck, skips))
         return Outputs(logits, bottleneck=bottleneck, attention=attention)
 

@@ -1,11 +1,10 @@
 """TempCNN (Pelletier et al. 2019) before a U-Net, as in MAOSTFNet's section 2.9."""
 
-from collections.abc import Sequence
-
 from pydantic import validate_call
 from torch import Tensor, nn
 
-from .network import CHANNELS, DenseNetwork, Dropout, Outputs, Width
+from .layout import InputLayout
+from .network import DenseNetwork, Dropout, Outputs, Width
 from .parts.convolution import RESIDUAL_HALO, Decoder, Encoder, unit
 from .parts.timeline import Timeline
 
@@ -16,10 +15,10 @@ class TempCNN(DenseNetwork):
 
     @validate_call
     def __init__(
-        self, classes: int, months: Sequence[int], *, width: Width = 32, dropout: Dropout = 0.1
+        self, classes: int, layout: InputLayout, *, width: Width = 32, dropout: Dropout = 0.1
     ) -> None:
-        super().__init__(classes, months)
-        self.embedding = unit(CHANNELS, width, 1)
+        super().__init__(classes, layout)
+        self.embedding = unit(len(layout.channels), width, 1)
         self.convolutions = nn.ModuleList(TemporalUnit(width) for _ in range(2))
         self.encoder = Encoder(width, width, dropout)
         self.decoder = Decoder(width, dropout)
@@ -34,7 +33,7 @@ class TempCNN(DenseNetwork):
 
 
 class TemporalUnit(nn.Module):
-    """A convolution over three months, in which hidden ones count as padding; batch norm; GELU."""
+    """A convolution over three periods, in which hidden ones count as padding; batch norm; GELU."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -42,7 +41,7 @@ class TemporalUnit(nn.Module):
         self.activation = nn.Sequential(nn.BatchNorm2d(width), nn.GELU())
 
     def forward(self, maps: Tensor, timeline: Timeline) -> Tensor:
-        # In channels-last memory, a (time, pixels) image is a view of the monthly maps.
+        # In channels-last memory, a (time, pixels) image is a view of the packed maps.
         series = timeline.unpack(maps.permute(0, 2, 3, 1))
         mixed = self.convolution(series.flatten(2, 3).permute(0, 3, 1, 2))
         series = mixed.permute(0, 2, 3, 1).reshape(series.shape)

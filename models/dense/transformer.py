@@ -1,12 +1,11 @@
 """The Transformer (Vaswani et al. 2017) baseline of MAOSTFNet's section 2.9: one stem for both
 sensors, then MAOSTFNet's own encoder, temporal attention and decoder."""
 
-from collections.abc import Sequence
-
 from pydantic import validate_call
 from torch import Tensor, nn
 
-from .network import CHANNELS, DenseNetwork, Dropout, Outputs, Width
+from .layout import InputLayout
+from .network import DenseNetwork, Dropout, Outputs, Width
 from .parts.backbone import Stream, TemporalDecoder
 from .parts.convolution import RESIDUAL_HALO
 from .parts.timeline import Timeline
@@ -17,10 +16,10 @@ class Transformer(DenseNetwork):
 
     @validate_call
     def __init__(
-        self, classes: int, months: Sequence[int], *, width: Width = 32, dropout: Dropout = 0.1
+        self, classes: int, layout: InputLayout, *, width: Width = 32, dropout: Dropout = 0.1
     ) -> None:
-        super().__init__(classes, months)
-        self.branch = Branch(slice(0, CHANNELS), classes, width, dropout)
+        super().__init__(classes, layout)
+        self.branch = Branch(layout, slice(0, len(layout.channels)), classes, width, dropout)
 
     def run(self, images: Tensor, timeline: Timeline) -> Outputs:
         logits, attention = self.branch(images, timeline)
@@ -28,11 +27,13 @@ class Transformer(DenseNetwork):
 
 
 class Branch(nn.Module):
-    """From some of the channels to logits and the weight of each month."""
+    """From some of the channels to logits and the weight of each period."""
 
-    def __init__(self, channels: slice, classes: int, width: int, dropout: float) -> None:
+    def __init__(
+        self, layout: InputLayout, channels: slice, classes: int, width: int, dropout: float
+    ) -> None:
         super().__init__()
-        self.stream = Stream(channels, width, dropout)
+        self.stream = Stream(layout, channels, width, dropout)
         self.decoder = TemporalDecoder(width, dropout)
         self.classifier = nn.Conv2d(width, classes, 1)
 

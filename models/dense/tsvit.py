@@ -1,7 +1,6 @@
 """TSViT, from Tarasiou, Chavez and Zafeiriou 2023, "ViTs for SITS: Vision Transformers for
 Satellite Image Time Series"."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import torch
@@ -9,10 +8,11 @@ import torch.nn.functional as F
 from pydantic import Field, validate_call
 from torch import Tensor, nn
 
-from .network import CHANNELS, DenseNetwork, Dropout, Outputs, Width, Window
+from .layout import InputLayout
+from .network import DenseNetwork, Dropout, Outputs, Width, WindowSide
 from .parts.attention import TransformerLayer
 from .parts.timeline import Timeline
-from .parts.timing import MonthEmbedding
+from .parts.timing import PeriodEmbedding
 
 _TOKEN = 2  # Pixels along the side of a token.
 
@@ -26,18 +26,18 @@ class TSViT(DenseNetwork):
     def __init__(
         self,
         classes: int,
-        months: Sequence[int],
+        layout: InputLayout,
         *,
         width: Annotated[Width, Field(multiple_of=4)] = 128,
         dropout: Dropout = 0.0,
-        window: Annotated[Window, Field(le=64)] = 16,
+        window: Annotated[WindowSide, Field(le=64)] = 16,
         depth: Annotated[int, Field(ge=1, le=24)] = 4,
     ) -> None:
-        super().__init__(classes, months)
+        super().__init__(classes, layout)
         self.window = window
         self.side = window // _TOKEN
-        self.embedding = nn.Conv2d(CHANNELS, width, _TOKEN, _TOKEN)
-        self.timing = MonthEmbedding(width)
+        self.embedding = nn.Conv2d(len(layout.channels), width, _TOKEN, _TOKEN)
+        self.timing = PeriodEmbedding(layout, width)
         self.class_tokens = nn.Parameter(torch.randn(classes, width))
         self.positions = nn.Parameter(torch.randn(self.side**2, width))
         self.in_time = Layers(width, depth, dropout)
@@ -45,7 +45,7 @@ class TSViT(DenseNetwork):
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, _TOKEN**2))
 
     def run(self, images: Tensor, timeline: Timeline) -> Outputs:
-        tokens = timeline.tokens(self.embedding(images)) + self.timing(timeline.months)
+        tokens = timeline.tokens(self.embedding(images)) + self.timing(timeline.slots)
         class_tokens = self.class_tokens.expand(*tokens.shape[:3], -1, -1)
         visible = timeline.visible
         if visible is not None:
@@ -58,7 +58,8 @@ class TSViT(DenseNetwork):
         """Logits of each token's pixels, after attention within its window and its class."""
         _, height, width, _, _ = tokens.shape
         side = self.side
-        rows, columns = (height + side - 1) // side, (width + side - 1) // side
+        rows = (height + side - 1) // side
+        columns = (width + side - 1) // side
         tokens = F.pad(tokens, (0, 0, 0, 0, 0, columns * side - width, 0, rows * side - height))
         grid = tokens.unflatten(2, (columns, side)).unflatten(1, (rows, side))
         windows = grid.permute(0, 1, 3, 5, 2, 4, 6).flatten(4, 5)

@@ -1,11 +1,10 @@
 """U-Net (Ronneberger et al. 2015) on stacked months, as in MAOSTFNet's section 2.9."""
 
-from collections.abc import Sequence
-
 from pydantic import validate_call
 from torch import Tensor, nn
 
-from .network import CHANNELS, DenseNetwork, Dropout, Outputs, Width
+from .layout import InputLayout
+from .network import DenseNetwork, Dropout, Outputs, Width
 from .parts.convolution import RESIDUAL_HALO, Decoder, Encoder
 from .parts.timeline import Timeline
 
@@ -16,10 +15,10 @@ class UNet(DenseNetwork):
 
     @validate_call
     def __init__(
-        self, classes: int, months: Sequence[int], *, width: Width = 32, dropout: Dropout = 0.1
+        self, classes: int, layout: InputLayout, *, width: Width = 32, dropout: Dropout = 0.1
     ) -> None:
-        super().__init__(classes, months)
-        self.encoder = Encoder(CHANNELS * len(months), width, dropout)
+        super().__init__(classes, layout)
+        self.encoder = Encoder(len(layout.channels) * len(layout.periods), width, dropout)
         self.decoder = Decoder(width, dropout)
         self.classifier = nn.Conv2d(width, classes, 1)
 

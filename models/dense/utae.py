@@ -1,14 +1,14 @@
 """U-TAE, from Garnot and Landrieu 2021, "Panoptic Segmentation of Satellite Image Time Series with
 Convolutional Temporal Attention Networks"."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import torch
 from pydantic import Field, validate_call
 from torch import Tensor, nn
 
-from .network import CHANNELS, DenseNetwork, Dropout, Outputs, Width, Window
+from .layout import InputLayout
+from .network import DenseNetwork, Dropout, Outputs, Width, WindowSide
 from .parts.convolution import Residual, upsampled
 from .parts.timeline import Timeline
 
@@ -22,22 +22,23 @@ class UTAE(DenseNetwork):
     def __init__(
         self,
         classes: int,
-        months: Sequence[int],
+        layout: InputLayout,
         *,
         width: Annotated[Width, Field(multiple_of=4)] = 64,
         dropout: Dropout = 0.2,
-        window: Window = 128,
+        window: WindowSide = 128,
     ) -> None:
-        super().__init__(classes, months)
+        super().__init__(classes, layout)
         self.window = window
-        half, deep = width // 2, 2 * width
+        half = width // 2
+        deep = 2 * width
         self.encoder = nn.ModuleList(
             [
-                nn.Sequential(_encoding(CHANNELS, width), _encoding(width, width)),
+                nn.Sequential(_encoding(len(layout.channels), width), _encoding(width, width)),
                 *(_down(width, outputs) for outputs in (width, width, deep)),
             ]
         )
-        self.attention = LightweightAttention(deep, dropout, first_month=self.months[0])
+        self.attention = LightweightAttention(deep, dropout, layout)
         self.decoder = nn.ModuleList(
             Up(inputs, width, outputs)
             for inputs, outputs in [(deep, width), (width, half), (half, half)]
@@ -60,7 +61,7 @@ class LightweightAttention(nn.Module):
 
     dates: Tensor
 
-    def __init__(self, width: int, dropout: float, first_month: int) -> None:
+    def __init__(self, width: int, dropout: float, layout: InputLayout) -> None:
         super().__init__()
         heads = width // _GROUP
         self.norm = nn.GroupNorm(heads, width)
@@ -77,13 +78,13 @@ class LightweightAttention(nn.Module):
             nn.GroupNorm(heads, width),
             nn.Flatten(),
         )
-        self.register_buffer("dates", _sinusoids(first_month).repeat(1, heads), persistent=False)
+        self.register_buffer("dates", _sinusoids(layout).repeat(1, heads), persistent=False)
 
     def forward(self, tokens: Tensor, timeline: Timeline) -> tuple[Tensor, Tensor]:
         """The pooled map, and weights shaped (batch, time, heads, y, x)."""
         # OpenVINO has no group norm for vectors, so each is normalised as an image of one pixel.
         normed = self.norm(tokens.flatten(0, 3)[..., None, None]).reshape(tokens.shape)
-        values = self.values(normed) + self.dates[timeline.months]
+        values = self.values(normed) + self.dates[timeline.slots]
         scores = (self.keys(values).unflatten(-1, (-1, _KEY)) * self.queries).sum(-1) / _KEY**0.5
         weights = self.dropout(timeline.softmax(scores.transpose(3, 4))).transpose(3, 4)
         pooled = (values.unflatten(-1, (-1, _VALUE)) * weights[..., None]).sum(3)
@@ -113,9 +114,12 @@ def _attended(maps: Tensor, weights: Tensor, factor: int, timeline: Timeline) ->
     return timeline.unpack((groups * fine[..., None]).flatten(3)).sum(1).permute(0, 3, 1, 2)
 
 
-def _sinusoids(first_month: int) -> Tensor:
-    """For each calendar month, the encoding of its middle in days since the season began."""
-    days = ((torch.arange(13) - first_month) % 12 + 0.5) * 365 / 12
+def _sinusoids(layout: InputLayout) -> Tensor:
+    """For each slot, the encoding of its period's middle in days since the season began."""
+    if layout.by_calendar:
+        days = ((torch.tensor(layout.slot_months) - layout.months[0]) % 12 + 0.5) * 365 / 12
+    else:
+        days = torch.tensor([0, *layout.days])
     angles = days[:, None] / 1000 ** (torch.arange(0, _VALUE, 2) / _VALUE)
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
 

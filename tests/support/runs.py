@@ -18,7 +18,7 @@ def read(path):
 
 def whole_input(run, cube):
     store = Store.open(cube)
-    counts = store.counts(Window.whole(store.manifest.shape), store.months(run.card.months))
+    counts = store.read_bands(Window.whole(store.manifest.shape), store.periods(run.card.months))
     return run.standardise(*(torch.from_numpy(each[None]) for each in counts))
 
 

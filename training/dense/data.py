@@ -1,110 +1,124 @@
-"""What a run learns from: its labels, split, months and patches."""
+"""What a run learns from: the labelled patches of one cube or several, in one legend."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ...cube.common.console import note
-from ...cube.common.errors import CubeError, unknown
+from ...cube.common.errors import CubeError
 from ...cube.common.runner import Runner
 from ...cube.labelling.fusion import Agreement
-from ...cube.labelling.stack import LabelStack
+from ...cube.legend import Legend
+from ...cube.periods import SeasonDay, season_days
 from ...cube.sampling.index import PatchIndex, patch_index
+from ...cube.sampling.labelled import LabelledCube
 from ...cube.sampling.patches import Patches, index_cell
-from ...cube.sampling.split import DEFAULT_SPLIT, make_split
+from ...cube.sampling.statistics import normalisation, training_moments
+from ...cube.store.manifest import CHUNK
 from ...cube.store.schema import SUBSETS, TRAIN
-from ...cube.store.store import Store
+from ...models.dense.run import DenseRun, channels_last
 from .recipe import Recipe
 from .sizes import patch_side
+
+Times = dict[tuple[SeasonDay, ...], tuple[int, ...]]
+"""By the periods on a run's card, where they lie among those that patches hold."""
 
 
 @dataclass
 class TrainingData:
-    stack: LabelStack
-    split: str
-    index: PatchIndex
+    cubes: Sequence[LabelledCube]
+    indexes: Sequence[PatchIndex]
+    moments: np.ndarray
+    """The count, sum and sum of squares of training values, each (time, channel)."""
+    recipe: Recipe
     side: int
+    times: Times
 
     @classmethod
     def prepare(
         cls,
-        stack: LabelStack,
-        split: str | None,
+        cubes: Sequence[LabelledCube],
         recipe: Recipe,
         device: torch.device,
         runner: Runner,
+        times: Times | None = None,
     ) -> "TrainingData":
-        cell = index_cell(recipe.patch or 32)
-        stack = replace(stack, store=Store.open(stack.store.location))
-        name = split_name(stack.store, split, recipe.split_method)
-        if name not in stack.store.manifest.splits:
-            with Store.edit(stack.store.location, wait=True) as store:
-                stack = replace(stack, store=store)
-                made = make_split(stack, name, runner, recipe.split_method)
-            note(f"Made the split '{name}': blocks of {made.block} px, buffer {made.buffer} px.")
-        index = patch_index(stack, name, runner, cell, recipe.sar_ratio)
-        block = stack.store.manifest.splits[name].block
-        return cls(stack, name, index, recipe.patch or patch_side(index, block, device))
+        """Index the cubes and sample their imagery, or find both cached in them."""
+        indexes = [patch_index(cube, runner, index_cell(recipe.patch or 32)) for cube in cubes]
+        moments = [training_moments(*pair, runner) for pair in zip(cubes, indexes, strict=True)]
+        blocks = [cube.store.manifest.splits[cube.split].block for cube in cubes if cube.split]
+        side = recipe.patch or patch_side(indexes, min(blocks, default=CHUNK), device)
+        periods = cubes[0].periods
+        times = times or {season_days(periods): tuple(range(len(periods)))}
+        return cls(cubes, indexes, np.sum(moments, 0), recipe, side, times)
 
     @property
-    def split_fingerprint(self) -> str:
-        return self.stack.store.manifest.splits[self.split].fingerprint
+    def legend(self) -> Legend:
+        return self.cubes[0].legend
 
-    def patches(self, subset: int, months: Sequence[str], recipe: Recipe) -> Patches:
-        if not self.index.class_pixels[subset].any():
+    @property
+    def class_pixels(self) -> np.ndarray:
+        """Shaped (subset, class). The fourth row counts labels that are in no subset."""
+        return np.sum([index.class_pixels for index in self.indexes], 0)
+
+    def patches(self, subset: int | None, side: int | None = None) -> Patches:
+        """Those of a subset that pass the recipe's screening. With no subset, every label's."""
+        side = side or self.side
+        if subset is not None and not self.class_pixels[subset].any():
             raise CubeError(
-                f"The {SUBSETS[subset]} blocks of the split '{self.split}' hold no usable labels. "
-                "Make a split for these labels with `cube split --name NEW --labels ...`, and "
-                "give it as --split."
+                f"The {SUBSETS[subset]} blocks of the split '{self.cubes[0].split}' hold no usable "
+                "labels. Make a split for these labels with `cube split --name NEW --labels ...`, "
+                "and give it as --split."
             )
-        screened = subset == TRAIN or recipe.screen_held_out
-        limits = (recipe.min_labelled, recipe.min_crop_cover) if screened else (0, 0)
-        corners, _ = self.index.patches(subset, self.side, *limits)
-        if not len(corners):
+        limits = 0, 0
+        if side == self.side and (subset == TRAIN or self.recipe.screen_held_out):
+            limits = self.recipe.min_labelled, self.recipe.min_crop_cover
+        found = [index.patches(subset, side, *limits) for index in self.indexes]
+        patches = Patches.at(self.cubes, subset, side, found)
+        if not len(patches):
+            kind = "labelled" if subset is None else SUBSETS[subset]
             raise CubeError(
-                f"No {SUBSETS[subset]} patch of {self.side} px passes the recipe's screening. "
+                f"No {kind} patch of {side} px passes the recipe's screening. "
                 "Use a smaller --patch, or lower min_labelled and min_crop_cover."
             )
-        return Patches(self.stack, self.split, subset, months, self.side, corners)
+        return patches
 
-    def normalisation(self, months: Sequence[str]) -> dict[str, Any]:
-        times = [self.stack.store.months().index(month) for month in months]
-        mean, deviation = self.index.normalisation()
-        seen = self.index.moments[0] > 0
-        for month, time in zip(months, times, strict=True):
-            if not seen[time].any():
+    def inputs(self, run: DenseRun, batch: dict[str, Tensor]) -> Tensor:
+        """The standardised input of the run in training, or of its teacher, from patches."""
+        optical = batch["optical"]
+        sar = batch["sar"]
+        times = list(self.times[run.card.periods])
+        if len(times) < optical.shape[1]:
+            optical = optical[:, times]
+            sar = sar[:, times]
+        return channels_last(run.standardise(optical, sar))
+
+    def normalisation(self, periods: tuple[SeasonDay, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """Means and standard deviations, shaped (period, channel). Every month needs a value."""
+        times = list(self.times[periods])
+        mean, deviation = normalisation(self.moments[:, times])
+        months = [self.cubes[0].periods[time].month for time in times]
+        seen = {month for month, row in zip(months, deviation, strict=True) if row.any()}
+        for month in months:
+            if month not in seen:
                 raise CubeError(
                     f"The cube has no imagery for {month} under the training labels. "
                     "Choose other --months, or update the cube with `cube build`."
                 )
-        return {"mean": mean[times].tolist(), "deviation": (deviation * seen)[times].tolist()}
+        return mean, deviation
 
     def agreement(self) -> dict[str, float]:
         """With several sources, the share of labelled training pixels in each region."""
-        pixels = self.index.region_pixels[1:]
+        if all(len(cube.stack.names) == 1 for cube in self.cubes):
+            return {}
+        by_subset = np.sum([index.region_pixels for index in self.indexes], 0)
+        pixels = (by_subset[TRAIN] if by_subset[TRAIN].any() else by_subset.sum(0))[1:]
         shares = (pixels / max(pixels.sum(), 1)).tolist()
         regions = [region.name.lower() for region in Agreement][1:]
-        return dict(zip(regions, shares, strict=True)) if len(self.stack.names) > 1 else {}
+        return dict(zip(regions, shares, strict=True))
 
     def unlearnable(self) -> list[str]:
-        return [
-            self.stack.legend.names[k] for k in np.flatnonzero(self.index.class_pixels[TRAIN] == 0)
-        ]
-
-
-def split_name(store: Store, asked: str | None, method: str) -> str:
-    splits = store.manifest.splits
-    if asked:
-        if asked.lower() not in splits:
-            raise CubeError(f"{unknown('split', asked, splits)} Or make it with `cube split`.")
-        return asked.lower()
-    usual = DEFAULT_SPLIT if method == "quota" else method
-    fitting = [name for name, split in splits.items() if split.method == method]
-    if usual in splits or not fitting:
-        return usual
-    if len(fitting) > 1:
-        raise CubeError(f"The cube has several splits: {', '.join(fitting)}. Choose with --split.")
-    return fitting[0]
+        """The classes with no pixel in the training blocks."""
+        return [self.legend.names[at] for at in np.flatnonzero(self.class_pixels[TRAIN] == 0)]

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 from dask.system import CPU_COUNT
-from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ...cube.common.object_stores import is_s3
+from ...cube.common.object_stores import is_object_url
 from ...cube.sampling.patches import Patch, Patches
 from .. import distributed
+from .step import Batch
 
 _BATCHES_AHEAD = 3
 _REMOTE_THREADS = 96
+_MOST_LOCAL_THREADS = 8
 
-Batch = dict[str, Tensor]
 Key = tuple[int, Sequence[int]]
 """A patch's number, and its shift."""
 
@@ -38,24 +38,21 @@ def training_keys(
         places = (divmod(place, len(patches)) for place in range(step * batch, (step + 1) * batch))
         numbers = [int(shuffled(cycle)[position]) for cycle, position in places]
         shifts = np.random.default_rng([seed, 1, step]).integers(-reach, reach + 1, (batch, 2))
-        yield list(zip(numbers, shifts.tolist(), strict=True))[
-            distributed.rank() :: distributed.size()
-        ]
+        yield _own_share(list(zip(numbers, shifts.tolist(), strict=True)))
 
 
 def validation_keys(patches: Patches, batch: int, most_steps: int | None) -> list[list[Key]]:
     """When capped, the same random patches in every epoch."""
-    chosen = np.random.default_rng(0).permutation(len(patches))[: most_steps and most_steps * batch]
-    own: list[Key] = [
-        (n, (0, 0)) for n in sorted(chosen.tolist())[distributed.rank() :: distributed.size()]
-    ]
-    share = batch // distributed.size()
+    chosen = np.random.default_rng(0).permutation(len(patches)).tolist()
+    if most_steps:
+        chosen = chosen[: most_steps * batch]
+    own: list[Key] = [(number, (0, 0)) for number in _own_share(sorted(chosen))]
+    share = batch // distributed.world_size()
     return [own[start : start + share] for start in range(0, len(own), share)]
 
 
 def batches(patches: Patches, keys: Iterable[list[Key]], device: torch.device) -> Iterator[Batch]:
-    remote = is_s3(patches.stack.store.location)
-    threads = _REMOTE_THREADS if remote else 1 if device.type == "cpu" else min(CPU_COUNT, 8)
+    threads = _reading_threads(patches, device)
     with ThreadPoolExecutor(threads) as readers, ThreadPoolExecutor(1) as ahead:
         loader = DataLoader(
             _Awaited(),  # pyright: ignore[reportArgumentType]
@@ -69,6 +66,16 @@ def batches(patches: Patches, keys: Iterable[list[Key]], device: torch.device) -
         while (batch := waiting.popleft().result()) is not None:
             waiting.append(ahead.submit(next, stream, None))
             yield {name: each.to(device, non_blocking=True) for name, each in batch.items()}
+
+
+def _reading_threads(patches: Patches, device: torch.device) -> int:
+    if any(is_object_url(cube.store.location) for cube in patches.cubes):
+        return _REMOTE_THREADS
+    return 1 if device.type == "cpu" else min(CPU_COUNT, _MOST_LOCAL_THREADS)
+
+
+def _own_share(items: list[Any]) -> list[Any]:
+    return items[distributed.rank() :: distributed.world_size()]
 
 
 def _started(
@@ -89,4 +96,7 @@ class _Awaited:
 
 
 def _stacked(patches: list[Any]) -> Batch:
-    return {name: torch.from_numpy(np.stack([p[name] for p in patches])) for name in patches[0]}
+    batch = {}
+    for name in patches[0]:
+        batch[name] = torch.from_numpy(np.stack([patch[name] for patch in patches]))
+    return batch

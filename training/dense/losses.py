@@ -51,7 +51,8 @@ def total_loss(
     teacher: Outputs | None = None,
 ) -> Tensor:
     """The weighted sum of every term that the outputs, targets and teacher allow."""
-    logits, bottleneck = outputs.logits.float(), outputs.bottleneck
+    logits = outputs.logits.float()
+    bottleneck = outputs.bottleneck
     labels, pixel_weights, soft = targets
     loss = weights.cross_entropy * cross_entropy(logits, labels, class_weights, pixel_weights)
     if weights.dice:

@@ -1,14 +1,16 @@
-"""Patch, batch and epoch sizes that suit the cube and the machine."""
+"""Patch, batch and epoch sizes that suit the cube, the network and the machine."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import psutil
+import numpy as np
 import torch
 
 from ...cube.common.errors import CubeError
 from ...cube.sampling.index import PatchIndex
 from ...cube.store.schema import TRAIN
+from ...models.device import memory_bytes
 from .. import distributed
 from .recipe import Recipe
 
@@ -18,9 +20,14 @@ _ENOUGH_PATCHES = 64
 # Below this, most of a patch's cost goes on pixels that teach nothing.
 _ENOUGH_LABELLED = 0.25
 _CPU_BATCH_PIXELS = 8 * 64**2
-_FEWEST_STEPS, _MOST_CPU_STEPS, _MOST_CPU_VALIDATION_STEPS = 20, 200, 100
-# MAOSTFNet's published training memory under mixed precision; float32 takes twice that.
-_BYTES_PER_PIXEL_MONTH = 2675e6 / (4 * 4 * 256**2)
+_LARGEST_CPU_BATCH = 16
+_LARGEST_GPU_BATCH = 32
+_FEWEST_STEPS = 20
+_MOST_CPU_STEPS = 200
+_MOST_CPU_VALIDATION_STEPS = 100
+_MEMORY_SHARE = 0.5
+# Mixed precision keeps some activations in float32.
+_MIXED_PRECISION_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -32,38 +39,64 @@ class Sizes:
     validation_steps: int | None
 
 
-def patch_side(index: PatchIndex, block: int, device: torch.device) -> int:
-    largest = min(block, _LARGEST_ON_CPU) if device.type == "cpu" else block
+def patch_side(indexes: Sequence[PatchIndex], block: int, device: torch.device) -> int:
+    """The largest that gives enough well-labelled patches."""
+    largest = block if device.type == "cuda" else min(block, _LARGEST_ON_CPU)
     for side in _SIDES:
-        _, labelled = index.patches(TRAIN, side)
+        labelled = np.concatenate([index.patches(TRAIN, side)[1] for index in indexes])
         plenty = len(labelled) >= _ENOUGH_PATCHES and labelled.mean() >= _ENOUGH_LABELLED * side**2
         if side <= largest and plenty:
             return side
     return _SIDES[-1]
 
 
-def sizes(recipe: Recipe, side: int, patches: int, months: int, device: torch.device) -> Sizes:
-    on_cpu, processes = device.type == "cpu", distributed.size()
-    patch_bytes = _BYTES_PER_PIXEL_MONTH * side**2 * months * (2 if on_cpu else 1)
-    if on_cpu:
-        memory = psutil.virtual_memory().total
-        fitting = min(16, _CPU_BATCH_PIXELS // side**2, int(0.5 * memory / patch_bytes))
+def side_that_fits(side: int, pixel_bytes: float, device: torch.device) -> int:
+    """`side`, halved until a batch of two fits the device."""
+    budget = _MEMORY_SHARE * memory_bytes(device)
+    while side > _SIDES[-1] and 2 * _patch_bytes(side, pixel_bytes, device) > budget:
+        side //= 2
+    return side
+
+
+def sizes(
+    recipe: Recipe, side: int, patches: int, pixel_bytes: float, device: torch.device
+) -> Sizes:
+    """`pixel_bytes` is the network's `training_bytes_per_pixel`."""
+    processes = distributed.world_size()
+    batch = _batch_size(recipe, side, patches, pixel_bytes, device)
+    batch = math.ceil(batch / processes) * processes
+    steps = max(1, patches // batch)
+    validation_steps = None
+    if not recipe.whole_epochs:
+        steps = max(steps, _FEWEST_STEPS)
+        if device.type != "cuda":
+            steps = min(steps, _MOST_CPU_STEPS)
+            validation_steps = _MOST_CPU_VALIDATION_STEPS
+    return Sizes(
+        side, batch, recipe.steps_per_epoch or steps, recipe.validation_steps or validation_steps
+    )
+
+
+def _batch_size(
+    recipe: Recipe, side: int, patches: int, pixel_bytes: float, device: torch.device
+) -> int:
+    patch_bytes = _patch_bytes(side, pixel_bytes, device)
+    memory = memory_bytes(device)
+    fitting = int(_MEMORY_SHARE * memory / patch_bytes)
+    if device.type == "cuda":
+        fitting = min(fitting, _LARGEST_GPU_BATCH) * distributed.world_size()
     else:
-        memory = torch.cuda.get_device_properties(device).total_memory * processes
-        fitting = min(32 * processes, int(0.5 * memory / patch_bytes))
+        fitting = min(fitting, _LARGEST_CPU_BATCH, _CPU_BATCH_PIXELS // side**2)
     batch = recipe.batch_size or max(2, min(fitting, max(4, patches)))
-    # A GPU says when it is out of memory; the CPU's answer is a killed process.
-    if on_cpu and batch * patch_bytes > 1.2 * memory:
+    # CUDA says when it is out of memory; elsewhere the process is killed.
+    if device.type != "cuda" and batch * patch_bytes > 1.2 * memory:
         raise CubeError(
             f"A batch of {batch} patches of {side} px needs about {batch * patch_bytes / 1e9:.0f} "
             f"GB, and this machine has {memory / 1e9:.0f} GB. Lower --batch-size or --patch."
         )
-    batch = math.ceil(batch / processes) * processes
-    steps, validation_steps = max(1, patches // batch), None
-    if not recipe.whole_epochs:
-        steps = max(steps, _FEWEST_STEPS)
-        if on_cpu:
-            steps, validation_steps = min(steps, _MOST_CPU_STEPS), _MOST_CPU_VALIDATION_STEPS
-    return Sizes(
-        side, batch, recipe.steps_per_epoch or steps, recipe.validation_steps or validation_steps
-    )
+    return batch
+
+
+def _patch_bytes(side: int, pixel_bytes: float, device: torch.device) -> float:
+    share = _MIXED_PRECISION_SHARE if device.type == "cuda" else 1
+    return share * pixel_bytes * side**2

@@ -1,9 +1,10 @@
-"""`cube train`: from a labelled cube to a run."""
+"""`cube train`: from labelled cubes to a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from rich.console import RenderableType
@@ -11,28 +12,33 @@ from rich.console import RenderableType
 from ... import models
 from ...cube.common.console import Report, note, table
 from ...cube.common.errors import CubeError
-from ...cube.common.options import calendar_months
+from ...cube.common.files import write_atomically
 from ...cube.common.recipes import load_recipe
 from ...cube.common.runner import Runner
 from ...cube.labelling.stack import LabelStack
-from ...cube.store.schema import TRAIN, VALIDATION
+from ...cube.periods import Months
 from ...cube.store.store import Store
-from ...models.bundle import CARD, read_card, save_run, weights_fingerprint
-from ...models.dense.compatibility import describe, require_compatible
-from ...models.dense.run import DenseCard, DenseRun
-from ...models.device import best_device, can_compile, has_bfloat16
+from ...models.bundle import CARD, read_card, save_run
+from ...models.dense.card import DenseCard
+from ...models.dense.run import DenseRun, RunLike
+from ...models.device import choose_device
 from .. import distributed
-from ..loop import fit
-from ..run_folder import claim
+from ..loop import LOG, Optimisation
+from ..run_output import claim_run, publish_run
+from .cubes import label_stacks, require_alike
 from .data import TrainingData
-from .losses import class_weights
-from .recipe import BUILT_IN, Recipe
-from .sizes import Sizes, sizes
-from .step import Step
-from .task import DenseTask
+from .job import Fitted, TrainingJob
+from .plan import TrainingPlan
+from .recipe import BUILT_IN, Recipe, continuing, with_suitable_model
+from .task import fit_on_patches
 
-STUDENT, TEACHER = "stlrnet", "stlrnet-teacher"
-_STEPS_WORTH_COMPILING = 2000
+STUDENT = "stlrnet"
+TEACHER = "stlrnet-teacher"
+TRAINERS: dict[str, Callable[[TrainingJob], Fitted]] = {}
+"""The models with a trainer of their own, which works in one process and can cross-validate."""
+
+_TEACHER_FOLDER = "teacher"
+_PUBLISHED_LOGS = (LOG, "cross_validation.parquet")
 
 
 class TrainReport(Report):
@@ -43,6 +49,8 @@ class TrainReport(Report):
     split: str
     epoch: int
     validation_macro_f1: float
+    cross_validated: bool
+    """Every label trained the run, and the score comes from spatial cross-validation."""
     agreement: dict[str, float]
     """How the label sources agree on training pixels, if there are several."""
 
@@ -52,63 +60,67 @@ class TrainReport(Report):
                 (name.replace("_", " "), f"{share:.1%}") for name, share in self.agreement.items()
             )
             yield table(("Label sources", "Training pixels"), rows)
-        yield (
-            f"{self.run}: {self.model} at epoch {self.epoch}, "
-            f"validation macro F1 {self.validation_macro_f1:.3f}"
-        )
+        score = f"macro F1 {self.validation_macro_f1:.3f}"
+        if self.cross_validated:
+            yield f"{self.run}: {self.model} on every label, {score} by spatial cross-validation"
+        else:
+            yield f"{self.run}: {self.model} at epoch {self.epoch}, validation {score}"
 
 
 def train(
-    cube: str | Path,
-    /,
-    *,
+    *cubes: str | Path,
     out: str | Path,
     model: str | None = None,
     recipe: str | Path | None = None,
     labels: str | Sequence[str] | None = None,
-    months: str | int | Sequence[int] | None = None,
+    months: Months | None = None,
     random_months: bool = False,
     split: str | None = None,
-    teacher: str | Path | None = None,
+    from_run: RunLike | None = None,
+    teacher: RunLike | None = None,
     epochs: int | None = None,
     patch: int | None = None,
     batch_size: int | None = None,
     steps_per_epoch: int | None = None,
     validation_steps: int | None = None,
     seed: int | None = None,
+    device: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> TrainReport:
-    """Train a network on patches of a cube. Running it again resumes. Options override the recipe.
+    """Train a model on labelled cubes. Running it again resumes. Options override the recipe.
 
     Parameters
     ----------
-    cube
-        The cube's path or s3:// URL.
+    cubes
+        Each cube's path or URL. Several join years or regions, with classes matched by name.
     out
         The folder of the run.
     model
-        maostfnet (the default), stlrnet, stlrnet-teacher, unet, deeplabv3plus, tempcnn,
-        transformer, utae, tsvit, late-fusion, cross-attention or contrastive-bridge.
+        compact (the default), forest, maostfnet, stlrnet, stlrnet-teacher, unet, deeplabv3plus,
+        tempcnn, transformer, utae, tsvit, late-fusion, cross-attention, contrastive-bridge, or a
+        torch module of your own as package.module:Class.
     recipe
         quick, maostfnet-paper, stlrnet-paper, or a TOML file.
     labels
-        The label sources, in order of priority. Needed when the cube has several.
+        The label sources, in order of priority. Needed when a cube has several.
     months
         Such as 7,8. By default, all the cube's.
     random_months
-        Hide months at random, so that the run can serve any subset of them.
+        Hide months at random, so that the run can serve any subset of them. compact always does.
     split
         By default the cube's split, which is made if it has none.
+    from_run
+        A run to fine-tune, on the same classes or others. It sets the model, months and channels.
     teacher
         A run to distil from. Without one, stlrnet trains its teacher first.
     epochs
-        At most this many; 30 by default.
+        At most this many. By default it suits the model.
     patch
         The side of a patch in pixels. By default it suits the cube and the machine.
     batch_size
-        Patches in a step. By default it suits the machine.
+        Patches in a step. By default it suits the model and the machine.
     steps_per_epoch
         Steps between validations.
     validation_steps
@@ -116,93 +128,143 @@ def train(
     seed
         42 by default.
     overwrite
-        Replace the run at --out.
+        Replace the run at --out, once the new one is complete.
     workers
         Local worker threads for indexing the cube. By default, one per core.
-    scheduler
-        The address of a Dask scheduler to use instead.
     """
-    overrides = {name: value for name, value in locals().items() if name in Recipe.model_fields}
-    overrides["random_months"] = random_months or None
+    if not cubes:
+        raise CubeError("Name the cube to train on, as in `cube train jilin-2019.zarr --out run`.")
+    overrides = {
+        "model": model,
+        "months": months,
+        "random_months": random_months or None,
+        "cross_validate": False if split else None,
+        "epochs": epochs,
+        "patch": patch,
+        "batch_size": batch_size,
+        "steps_per_epoch": steps_per_epoch,
+        "validation_steps": validation_steps,
+        "seed": seed,
+    }
     settings = load_recipe(Recipe, recipe, BUILT_IN, overrides)
-    stack = LabelStack.chosen(Store.open(cube), labels, weights=settings.fusion)
-    if len(stack.legend) < 2:
-        raise CubeError("The labels have one class. Add `other` with `cube labels --background`.")
-    with distributed.process_group():
-        job = _Job(stack, split, overwrite, Runner(workers, scheduler))
-        return job.train(settings, Path(out).expanduser(), Path(teacher) if teacher else None)
+    start = _run_to_continue(from_run, settings)
+    settings = continuing(settings, start.card) if start else with_suitable_model(settings)
+    stacks = label_stacks([Store.open(cube) for cube in cubes], labels, settings.fusion)
+    require_alike(stacks)
+    teacher_run = None if teacher is None else models.load(teacher)
+    earlier = [run.folder for run in (start, teacher_run) if run]
+    session = _Session(stacks, split, choose_device(device), Runner(workers, scheduler))
+    with distributed.process_group(session.device):
+        plan = session.plan(settings, teacher_run, start)
+        return session.train(plan, out, overwrite, inputs=[recipe, *earlier])
 
 
 @dataclass
-class _Job:
-    stack: LabelStack
+class _Session:
+    """What a run and the teacher that it trains have in common."""
+
+    stacks: Sequence[LabelStack]
     split: str | None
-    overwrite: bool
+    device: torch.device
     runner: Runner
 
-    def train(self, recipe: Recipe, folder: Path, teacher: Path | None) -> TrainReport:
-        device, stack = best_device(), self.stack
-        months = stack.store.months(recipe.months)
-        probe = models.create(recipe.model, months=calendar_months(months), **recipe.options)
-        if recipe.random_months and not probe.temporal:
-            raise CubeError(f"{recipe.model} cannot hide months. Drop --random-months.")
+    def plan(
+        self, recipe: Recipe, teacher: DenseRun | None = None, start: DenseRun | None = None
+    ) -> TrainingPlan:
+        stacks = self.stacks
         if recipe.model == TEACHER:
-            stack = replace(stack, weights=stack.weights.agreement_only())
+            stacks = [replace(stack, weights=stack.weights.agreement_only()) for stack in stacks]
+        plan = TrainingPlan.of(stacks, recipe, teacher, start)
+        needs_no_split = recipe.model in TRAINERS and recipe.cross_validate is not False
         with distributed.main_process_first(), self.runner:
-            data = TrainingData.prepare(stack, self.split, recipe, device, self.runner)
-        card = _card(recipe, data, months)
-        chosen = sizes(
-            recipe, data.side, len(data.patches(TRAIN, months, recipe)), len(months), device
-        )
-        data.patches(VALIDATION, months, recipe)
-        given = teacher and _checked_teacher(teacher, data)
-        identity = (
-            card.recipe
-            | asdict(chosen)
-            | {
-                "imagery": card.mean,
-                "labels": stack.fingerprint,
-                "split": data.split_fingerprint,
-                "teacher": teacher and weights_fingerprint(teacher),
-            }
-        )
+            return plan.with_splits(self.split, self.runner, optional=needs_no_split)
+
+    def train(
+        self, plan: TrainingPlan, out: str | Path, overwrite: bool, inputs: list[Any]
+    ) -> TrainReport:
+        """Claim the folder, fit the model unless the run is up to date, and publish it."""
+        identity = plan.identity(_settings(plan.recipe))
+        data = self.prepare(plan)
         with ExitStack() as held:
-            with distributed.main_process_first():
-                if distributed.is_main_process():
-                    held.enter_context(claim(folder, identity, overwrite=self.overwrite))
-            if not (folder / CARD).is_file():
-                if not given and recipe.model == STUDENT and recipe.distil:
-                    note("Training the teacher first, on all months.")
-                    self.train(_teacher_recipe(recipe), folder / "teacher", None)
-                    given = models.load(folder / "teacher")
-                task = _task(card, data, recipe, chosen, given, device)
-                _fit(task, card, folder)
-            distributed.wait()
-        card = read_card(folder, DenseCard)
-        shown = card.model_dump(include=set(TrainReport.model_fields))
+            draft = None
+            if distributed.is_main_process():
+                claim = claim_run(out, identity, overwrite=overwrite, inputs=inputs)
+                draft = held.enter_context(claim)
+            folders = distributed.broadcast(draft and (draft.folder, draft.scratch_folder))
+            if folders:
+                run = self.fit(plan, data, *folders)
+                if draft and run:
+                    publish_run(draft, run.card, run.weights(), identity)
+            elif distributed.is_main_process():
+                note("The run is up to date.")
+        distributed.barrier()
+        folder = Path(out).expanduser()
+        shown = read_card(folder, DenseCard).model_dump(include=set(TrainReport.model_fields))
         return TrainReport(run=str(folder), agreement=data.agreement(), **shown)
 
+    def prepare(self, plan: TrainingPlan) -> TrainingData:
+        with distributed.main_process_first(), self.runner:
+            return TrainingData.prepare(
+                plan.cubes, plan.recipe, self.device, self.runner, plan.times
+            )
 
-def _card(recipe: Recipe, data: TrainingData, months: Sequence[str]) -> DenseCard:
-    options = dict(recipe.options)
-    # These pool over their whole window, so they must predict on the size that they trained on.
-    if recipe.model in ("deeplabv3plus", "utae"):
-        options.setdefault("window", data.side)
-    return DenseCard(
-        model=recipe.model,
-        options=options,
-        classes=data.stack.legend.names,
-        seed=recipe.seed,
-        months=tuple(calendar_months(months)),
-        any_months=recipe.random_months,
-        sar_ratio=recipe.sar_ratio,
-        fill=recipe.fill,
-        labels=data.stack.names,
-        split=data.split,
-        split_fingerprint=data.split_fingerprint,
-        recipe=recipe.model_dump(mode="json") | {"patch": data.side},
-        **describe(data.stack.store) | data.normalisation(months),
-    )
+    def fit(
+        self, plan: TrainingPlan, data: TrainingData, folder: Path, scratch: Path
+    ) -> DenseRun | None:
+        """The calibrated run, in the main process. Its logs and its teacher go into `folder`."""
+        recipe = plan.recipe
+        if recipe.model == STUDENT and recipe.distil and not (plan.teacher or plan.start):
+            teacher = self.teacher(recipe, folder / _TEACHER_FOLDER, scratch / _TEACHER_FOLDER)
+            plan = self.plan(recipe, teacher)
+            data = self.prepare(plan)
+        job = TrainingJob(
+            data, plan.card(data), recipe, scratch, self.device, plan.teacher, plan.start
+        )
+        fitted = None if recipe.model in TRAINERS else fit_on_patches(job)
+        if not distributed.is_main_process():
+            return None
+        with distributed.single_process():
+            run = _calibrated(fitted or TRAINERS[recipe.model](job), job)
+        folder.mkdir(exist_ok=True)
+        for name in _PUBLISHED_LOGS:
+            if (scratch / name).exists():
+                write_atomically(folder / name, (scratch / name).read_bytes())
+        return run
+
+    def teacher(self, student: Recipe, folder: Path, scratch: Path) -> DenseRun:
+        """STLRNet's own teacher, which an interrupted command may have finished."""
+        if not distributed.broadcast((folder / CARD).is_file()):
+            note("Training the teacher first, on all months.")
+            plan = self.plan(_teacher_recipe(student))
+            run = self.fit(plan, self.prepare(plan), folder, scratch)
+            if run:
+                save_run(folder, run.card, run.weights())
+            distributed.barrier()
+        return models.load(folder)
+
+
+def _calibrated(fitted: Fitted, job: TrainingJob) -> DenseRun:
+    card = fitted.card
+    if card.cross_validated:
+        card = card.model_copy(update={"test_splits": ()})
+    run = DenseRun.of(card, fitted.weights)
+    run.trust_weights = fitted.trust or {}
+    return run
+
+
+def _run_to_continue(from_run: RunLike | None, recipe: Recipe) -> DenseRun | None:
+    if from_run is None:
+        return None
+    is_own_class = ":" in recipe.model
+    return models.load(from_run, model=recipe.model if is_own_class else None)
+
+
+def _settings(recipe: Recipe) -> dict[str, Any]:
+    """For a model with a trainer of its own, a default is not the same as that value given."""
+    settings = recipe.model_dump(mode="json")
+    if recipe.model in TRAINERS:
+        settings |= dict.fromkeys(Optimisation.model_fields.keys() - recipe.model_fields_set)
+    return settings
 
 
 def _teacher_recipe(recipe: Recipe) -> Recipe:
@@ -211,61 +273,3 @@ def _teacher_recipe(recipe: Recipe) -> Recipe:
         options["width"] = options["width"] * 4 // 3
     changes = {"model": TEACHER, "options": options, "months": None, "random_months": False}
     return recipe.model_copy(update=changes)
-
-
-def _checked_teacher(folder: Path, data: TrainingData) -> DenseRun:
-    teacher = models.load(folder)
-    require_compatible(teacher.card, data.stack.store, teacher.card.months)
-    if teacher.card.split_fingerprint != data.split_fingerprint:
-        raise CubeError(
-            f"The teacher {folder} was trained on another split, so it could pass on this split's "
-            "test labels. Train it on this cube with the same --split."
-        )
-    if teacher.card.classes != data.stack.legend.names:
-        raise CubeError(f"The teacher {folder} has other classes. Train it with the same --labels.")
-    return teacher
-
-
-def _task(
-    card: DenseCard,
-    data: TrainingData,
-    recipe: Recipe,
-    chosen: Sizes,
-    teacher: DenseRun | None,
-    device: torch.device,
-) -> DenseTask:
-    store = data.stack.store
-    read = store.months([*card.months, *(teacher.card.months if teacher else ())])
-    long = recipe.epochs * chosen.steps >= _STEPS_WORTH_COMPILING
-    torch.manual_seed(recipe.seed)
-    step = Step(
-        DenseRun.of(card).to(device),
-        calendar_months(read),
-        recipe.loss,
-        class_weights(data.index.class_pixels[TRAIN]).to(device),
-        teacher and teacher.to(device),
-        compile=(long and can_compile(device)) if recipe.compile is None else recipe.compile,
-        cpu_bfloat16=recipe.cpu_bfloat16 and has_bfloat16(device),
-    )
-    training, validation = (data.patches(subset, read, recipe) for subset in (TRAIN, VALIDATION))
-    if distributed.is_main_process():
-        note(
-            f"Training {card.model} on {device.type}: {len(training):,} patches of {data.side} px, "
-            f"{chosen.steps} steps of {chosen.batch} an epoch."
-        )
-        if absent := data.unlearnable():
-            note(f"Warning: the training blocks have no pixels of {', '.join(absent)}.")
-    return DenseTask(step, training, validation, chosen, recipe, device)
-
-
-def _fit(task: DenseTask, card: DenseCard, folder: Path) -> None:
-    torch.backends.cudnn.benchmark = True
-    try:
-        best = fit(task, task.recipe, folder=folder, seed=card.seed)
-    except torch.OutOfMemoryError:
-        raise CubeError(
-            "The GPU ran out of memory. Lower --batch-size or --patch, and add --overwrite."
-        ) from None
-    if distributed.is_main_process():
-        scores = {"epoch": best.epoch, "validation_macro_f1": best.validation_macro_f1}
-        save_run(folder, card.model_copy(update=scores), task.model.state_dict())

@@ -1,4 +1,4 @@
-"""Attention over short sequences, such as the months of each pixel."""
+"""Attention over short sequences, such as the periods of each pixel."""
 
 from torch import Tensor, nn
 
@@ -58,7 +58,7 @@ class TransformerLayer(nn.Module):
         return tokens + self.feed_forward(tokens)
 
 
-def pool_months(tokens: Tensor, scores: Tensor, timeline: Timeline) -> tuple[Tensor, Tensor]:
+def pool_periods(tokens: Tensor, scores: Tensor, timeline: Timeline) -> tuple[Tensor, Tensor]:
     """The softmax-weighted sum of (batch, y, x, time, width) tokens, and its weights, as maps."""
     weights = timeline.softmax(scores)
     pooled = (weights[..., None] * tokens).sum(-2)

@@ -1,4 +1,4 @@
-"""The visible months of a batch, folded into the batch axis so that only they are encoded."""
+"""The visible periods of a batch, folded into the batch axis so that only they are encoded."""
 
 import torch
 from torch import Tensor
@@ -7,35 +7,34 @@ from torch import Tensor
 class Timeline:
     """Moves maps between "packed", (visible images, ...), and (batch, time, ...).
 
-    `months` is shaped (time,). `visible` is shaped (batch, time), or None when all are.
+    `slots` holds each period's row in the tables of `timing`. `visible` is
+    shaped (batch, time), or None when all are.
     """
 
-    def __init__(self, batch: int, months: Tensor, visible: Tensor | None) -> None:
-        self.shape = (batch, months.shape[0])
-        self.months = months
-        self.visible = None if visible is None else visible.to(months.device)
+    def __init__(self, batch: int, slots: Tensor, visible: Tensor | None) -> None:
+        self.shape = (batch, slots.shape[0])
+        self.slots = slots
+        self.visible = None if visible is None else visible.to(slots.device)
         # Found where the mask lives: one on the CPU does not make a GPU wait.
-        self._rows = (
-            None if visible is None else visible.flatten().nonzero()[:, 0].to(months.device)
-        )
+        self._rows = None if visible is None else visible.flatten().nonzero()[:, 0].to(slots.device)
 
     def pack(self, series: Tensor) -> Tensor:
         images = series.flatten(0, 1)
         return images if self._rows is None else images.index_select(0, self._rows)
 
     def unpack(self, packed: Tensor) -> Tensor:
-        """(batch, time, ...), zero in hidden months."""
+        """(batch, time, ...), zero in hidden periods."""
         if self._rows is not None:
             slots = packed.new_zeros(self.shape[0] * self.shape[1], *packed.shape[1:])
             packed = slots.index_copy(0, self._rows, packed)
         return packed.unflatten(0, self.shape)
 
     def stack(self, maps: Tensor) -> Tensor:
-        """Packed maps as (batch, time * channels, y, x), zero in hidden months."""
+        """Packed maps as (batch, time * channels, y, x), zero in hidden periods."""
         return self.unpack(maps).flatten(1, 2)
 
     def mean(self, maps: Tensor) -> Tensor:
-        """Each sample's mean over its visible months, in the memory format of the packed maps."""
+        """Each sample's mean over its visible periods, in the memory format of the packed maps."""
         if maps.stride(1) == 1:
             return self._mean(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         return self._mean(maps)
@@ -51,7 +50,7 @@ class Timeline:
         return self.unpack(maps.permute(0, 2, 3, 1)).permute(0, 2, 3, 1, 4)
 
     def softmax(self, scores: Tensor) -> Tensor:
-        """Weights over the visible months, from scores shaped (batch, ..., time)."""
+        """Weights over the visible periods, from scores shaped (batch, ..., time)."""
         return masked_softmax(scores, self.visible)
 
 

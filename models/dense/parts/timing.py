@@ -1,4 +1,4 @@
-"""Vectors that tell a network when in the season an image was taken, looked up by month."""
+"""Vectors that tell a network when in the season an image was taken, looked up by its slot."""
 
 from collections.abc import Mapping
 
@@ -6,30 +6,30 @@ import torch
 from torch import Tensor, nn
 
 from ....cube.common.errors import CubeError
+from ..layout import InputLayout
 
-_ENTRIES = 13  # Indexed by calendar month; entry 0 is unused, as in the papers.
+MonthValues = Mapping[int, float | str]
 
 
-class MonthEmbedding(nn.Embedding):
-    def __init__(self, width: int) -> None:
-        super().__init__(_ENTRIES, width)
+class PeriodEmbedding(nn.Embedding):
+    def __init__(self, layout: InputLayout, width: int) -> None:
+        super().__init__(len(layout.slot_months), width)
         nn.init.normal_(self.weight, std=0.02)
 
 
-class StageEmbedding(MonthEmbedding):
-    """One learned vector for each stage of a crop calendar, shared by the months in that stage."""
+class StageEmbedding(PeriodEmbedding):
+    """One learned vector for each stage of a crop calendar, shared by the periods in that stage."""
 
-    first_month: Tensor
+    first_slots: Tensor
 
-    def __init__(self, width: int, stages: Mapping[int, float | str]) -> None:
-        super().__init__(width)
-        first_month = torch.zeros(_ENTRIES, dtype=torch.int64)
-        for month, stage in stages.items():
-            first_month[month] = min(other for other in stages if stages[other] == stage)
-        self.register_buffer("first_month", first_month, persistent=False)
+    def __init__(self, layout: InputLayout, width: int, stages: MonthValues) -> None:
+        super().__init__(layout, width)
+        slot_stages = [stages.get(month) for month in layout.slot_months]
+        first_slots = torch.tensor([slot_stages.index(stage) for stage in slot_stages])
+        self.register_buffer("first_slots", first_slots, persistent=False)
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(self.first_month[input])
+        return super().forward(self.first_slots[input])
 
 
 class DegreeDayEmbedding(nn.Module):
@@ -37,17 +37,17 @@ class DegreeDayEmbedding(nn.Module):
 
     shares: Tensor
 
-    def __init__(self, width: int, degree_days: Mapping[int, float | str]) -> None:
+    def __init__(self, layout: InputLayout, width: int, degree_days: MonthValues) -> None:
         super().__init__()
-        shares = torch.zeros(_ENTRIES, 1)
         for month, value in degree_days.items():
             if isinstance(value, str) or not 0 <= value < torch.inf:
                 raise CubeError(
                     f"Growing degree days must be numbers from 0 up; month {month} has {value!r}."
                 )
-            shares[month] = value
-        self.register_buffer("shares", shares / shares.max().clamp_min(1), persistent=False)
+        values = torch.tensor([[float(degree_days.get(month, 0))] for month in layout.slot_months])
+        largest = max(1.0, *map(float, degree_days.values()))
+        self.register_buffer("shares", values / largest, persistent=False)
         self.layers = nn.Sequential(nn.Linear(1, width), nn.GELU(), nn.Linear(width, width))
 
-    def forward(self, months: Tensor) -> Tensor:
-        return self.layers(self.shares[months])
+    def forward(self, slots: Tensor) -> Tensor:
+        return self.layers(self.shares[slots])

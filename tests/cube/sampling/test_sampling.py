@@ -14,15 +14,17 @@ from cropcube.cube.common.runner import Runner
 from cropcube.cube.labelling.stack import LabelStack
 from cropcube.cube.sampling.blocks import Blocks
 from cropcube.cube.sampling.index import patch_index
+from cropcube.cube.sampling.labelled import LabelledCube
+from cropcube.cube.sampling.statistics import normalisation, training_moments
 from cropcube.cube.store.store import Store
 
 
 @given(st.integers(0, 999), st.integers(5, 16), st.integers(1, 2))
 def test_subsets_are_a_buffer_apart(seed, side, buffer):
-    dealt = np.random.default_rng(seed).integers(3, size=(4, 5), dtype=np.uint8)
+    assigned = np.random.default_rng(seed).integers(3, size=(4, 5), dtype=np.uint8)
     blocks = Blocks(side, buffer)
-    rows, columns = (blocks.zones(np.arange(size * side)) for size in dealt.shape)
-    subsets = blocks.subsets(dealt, rows[:, None], columns)
+    rows, columns = (blocks.zones(np.arange(size * side)) for size in assigned.shape)
+    subsets = blocks.subsets(assigned, rows[:, None], columns)
     for subset in range(3):
         near = ndimage.maximum_filter(subsets == subset, 2 * buffer + 1)
         assert set(subsets[near]) <= {subset, 255}
@@ -47,10 +49,12 @@ def test_a_class_in_one_block_goes_to_training(archive, tmp_path):
 
 def test_the_index_holds_the_statistics_of_training_pixels(labelled_cube):
     with Runner() as runner:
-        index = patch_index(LabelStack(Store.open(labelled_cube), ("truth",)), "default", runner)
+        labelled = LabelledCube.of(LabelStack(Store.open(labelled_cube), ("truth",)), "default")
+        index = patch_index(labelled, runner)
+        moments = training_moments(labelled, index, runner)
     found = cube.open(labelled_cube).load()
     training = found.features.where(found.split_default == 0).astype(float)
-    mean, deviation = index.normalisation()
+    mean, deviation = normalisation(moments)
     np.testing.assert_allclose(mean, training.mean(["y", "x"]), rtol=1e-3)
     np.testing.assert_allclose(deviation, training.std(["y", "x"]), rtol=1e-3)
     labels = found.labels_truth.values[found.split_default.values == 0]
