@@ -64,13 +64,18 @@ def reflectance_scale(values: np.ndarray, source: object, stated: float | None =
     if not sample.size:
         return stated or (1.0 if values.dtype.kind == "f" else COUNT)
     typical, bright = np.percentile(sample, (50, 90))
-    if stated and bright * stated > 0.002 and typical * stated < 1.6:
+    if stated and bright * stated > 0.0002 and typical * stated < 1.6:
         return stated
     if values.dtype.kind == "f" and bright > 0.002 and typical < 1.6:
         return 1.0
     if values.dtype.itemsize > 1 and bright >= 100 and typical < 16_000:
         return COUNT
-    raise CubeError(
+    raise unknown_scale(source, float(typical))
+
+
+def unknown_scale(source: object, typical: float) -> CubeError:
+    """The error for optical values that are neither reflectance nor counts."""
+    return CubeError(
         f"The optical values of {source} are near {typical:.4g}, so their scale is unknown. "
         "Save them as reflectance from 0 to 1, or as reflectance x 10,000."
     )

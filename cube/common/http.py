@@ -3,10 +3,10 @@
 import os
 import random
 import re
-import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Container
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -14,25 +14,43 @@ from urllib3.exceptions import HTTPError as TransportError
 
 from .errors import ReadError
 
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
+
 TIMEOUT_SECONDS = (10, 60)
 FIRST_WAIT_SECONDS = 0.2
-LONGEST_WAIT_SECONDS = 120
-ATTEMPTS = 9
+ATTEMPTS = 11
+"""With waits that double up to half a minute, these outlast an outage of 100 seconds."""
 CONNECTIONS = 32
-# A refusal is asked again too: tokens expire, and caches briefly answer 404.
-_ATTEMPTS_WHEN_REFUSED = 4
+NO_CONNECTION = 0
+"""The status of a request that reached no server."""
+_FEW_ATTEMPTS = 4
+_LONGEST_WAIT_FACTOR = 150
+_LONGEST_ASKED_WAIT_SECONDS = 120
+_PATIENCE_SECONDS = 360
+# 202 promises the file for later; 408 and 429 ask for patience.
+_PASSING_STATUSES = (202, 408, 429)
 
 Result = TypeVar("Result")
 
 
 class StatusError(ReadError):
+    """A request failed at every try. `status` is that of the last answer, if there was one."""
+
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
 
 
 class Truncated(Exception):
-    """The answer ended early or made no sense, which another try may mend."""
+    """The answer ended early or made no sense, which another try may fix."""
+
+
+class _FailedTry(Exception):
+    def __init__(self, cause: str, status: int | None = None, asked_wait: int = 0) -> None:
+        super().__init__(cause)
+        self.status = status
+        self.asked_wait = asked_wait
 
 
 def is_http(href: str) -> bool:
@@ -67,49 +85,85 @@ def request(
     *,
     method: str = "GET",
     sign: Callable[[str, str | None], str] | None = None,
-    attempts: int | None = None,
+    give_up_soon_on: Container[int] = (),
     **options: Any,
 ) -> Result:
     """Send a request and `read` its answer, trying again if either fails.
 
     `sign(url, refused)` gives the URL to send; `refused` is the last one, if the server denied it.
+    Refusals, and the statuses in `give_up_soon_on`, get only a few tries.
     """
-    refused, refusals = None, 0
-    for attempt in range(1, (attempts or ATTEMPTS) + 1):
+    from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, stop_after_delay
+
+    refused = None
+    tries: Counter[str] = Counter()
+
+    def attempt() -> Result:
+        nonlocal refused
         sent = sign(url, refused) if sign else url
-        status, refused = None, None
-        wait = FIRST_WAIT_SECONDS * 2 ** (attempt - 1) * random.uniform(0.75, 1.25)
+        tries["all"] += 1
         try:
-            settings = _environment("/".join(url.split("/")[:3])) | options
-            session = _session(os.getpid())
-            with session.request(method, sent, timeout=TIMEOUT_SECONDS, **settings) as response:
-                if response.status_code < 300:
-                    return read(response)
-                status = response.status_code
-                cause = f"HTTP {status} {response.reason}"
-                if (asked := response.headers.get("Retry-After", "")).isdecimal():
-                    wait = max(wait, int(asked))
-        except (requests.RequestException, TransportError, Truncated) as error:
-            cause = _cause(error)
-        if status in (401, 403):
-            refused = sent
-        refusals += status is not None and status < 500 and status not in (408, 429)
-        if attempt == (attempts or ATTEMPTS) or refusals == _ATTEMPTS_WHEN_REFUSED:
-            message = f"Cannot read {redacted(url)}: {cause}, after {attempt} tries."
-            raise StatusError(message, status)
-        time.sleep(min(wait, LONGEST_WAIT_SECONDS))
-    raise AssertionError("unreachable")
+            return _send(method, sent, read, options)
+        except _FailedTry as failure:
+            refused = sent if failure.status in (401, 403) else None
+            if _is_refusal(failure.status) or failure.status in give_up_soon_on:
+                tries["hopeless"] += 1
+            raise
+
+    patience = stop_after_attempt(ATTEMPTS) | stop_after_delay(_PATIENCE_SECONDS)
+    retrying = Retrying(
+        retry=retry_if_exception_type(_FailedTry),
+        wait=_wait,
+        stop=lambda state: patience(state) or tries["hopeless"] == _FEW_ATTEMPTS,
+        reraise=True,
+    )
+    try:
+        return retrying(attempt)
+    except _FailedTry as failure:
+        message = f"Cannot read {redacted(url)}: {failure}, after {tries['all']} tries."
+        raise StatusError(message, failure.status) from None
 
 
-def _cause(error: Exception) -> str:
-    """In our own words: the libraries' messages quote the whole URL."""
+def _is_refusal(status: int | None) -> bool:
+    """These are asked again too, briefly: tokens expire, and caches may answer 404 for a moment."""
+    return status is not None and 200 < status < 500 and status not in _PASSING_STATUSES
+
+
+def _wait(state: "RetryCallState") -> float:
+    factor = min(2 ** (state.attempt_number - 1), _LONGEST_WAIT_FACTOR)
+    backoff = FIRST_WAIT_SECONDS * factor * random.uniform(0.75, 1.25)
+    failure = state.outcome and state.outcome.exception()
+    asked = failure.asked_wait if isinstance(failure, _FailedTry) else 0
+    return max(backoff, min(asked, _LONGEST_ASKED_WAIT_SECONDS))
+
+
+def _send(
+    method: str, url: str, read: Callable[[requests.Response], Result], options: dict[str, Any]
+) -> Result:
+    settings = _environment("/".join(url.split("/")[:3])) | options
+    try:
+        session = _session(os.getpid())
+        with session.request(method, url, timeout=TIMEOUT_SECONDS, **settings) as response:
+            if response.status_code in (200, 203, 206):
+                return read(response)
+            cause = f"HTTP {response.status_code} {response.reason}"
+            if response.status_code < 300:
+                cause = f"the server answered {cause} and sent no file"
+            asked = response.headers.get("Retry-After", "")
+            raise _FailedTry(cause, response.status_code, int(asked) if asked.isdecimal() else 0)
+    except (requests.RequestException, TransportError, Truncated) as error:
+        raise _in_our_words(error) from None
+
+
+def _in_our_words(error: Exception) -> _FailedTry:
+    """The libraries' messages quote the whole URL."""
     if isinstance(error, Truncated):
-        return str(error)
+        return _FailedTry(str(error))
     if isinstance(error, requests.exceptions.SSLError):
-        return "the secure connection failed"
+        return _FailedTry("the secure connection failed", NO_CONNECTION)
     if "timed out" in str(error).lower():
-        return "no answer in time"
-    return "the connection failed"
+        return _FailedTry("no answer in time")
+    return _FailedTry("the connection failed", NO_CONNECTION)
 
 
 def read_json(response: requests.Response) -> Any:

@@ -1,6 +1,7 @@
 """The usual spellings of Sentinel band names, in catalogs, files and tables."""
 
 import re
+from functools import lru_cache
 
 from ..sensors import SENSORS
 
@@ -33,7 +34,19 @@ def band_name(text: object) -> str | None:
     B01, B09 and B10 are named too, although no cube holds them. None for anything else,
     such as NDVI, VV_minus_VH or B2_std.
     """
-    lowered = str(text).lower()
+    word = _word(str(text))
+    for sensor in SENSORS.values():
+        for band in sensor.known_bands:
+            if word in (band.name.lower(), band.common_name):
+                return band.name
+    numbered = re.fullmatch(r"b(0?[1-9]|1[0-2])", word)
+    return f"B{int(numbered[1]):02}" if numbered else _OTHER_SPELLINGS.get(word)
+
+
+@lru_cache(1024)
+def _word(text: str) -> str:
+    """The one word that is left without qualifiers, or nothing."""
+    lowered = text.lower()
     lowered = re.sub(r"(?<![a-z])band[\W_]?(?=\d)", "b", lowered)
     lowered = re.sub(r"red[\W_]?edge[\W_]?", "rededge", lowered)
     lowered = re.sub(
@@ -41,14 +54,7 @@ def band_name(text: object) -> str | None:
     )
     words = [word for word in re.split(r"[\W_]+", lowered) if word]
     words = [word for word in words if not _QUALIFIER.fullmatch(word)]
-    if len(words) != 1:
-        return None
-    for sensor in SENSORS.values():
-        for band in sensor.known_bands:
-            if words[0] in (band.name.lower(), band.common_name):
-                return band.name
-    numbered = re.fullmatch(r"b(0?[1-9]|1[0-2])", words[0])
-    return f"B{int(numbered[1]):02}" if numbered else _OTHER_SPELLINGS.get(words[0])
+    return words[0] if len(words) == 1 else ""
 
 
 def statistic_name(text: object) -> str | None:

@@ -1,4 +1,4 @@
-"""Planetary Computer's tokens: fetched at read time, one per container, sent to its hosts only."""
+"""Planetary Computer's tokens: fetched at read time, one per container."""
 
 import os
 import re
@@ -8,8 +8,7 @@ from threading import Lock
 from ..common import http
 
 TOKEN_SERVICE = "https://planetarycomputer.microsoft.com/api/sas/v1/token"
-_ACCOUNTS = "sentinel2l2a01|sentinel1euwestrtc|landcoverdata|ai4edataeuwest"
-_CONTAINER = re.compile(rf"https://({_ACCOUNTS})\.blob\.core\.windows\.net/([a-z0-9-]+)/")
+_CONTAINER = re.compile(r"https://(\w+)\.blob\.core\.windows\.net/([a-z0-9-]+)/")
 _RENEW_BEFORE = timedelta(minutes=2)
 
 _tokens: dict[tuple[str, str], tuple[str, datetime]] = {}
@@ -17,11 +16,11 @@ _lock = Lock()
 
 
 def sign(url: str, refused: str | None = None) -> str:
-    """`url` with a live token in place of any that it carries. Other hosts' URLs are unchanged."""
+    """`url` with a live token in place of any that it carries. Only for the service's own files."""
     match = _CONTAINER.match(url)
     if not match:
         return url
-    container = match[1], match[2]
+    container = (match[1], match[2])
     with _lock:
         token, renew_at = _tokens.get(container, ("", datetime.min.replace(tzinfo=UTC)))
         if datetime.now(UTC) >= renew_at or (refused and refused.endswith(f"?{token}")):
@@ -37,6 +36,7 @@ def _new_token(account: str, container: str) -> tuple[str, datetime]:
         headers={"Ocp-Apim-Subscription-Key": key} if key else {},
         allow_redirects=False,  # A redirect would carry the key to another host.
     )
-    now, expiry = datetime.now(UTC), datetime.fromisoformat(answer["msft:expiry"])
+    now = datetime.now(UTC)
+    expiry = datetime.fromisoformat(answer["msft:expiry"])
     # With a wrong clock every token looks spent; use it until the server says so.
     return answer["token"], max(expiry - _RENEW_BEFORE, now + timedelta(seconds=30))

@@ -22,17 +22,20 @@ class DecodedEdges:
 
     def __init__(self) -> None:
         self._blocks: dict[Hashable, np.ndarray] = {}
-        self._bytes, self._lock = 0, Lock()
+        self._bytes = 0
+        self._lock = Lock()
 
     def take(self, key: Hashable) -> np.ndarray | None:
         with self._lock:
             pixels = self._blocks.pop(key, None)
-            self._bytes -= 0 if pixels is None else pixels.nbytes
+            if pixels is not None:
+                self._bytes -= pixels.nbytes
             return pixels
 
     def put(self, key: Hashable, pixels: np.ndarray) -> None:
         with self._lock:
-            self._bytes += 0 if key in self._blocks else pixels.nbytes
+            if key not in self._blocks:
+                self._bytes += pixels.nbytes
             self._blocks[key] = pixels
             # Not the oldest: blocks are wanted again in the order they came, so none would last.
             while self._bytes > MAX_DECODED_BYTES:
@@ -40,7 +43,7 @@ class DecodedEdges:
 
 
 class EdgeCache:
-    """Downloads, as a ring in an unnamed temporary file, which not even a kill leaves behind."""
+    """Fetched blocks, as a ring in an unnamed temporary file, which no kill leaves behind."""
 
     def __init__(self) -> None:
         self._capacity = min(MAX_BYTES, disk_usage(gettempdir()).free // 10)
@@ -52,6 +55,9 @@ class EdgeCache:
     @cached_property
     def _file(self) -> IO[bytes]:
         return TemporaryFile(buffering=0)
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._places
 
     def claim(self, key: Hashable) -> bool:
         """Whether the caller is the first to want `key`. If so it must `put` or `abandon` it."""
@@ -67,13 +73,14 @@ class EdgeCache:
             if size <= self._capacity:
                 if self._written % self._capacity + size > self._capacity:
                     self._written += -self._written % self._capacity
-                start, self._written = self._written, self._written + size
+                start = self._written
+                self._written += size
                 oldest_kept = self._written - self._capacity
                 while self._places and next(iter(self._places.values()))[0] < oldest_kept:
                     self._places.popitem(last=False)
                 self._file.seek(start % self._capacity)
                 if self._file.write(content) == size:
-                    self._places[key] = start, size
+                    self._places[key] = (start, size)
         self.abandon([key])
 
     def abandon(self, keys: Iterable[Hashable]) -> None:

@@ -1,57 +1,53 @@
-"""A single-band GeoTIFF as a grid of compressed blocks."""
+"""A single-band GeoTIFF, whose compressed blocks are fetched and decoded without GDAL."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import rasterio
 from affine import Affine
-from tifffile import TiffFile, TiffFileError, TiffPage
+from tifffile import COMPRESSION, PREDICTOR, TiffFile, TiffFileError, TiffPage
 
 from ...common.errors import CubeError, ReadError
 from ...common.http import redacted
 from ...geo.grid import crs_name
 from ...geo.warp import Lattice
 from ...geo.window import Window
-from ..ranges import PagedFile
+from ..ranges import PagedFile, is_remote, read_range
+from .local_copies import LocalCopies
+from .raster import Block, Content, Raster, no_map_grid
 
 _USER_DEFINED = 32767
 _PIXEL_IS_POINT = 2
 _GDAL_NODATA = 42113
+_LARGEST_REQUEST = 4 * 1024**2
+_LARGEST_GAP = 1024  # Cloud-optimised files put a few bytes between blocks.
 
-
-@dataclass(frozen=True)
-class Block:
-    number: int
-    window: Window
-    """On the lattice, cut to the raster's edge."""
-    start: int
-    stop: int
+_opener_lock = Lock()
 
 
 @dataclass(frozen=True, eq=False)
-class GeoTiff:
-    href: str
-    lattice: Lattice
-    window: Window
-    dtype: np.dtype
-    nodata: float | None
-    _block_shape: tuple[int, int]
+class GeoTiff(Raster):
     _starts: np.ndarray
     _sizes: np.ndarray
-    _decode: Callable[..., Any]
+    _decode: Callable[[Content, int], np.ndarray]
 
     @classmethod
-    def open(cls, href: str) -> "GeoTiff":
-        """Georeferencing comes from the file, because catalogs have been wrong about it."""
+    def open(cls, href: str, file: PagedFile) -> "GeoTiff | None":
+        """None for a file with a mask or several bands, which GDAL must read.
+
+        Georeferencing comes from the file, because catalogs have been wrong about it.
+        """
         try:
-            with TiffFile(PagedFile(href), name="scene.tif") as file:  # pyright: ignore[reportArgumentType]
-                page = file.pages.first
-                if page.samplesperpixel != 1:
-                    raise CubeError(f"{redacted(href)} has several bands. Give each its own file.")
-                shape = page.imagelength, page.imagewidth
+            with TiffFile(file, name="scene.tif") as tiff:  # pyright: ignore[reportArgumentType]
+                page = tiff.pages.first
+                if page.samplesperpixel != 1 or any(each.keyframe.is_mask for each in tiff.pages):  # pyright: ignore[reportOptionalMemberAccess]
+                    return None
+                shape = (page.imagelength, page.imagewidth)
                 nodata = page.tags.valueof(_GDAL_NODATA)
                 return cls(
                     href,
@@ -61,53 +57,91 @@ class GeoTiff:
                     (page.chunks[0], page.chunks[1]),
                     np.array(page.dataoffsets),
                     np.array(page.databytecounts),
-                    page.decode,
+                    _decoder(page),
                 )
         except (TiffFileError, ValueError, IndexError, struct.error) as error:
-            raise ReadError(
-                f"Cannot read {redacted(href)}: it is damaged or not a GeoTIFF ({error})."
-            ) from None
+            raise ReadError(f"Cannot read {redacted(href)}: it is damaged ({error}).") from None
 
     def blocks(self, window: Window) -> list[Block]:
-        """The stored blocks that `window` touches, row by row."""
-        height, width = self._block_shape
-        top, left = self.window.top, self.window.left
-        across = -(-self.window.shape[1] // width)
-        found = []
-        for cell in (window & self.window).shifted(-top, -left).cells(height, width):
-            number = cell.top // height * across + cell.left // width
-            start, size = int(self._starts[number]), int(self._sizes[number])
-            if size:
-                found.append(
-                    Block(number, cell.shifted(top, left) & self.window, start, start + size)
-                )
-        return found
+        """Without those that a sparse file leaves out."""
+        return [block for block in super().blocks(window) if self._sizes[block.number]]
 
-    def decode(self, block: Block, content: bytes | memoryview) -> np.ndarray:
+    @property
+    def is_slow_to_fetch(self) -> bool:
+        return is_remote(self.href)
+
+    def runs(self, blocks: list[Block]) -> list[list[Block]]:
+        """Blocks that one request can fetch."""
+        runs: list[list[Block]] = []
+        for block in sorted(blocks, key=self._start):
+            adjoins = runs and self._start(block) - self._stop(runs[-1][-1]) <= _LARGEST_GAP
+            if adjoins and self._stop(block) - self._start(runs[-1][0]) <= _LARGEST_REQUEST:
+                runs[-1].append(block)
+            else:
+                runs.append([block])
+        return runs
+
+    def fetch(self, blocks: list[Block], copies: LocalCopies) -> Iterator[tuple[Block, Content]]:
+        # From disk, one block at a time stays in the processor's cache.
+        runs = self.runs(blocks) if self.is_slow_to_fetch else [[block] for block in blocks]
+        for run in runs:
+            start = self._start(run[0])
+            stop = self._stop(run[-1])
+            content = memoryview(read_range(self.href, start, stop)[0])
+            if len(content) < stop - start:
+                raise ReadError(f"Cannot read {redacted(self.href)}: the file is cut short.")
+            for block in run:
+                yield block, content[self._start(block) - start : self._stop(block) - start]
+
+    def decode(self, block: Block, content: Content) -> np.ndarray:
         try:
-            pixels = self._decode(content, block.number)[0]
+            pixels = self._decode(content, block.number)
         except (ValueError, RuntimeError) as error:
             raise ReadError(
                 f"Cannot read {redacted(self.href)}: it is damaged ({error})."
             ) from None
-        return pixels[0, : block.window.shape[0], : block.window.shape[1], 0]
+        return pixels[: block.window.shape[0], : block.window.shape[1]]
+
+    def _start(self, block: Block) -> int:
+        return int(self._starts[block.number])
+
+    def _stop(self, block: Block) -> int:
+        return self._start(block) + int(self._sizes[block.number])
+
+
+def _decoder(page: TiffPage) -> Callable[[Content, int], np.ndarray]:
+    """tifffile's, or a faster one for the layout of Planetary Computer's radar."""
+    is_deflated = page.compression in (COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE)
+    is_shuffled = page.predictor == PREDICTOR.FLOATINGPOINT and page.dtype == np.float32
+    if is_deflated and is_shuffled and page.is_tiled:
+        height, width = page.chunks
+        return lambda content, number: _decode_floats(content, height, width)
+    decode: Any = page.decode
+    return lambda content, number: decode(content, number)[0][0, :, :, 0]
+
+
+def _decode_floats(content: Content, height: int, width: int) -> np.ndarray:
+    """Predictor 3 stores each row as differences of its four byte planes, the highest first."""
+    planes = np.empty((height, 4 * width), np.uint8)
+    if len(imagecodecs.deflate_decode(content, out=planes.reshape(-1).data)) != planes.size:
+        raise ValueError("a block is too short")
+    imagecodecs.delta_decode(planes, axis=1, out=planes)
+    pixels = np.empty((height, width, 4), np.uint8)
+    for plane in range(4):
+        pixels[:, :, 3 - plane] = planes[:, plane * width : (plane + 1) * width]
+    return pixels.view("<f4")[:, :, 0]
 
 
 def _georeferencing(page: TiffPage, href: str) -> tuple[str, Affine]:
     keys = page.geotiff_tags or {}
     if "ModelPixelScale" not in keys and "ModelTransformation" not in keys:
-        raise CubeError(
-            f"{redacted(href)} has no map grid. Raw Sentinel-1 GRD is like that: use a "
-            "terrain-corrected collection, such as Planetary Computer's sentinel-1-rtc."
-        )
+        raise no_map_grid(href)
     projected = keys.get("GTModelTypeGeoKey") == 1
     code = keys.get("ProjectedCSTypeGeoKey" if projected else "GeographicTypeGeoKey")
     plain = "ModelPixelScale" in keys and keys.get("GTRasterTypeGeoKey") != _PIXEL_IS_POINT
     if plain and code and code != _USER_DEFINED:
-        (width, height, _), (column, row, _, x, y, _) = (
-            keys["ModelPixelScale"],
-            keys["ModelTiepoint"],
-        )
+        width, height, _ = keys["ModelPixelScale"]
+        column, row, _, x, y, _ = keys["ModelTiepoint"]
         transform = Affine(width, 0, x - column * width, 0, -height, y + row * height)
         return f"EPSG:{int(code)}", transform
 
@@ -117,7 +151,7 @@ def _georeferencing(page: TiffPage, href: str) -> tuple[str, Affine]:
             raise FileNotFoundError(path)
         return PagedFile(href)
 
-    with rasterio.open("scene.tif", driver="GTiff", opener=opener) as raster:
+    with _opener_lock, rasterio.open("scene.tif", driver="GTiff", opener=opener) as raster:
         if not raster.crs:
             raise CubeError(f"{redacted(href)} has no CRS. Set one on the file.")
         return crs_name(raster.crs.to_wkt()), raster.transform

@@ -1,4 +1,4 @@
-"""The scene reader: each overpass's clear pixels over a window, mosaicked on their own lattices."""
+"""Each acquisition's clear pixels over a window, mosaicked on their own lattices."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,10 +12,12 @@ from shapely.geometry.base import BaseGeometry
 from ...geo.grid import box
 from ...geo.warp import Lattice, Warp
 from ...geo.window import Window
-from .geotiff import Block, GeoTiff
+from ...physics import ESA_OFFSET
+from ...sensors import SENSORS, CloudMask
 from .radiometry import is_clear, is_plain, power, reflectance_counts
+from .raster import Block, Raster
 from .reader import Read, Reader
-from .scene import ESA_OFFSET, SCL, Scene
+from .scene import Scene
 
 Mask = bool | np.ndarray
 """A block's clear pixels: all, none, or one bit for each."""
@@ -23,11 +25,11 @@ Mask = bool | np.ndarray
 
 @dataclass
 class Layer:
-    """One band of one pass on one lattice. Zero means not observed."""
+    """One band of one acquisition on one lattice. Zero means not observed."""
 
     pass_id: str
     warp: Warp
-    sources: list[tuple[Scene, GeoTiff]]
+    sources: list[tuple[Scene, Raster]]
     """In order of preference: a later scene only fills what earlier ones left."""
     pixels: np.ndarray = field(default_factory=lambda: np.empty(0))
 
@@ -43,7 +45,7 @@ class Layer:
 
 
 class Passes:
-    """The passes of one sensor over a window of the target lattice.
+    """The acquisitions of one sensor over a window of the target lattice.
 
     Only blocks that have a clear pixel and touch `wanted` (a shape in target pixels) are fetched.
     Those that reach on into the rest of `region` are kept for its other windows.
@@ -60,15 +62,21 @@ class Passes:
         region: BaseGeometry | None = None,
         mask_clouds: bool = True,
     ) -> None:
-        self._reader, self._scenes, self._target, self.window = reader, scenes, target, window
+        self._reader = reader
+        self._scenes = scenes
+        self._target = target
+        self.window = window
         self._wanted = box(window) if wanted is None else wanted
         rim = box(window.padded(2)).difference(box(window.padded(1)))
         self._rim = rim if region is None else rim.intersection(region)
-        self._optical = any(scene.sensor == "s2" for scene in scenes)
-        self._masking = self._optical and mask_clouds
+        sensor = SENSORS[scenes[0].sensor] if scenes else None
+        self._optical = sensor is not None and sensor.quantity == "reflectance"
+        self._cloud_mask = sensor.cloud_mask if sensor and mask_clouds else None
         keys = [(scene, band) for scene in scenes for band in scene.assets]
         rasters = reader.open(scene.assets[band].href for scene, band in keys)
-        self._rasters = {(s.id, band): r for (s, band), r in zip(keys, rasters, strict=True)}
+        self._rasters = {
+            (scene.id, band): raster for (scene, band), raster in zip(keys, rasters, strict=True)
+        }
         self._warps: dict[Lattice, Warp] = {}
         self._clear: dict[str, tuple[Window, np.ndarray]] = {}
         self._masks: dict[tuple[str, Lattice, Window], Mask] = {}
@@ -76,14 +84,14 @@ class Passes:
         plain = all(
             not scene.offset and is_plain(self._rasters[scene.id, band], scene.assets[band])
             for scene, band in keys
-            if band != SCL
+            if sensor and band in sensor.all_bands
         )
-        self.bias = 0 if plain else ESA_OFFSET
+        self.bias = 0 if plain or not self._optical else ESA_OFFSET
         """Optical layers hold reflectance x 10,000 plus this; radar layers hold linear power."""
         self.dtype = np.dtype(np.uint16 if self._optical else np.float32)
 
     def layers(self, band: str) -> list[Layer]:
-        """The layers of a band, not yet read, with those of one pass together and best first."""
+        """A band's layers, not yet read. Those of one acquisition are together, best first."""
         sources = [(scene, self._rasters[scene.id, band]) for scene in self._scenes]
         sources.sort(key=_preference)
         # Index maps are large, so only those of the current resolution are kept.
@@ -92,15 +100,17 @@ class Passes:
             for lattice in {raster.lattice for _, raster in sources}
         }
         sources = [
-            (s, r) for s, r in sources if (r.window & self._warps[r.lattice].source_window).pixels
+            (scene, raster)
+            for scene, raster in sources
+            if (raster.window & self._warps[raster.lattice].source_window).pixels
         ]
         runs = groupby(sources, lambda source: (source[0].pass_id, source[1].lattice))
         return [Layer(pass_id, self._warps[lattice], list(run)) for (pass_id, lattice), run in runs]
 
     def read(self, band: str) -> list[Layer]:
         """The layers with their pixels, which this thread's next read overwrites."""
-        if self._masking and not self._clear:
-            self._read_classes()
+        if self._cloud_mask and not self._clear:
+            self._read_cloud_masks(self._cloud_mask)
         layers = self.layers(band)
         self._allocate(layers)
         for rank in range(max((len(layer.sources) for layer in layers), default=0)):
@@ -115,20 +125,22 @@ class Passes:
         for layer, start, stop in zip(layers, ends, ends[1:], strict=False):
             layer.pixels = scratch[start:stop].reshape(layer.warp.source_window.shape)
 
-    def _read_classes(self) -> None:
-        rasters = [self._rasters[scene.id, SCL] for scene in self._scenes]
+    def _read_cloud_masks(self, cloud_mask: CloudMask) -> None:
+        rasters = [self._rasters[scene.id, cloud_mask.asset] for scene in self._scenes]
         lattices = {raster.lattice for raster in rasters}
-        needs = {
+        source_windows = {
             each: Warp(each, self._target, self.window).source_window.padded(2) for each in lattices
         }
-        windows = [raster.window.padded(2) & needs[raster.lattice] for raster in rasters]
+        windows = [raster.window.padded(2) & source_windows[raster.lattice] for raster in rasters]
         classes = self._reader.windows(zip(rasters, windows, strict=True))
         for scene, window in zip(self._scenes, windows, strict=True):
-            self._clear[scene.id] = window, is_clear(classes.pop(0))
+            self._clear[scene.id] = (window, is_clear(classes.pop(0), cloud_mask.clear_classes))
 
     def _plan(self, layer: Layer, rank: int, band: str) -> Read:
         scene, raster = layer.sources[rank]
-        chosen, shared, masks = [], set(), {}
+        chosen = []
+        shared = set()
+        masks = {}
         for block, straddles in self._wanted_blocks(layer.warp, raster):
             part = block.window & layer.warp.source_window
             mask = self._mask(scene, raster, part)
@@ -144,7 +156,7 @@ class Passes:
                 shared.add(block.number)
         return Read(raster, chosen, partial(self._place, layer, rank, band, masks), shared)
 
-    def _wanted_blocks(self, warp: Warp, raster: GeoTiff) -> list[tuple[Block, bool]]:
+    def _wanted_blocks(self, warp: Warp, raster: Raster) -> list[tuple[Block, bool]]:
         """The blocks that touch what is wanted, and whether each reaches a neighbour too."""
         if warp.source not in self._reach:
             self._reach[warp.source] = warp.to_source(self._wanted), warp.to_source(self._rim)
@@ -155,18 +167,22 @@ class Passes:
         wanted, shared = (shapely.intersects(shape, boxes) for shape in self._reach[warp.source])
         return [(blocks[number], shared[number]) for number in np.flatnonzero(wanted)]
 
-    def _mask(self, scene: Scene, raster: GeoTiff, part: Window) -> Mask:
+    def _mask(self, scene: Scene, raster: Raster, part: Window) -> Mask:
         """Bands of one resolution share their masks."""
-        if not self._masking:
+        if not self._cloud_mask:
             return True
-        if (key := (scene.id, raster.lattice, part)) not in self._masks:
+        key = (scene.id, raster.lattice, part)
+        if key not in self._masks:
             window, clear = self._clear[scene.id]
-            warp = Warp(self._rasters[scene.id, SCL].lattice, raster.lattice, part)
+            warp = Warp(
+                self._rasters[scene.id, self._cloud_mask.asset].lattice, raster.lattice, part
+            )
             known = warp.source_window & window
             clear = clear[known.within(window)]
             if known != warp.source_window:
-                clear, held = np.zeros(warp.source_window.shape, bool), clear
-                clear[known.within(warp.source_window)] = held
+                padded = np.zeros(warp.source_window.shape, bool)
+                padded[known.within(warp.source_window)] = clear
+                clear = padded
             mixed = clear.any() and not clear.all()
             self._masks[key] = np.packbits(warp(clear), axis=1) if mixed else bool(clear.any())
         return self._masks[key]
@@ -182,10 +198,8 @@ class Passes:
     ) -> None:
         scene, raster = layer.sources[rank]
         part = block.window & layer.warp.source_window
-        pixels, out = (
-            pixels[part.within(block.window)],
-            layer.pixels[part.within(layer.warp.source_window)],
-        )
+        pixels = pixels[part.within(block.window)]
+        out = layer.pixels[part.within(layer.warp.source_window)]
         if self._optical:
             shift = self.bias - (scene.offset or 0)
             pixels = reflectance_counts(pixels, raster, scene.assets[band], shift)
@@ -207,7 +221,7 @@ def _unpacked(mask: Mask, part: Window) -> np.ndarray | bool:
 
 
 def warped_passes(layers: list[Layer], part: Window | None = None) -> dict[str, np.ndarray]:
-    """One array per pass on the target lattice, so that a pass counts once per pixel.
+    """One array per acquisition on the target lattice, so that each counts once per pixel.
 
     An array may be a view of a layer's own pixels, which merging then changes.
     """
@@ -216,7 +230,8 @@ def warped_passes(layers: list[Layer], part: Window | None = None) -> dict[str, 
     for layer in layers:
         whole = part or layer.warp.window
         held = layer.extent & whole
-        if (pixels := merged.get(layer.pass_id)) is None and held != whole:
+        pixels = merged.get(layer.pass_id)
+        if pixels is None and held != whole:
             pixels = merged[layer.pass_id] = np.zeros(whole.shape, layer.pixels.dtype)
         if not held.pixels:
             continue
@@ -231,7 +246,7 @@ def warped_passes(layers: list[Layer], part: Window | None = None) -> dict[str, 
     return merged
 
 
-def _preference(source: tuple[Scene, GeoTiff]) -> tuple[object, ...]:
+def _preference(source: tuple[Scene, Raster]) -> tuple[object, ...]:
     """Newest processing first. Nothing in it depends on the window or the catalog's order."""
     scene, raster = source
     # Ids end with a sequence number or a processing time, so the later id is the newer product.

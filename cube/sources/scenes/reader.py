@@ -1,6 +1,6 @@
-"""Fetching and decoding blocks of many GeoTIFFs at once."""
+"""Fetching and decoding blocks of many files at once."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -13,28 +13,41 @@ import numpy as np
 from dask.system import CPU_COUNT
 
 from ...common.errors import ReadError
-from ...common.http import CONNECTIONS, redacted
+from ...common.http import CONNECTIONS
 from ...geo.window import Window
-from ..ranges import is_remote, read_range
+from ..archives import split_archive
+from ..ranges import PagedFile, is_remote
 from .edge_cache import DecodedEdges, EdgeCache
-from .geotiff import Block, GeoTiff
+from .gdal_raster import GdalRaster
+from .geotiff import GeoTiff
+from .local_copies import LocalCopies
+from .raster import Block, Content, Raster, is_tiff
 
-_LARGEST_REQUEST = 4 * 1024**2
-_LARGEST_GAP = 1024  # Cloud-optimised files put a few bytes between blocks.
 _HEADERS_KEPT = 4096
 
 Result = TypeVar("Result")
+
+
+def open_band(href: str) -> Raster:
+    """A band's file, in any format. Only its header is read."""
+    if split_archive(href):
+        return GdalRaster.open(href)
+    file = PagedFile(href)
+    tiff = GeoTiff.open(href, file) if is_tiff(file.head) else None
+    return tiff or GdalRaster.open(href, file.head)
 
 
 @dataclass
 class Read:
     """Blocks to decode. `take(block, pixels)` gets each one, on any thread."""
 
-    raster: GeoTiff
+    raster: Raster
     blocks: list[Block]
     take: Callable[[Block, np.ndarray], None]
     shared: Container[int] = ()
     """The numbers of the blocks that another tile will want too."""
+    is_sample: bool = False
+    """A tile may want a sample's blocks too, but not soon enough to hold them in memory."""
 
 
 class Reader:
@@ -44,8 +57,10 @@ class Reader:
         self._name = name or uuid4().hex
         self._network = ThreadPoolExecutor(max(CONNECTIONS, 2 * CPU_COUNT), "cropcube-fetch")
         self._disk = ThreadPoolExecutor(CPU_COUNT, "cropcube-read")
-        self._edges, self._decoded = EdgeCache(), DecodedEdges()
-        self._open = lru_cache(_HEADERS_KEPT)(GeoTiff.open)
+        self._edges = EdgeCache()
+        self._decoded = DecodedEdges()
+        self._copies = LocalCopies()
+        self._open = lru_cache(_HEADERS_KEPT)(open_band)
         self._thread = local()
         _readers[self._name] = self
 
@@ -59,6 +74,7 @@ class Reader:
         for pool in (self._network, self._disk):
             pool.shutdown(wait=False, cancel_futures=True)
         self._edges.close()
+        self._copies.close()
 
     def scratch(self, size: int) -> np.ndarray:
         """Zeroed bytes, the same for a thread's every call: fresh ones cost more than clearing."""
@@ -68,25 +84,34 @@ class Reader:
             self._thread.scratch[:size].fill(0)
         return self._thread.scratch[:size]
 
-    def open(self, hrefs: Iterable[str]) -> list[GeoTiff]:
+    def open(self, hrefs: Iterable[str]) -> list[Raster]:
         return self._together((href, partial(self._open, href)) for href in hrefs)
 
     def read(self, reads: Iterable[Read]) -> None:
         self._together(
             (read.raster.href, partial(self._decode, read, run))
             for read in reads
-            for run in _runs(read.blocks)
+            for run in read.raster.runs(read.blocks)
         )
 
-    def windows(self, wanted: Iterable[tuple[GeoTiff, Window]]) -> list[np.ndarray]:
+    def windows(self, wanted: Iterable[tuple[Raster, Window]]) -> list[np.ndarray]:
         """Windows of the rasters' lattices, zero beyond each raster."""
-        arrays, reads = [], []
+        arrays = []
+        reads = []
         for raster, window in wanted:
             arrays.append(np.zeros(window.shape, raster.dtype))
             blocks = raster.blocks(window)
             shared = {block.number for block in blocks if block.window & window != block.window}
-            reads.append(Read(raster, blocks, partial(_paste, arrays[-1], window), shared))
+            reads.append(Read(raster, blocks, partial(_paste, [(arrays[-1], window)]), shared))
         self.read(reads)
+        return arrays
+
+    def samples(self, raster: Raster, windows: Sequence[Window]) -> list[np.ndarray]:
+        """Small windows of one raster, which may share blocks."""
+        arrays = [np.zeros(window.shape, raster.dtype) for window in windows]
+        blocks = {block.number: block for window in windows for block in raster.blocks(window)}
+        paste = partial(_paste, list(zip(arrays, windows, strict=True)))
+        self.read([Read(raster, list(blocks.values()), paste, blocks, is_sample=True)])
         return arrays
 
     def _together(self, calls: Iterable[tuple[str, Callable[[], Result]]]) -> list[Result]:
@@ -107,35 +132,44 @@ class Reader:
             wait([future for future in futures if not future.cancel()])
 
     def _decode(self, read: Read, run: list[Block]) -> None:
-        href, missing = read.raster.href, []
+        raster = read.raster
+        missing = []
         for block in run:
-            if (pixels := self._decoded.take((href, block.number))) is None:
+            pixels = self._decoded.take((raster.href, block.number))
+            if pixels is None:
                 missing.append(block)
             else:
                 read.take(block, pixels)
+        keeps_pixels = isinstance(raster, GeoTiff) and not read.is_sample
         for block, content in self._contents(read, missing):
-            read.take(block, pixels := read.raster.decode(block, content))
-            if block.number in read.shared:
-                self._decoded.put((href, block.number), pixels)
+            pixels = raster.decode(block, content)
+            read.take(block, pixels)
+            if keeps_pixels and block.number in read.shared:
+                self._decoded.put((raster.href, block.number), pixels)
 
-    def _contents(self, read: Read, run: list[Block]) -> Iterator[tuple[Block, bytes | memoryview]]:
-        href = read.raster.href
-        if not is_remote(href):  # One block at a time stays in the processor's cache.
-            yield from (next(_fetch(href, [block])) for block in run)
+    def _contents(self, read: Read, run: list[Block]) -> Iterator[tuple[Block, Content]]:
+        raster = read.raster
+        if not raster.is_slow_to_fetch:
+            yield from raster.fetch(run, self._copies)
             return
-        shared = [block for block in run if block.number in read.shared]
-        claimed = {block.number for block in shared if self._edges.claim((href, block.number))}
-        elsewhere = [block for block in shared if block.number not in claimed]
+        keys = {block: (raster.href, block.number) for block in run}
+        shared = [
+            block for block in run if block.number in read.shared or keys[block] in self._edges
+        ]
+        claimed = [block for block in shared if self._edges.claim(keys[block])]
+        elsewhere = [block for block in shared if block not in claimed]
         try:
-            fetched = list(_fetch(href, [block for block in run if block not in elsewhere]))
+            own = [block for block in run if block not in elsewhere]
+            fetched = list(raster.fetch(own, self._copies))
             for block, content in fetched:
-                if block.number in claimed:
-                    self._edges.put((href, block.number), content)
+                if block in claimed:
+                    self._edges.put(keys[block], content)
         finally:
-            self._edges.abandon((href, number) for number in claimed)
+            self._edges.abandon(keys[block] for block in claimed)
         yield from fetched
         for block in elsewhere:
-            yield block, self._edges.get((href, block.number)) or next(_fetch(href, [block]))[1]
+            content = self._edges.get(keys[block])
+            yield from [(block, content)] if content else raster.fetch([block], self._copies)
 
 
 _readers: WeakValueDictionary[str, Reader] = WeakValueDictionary()
@@ -147,28 +181,8 @@ def _reader_named(name: str) -> Reader:
         return _readers.get(name) or Reader(name)
 
 
-def _runs(blocks: list[Block]) -> list[list[Block]]:
-    """Blocks that one request can fetch."""
-    runs: list[list[Block]] = []
-    for block in sorted(blocks, key=lambda block: block.start):
-        adjoins = runs and block.start - runs[-1][-1].stop <= _LARGEST_GAP
-        if adjoins and block.stop - runs[-1][0].start <= _LARGEST_REQUEST:
-            runs[-1].append(block)
-        else:
-            runs.append([block])
-    return runs
-
-
-def _fetch(href: str, blocks: list[Block]) -> Iterator[tuple[Block, memoryview]]:
-    for run in _runs(blocks):
-        start, stop = run[0].start, run[-1].stop
-        content = memoryview(read_range(href, start, stop)[0])
-        if len(content) < stop - start:
-            raise ReadError(f"Cannot read {redacted(href)}: the file is cut short.")
-        for block in run:
-            yield block, content[block.start - start : block.stop - start]
-
-
-def _paste(out: np.ndarray, window: Window, block: Block, pixels: np.ndarray) -> None:
-    part = block.window & window
-    out[part.within(window)] = pixels[part.within(block.window)]
+def _paste(targets: list[tuple[np.ndarray, Window]], block: Block, pixels: np.ndarray) -> None:
+    for out, window in targets:
+        part = block.window & window
+        if part.pixels:
+            out[part.within(window)] = pixels[part.within(block.window)]

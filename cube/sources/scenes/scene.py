@@ -1,20 +1,25 @@
-"""One acquisition of one sensor, whatever catalog it came from."""
+"""One image of one sensor, whatever catalog it came from."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import date, datetime
 
 from shapely.geometry.base import BaseGeometry
 
-SCL = "SCL"
-ESA_OFFSET = 1000
+from ...common.files import fingerprint
 
 
 @dataclass(frozen=True)
 class Asset:
+    """One band's file."""
+
     href: str
     scale: float | None = None
+    offset: float = 0
+    """What to add after scaling. Reflectance has its offset in the scene."""
     nodata: float | None = None
     in_db: bool = False
+    version: str = ""
+    """The catalog's checksum of the file, if it gives one."""
 
 
 @dataclass(frozen=True)
@@ -26,16 +31,38 @@ class Scene:
     footprint: BaseGeometry
     """In longitude and latitude."""
     assets: dict[str, Asset]
+    references: dict[str, Asset] = field(default_factory=dict)
+    """Bands that were not asked for, but help to check the others."""
     platform: str = ""
     pass_id: str = ""
-    """Shared by the tiles, slices and reprocessed versions of one overpass."""
+    """Shared by the tiles, slices and reprocessed versions of one acquisition."""
     baseline: float = 0
     offset: int | None = 0
     """What to subtract from reflectance x 10,000; None until pixels have settled it."""
     offset_from: str = "metadata"
     cloud: float = 0
     orbit: str = ""
+    days: int = 1
+    """More than one for a mosaic."""
+    contents: str = ""
+    """A fingerprint of its files, once it has been checked."""
+    fault: str = ""
+    """Why it cannot be used, if it cannot."""
+
+    @property
+    def day(self) -> date:
+        return self.time.date()
 
     @property
     def month(self) -> str:
         return f"{self.time:%Y-%m}"
+
+    @property
+    def identity(self) -> str:
+        """Changes with the files' contents and with how they are read, but not with their place."""
+        units = {
+            band: (asset.scale, asset.offset, asset.nodata, asset.in_db)
+            for band, asset in self.assets.items()
+        }
+        reading = (self.pass_id, self.baseline, self.offset, units, bool(self.fault))
+        return fingerprint(self.id, self.day, self.contents, reading)

@@ -13,7 +13,7 @@ from stand_in import BLOBS
 from cropcube import cube
 from cropcube.cube import CubeError
 from cropcube.cube.common import http
-from cropcube.cube.sources.catalog import items, stac
+from cropcube.cube.sources.catalog import items, paging, stac
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_a_throttled_token_service_is_waited_for(scenes, stand_in):
 
 
 def test_items_repeated_between_pages_count_once(scenes, stand_in, monkeypatch):
-    monkeypatch.setattr(stac, "PAGE_SIZES", (1,))
+    monkeypatch.setattr(paging, "PAGE_SIZES", (1,))
     stand_in.page_overlap = 1
     assert_built_from_all(build(scenes))
 
@@ -86,13 +86,13 @@ def test_earth_search_pages_shrink_and_its_raw_radar_is_left_out(archive, stand_
     stand_in.fault = lambda request: 500 if request.body.get("limit", 0) > 5 else None
     found = stored(archive.build(catalog="earth-search"))
     assert (found["optical"] == 400).all() and (found["optical_count"] == 7).all()
-    assert "optical only" in capsys.readouterr().err
+    assert "raw GRD" in capsys.readouterr().err
     with pytest.raises(CubeError, match="--catalog planetary-computer"):
         archive.build("both.zarr", catalog="earth-search", sensors="s2,s1")
 
 
 def test_a_partial_search_is_never_accepted(scenes, stand_in, monkeypatch):
-    monkeypatch.setattr(stac, "PAGE_SIZES", (2,))
+    monkeypatch.setattr(paging, "PAGE_SIZES", (2,))
     stand_in.fault = lambda request: 504 if "token" in request.body else None
     with pytest.raises(CubeError, match="HTTP 504"):
         build(scenes)
@@ -177,7 +177,7 @@ def test_the_services_own_items(real_data, pattern, kind, offset):
         assert items.sensor_of(item, {}) == kind
         if kind != "grd":
             bands = BANDS if kind == "s2" else ("VV", "VH")
-            scene = items.scene_of(stac.Found(item, ""), kind, bands, {})
+            scene = items.scene_of(stac.CatalogItem(item, ""), kind, bands, {})
             assert scene.offset == offset and scene.pass_id
             assert all(asset.href.endswith((".tif", ".tiff")) for asset in scene.assets.values())
 

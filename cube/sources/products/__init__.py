@@ -1,0 +1,1 @@
+"""Downloaded products and folders of band files, described as STAC items."""
