@@ -19,6 +19,8 @@ _MOST_STEPS = 12
 _LIMIT = 6.0
 """Standard deviations at which a value is clipped."""
 _DARKEST_REFLECTANCE = 0.01
+_CLOUD_REFLECTANCE = 0.5
+_THICKEST_HAZE = 0.2
 _RATIO_INDICES = ("GCVI", "VV_over_VH")
 _SMALLEST_VARIANCE = 0.01
 """Whitening amplifies no combination of channels by more than the inverse root of this."""
@@ -198,8 +200,10 @@ class Augmentation:
     """The same for the logarithm of a factor on all its reflectances."""
     date_gain: float = 0.03
     band_gain: float = 0.02
-    decibels: float = 0.8
+    decibels: float = 0.6
     """The same for an offset on its backscatter, and for another on each date."""
+    haze: float = 0.1
+    """The share of optical periods under thin cloud that the mask missed."""
     lost: float = 0.15
     """The mean share of optical periods lost one by one. Radar loses a third of that."""
     lost_run: float = 0.3
@@ -244,6 +248,9 @@ class Augmentation:
         gains = self.gain * normal(1, 1) + self.date_gain * normal(periods, 1)
         gains = gains + self.band_gain * normal(1, len(channels))
         varied *= (gains * bands_of("reflectance")).exp()
+        draws = torch.rand(*shared, periods, 1, device=series.device)
+        opacity = _THICKEST_HAZE * (1 - draws / max(self.haze, 1e-9)).clamp_min(0) ** 2
+        varied += opacity * bands_of("reflectance") * (_CLOUD_REFLECTANCE - varied)
         varied += self.decibels * (normal(1, 1) + normal(periods, 1)) * bands_of("backscatter")
         bands = dict(zip(channels, varied.unbind(-1), strict=True))
         for name, values in bands.items():
