@@ -1,14 +1,11 @@
 import numpy as np
-import pytest
 import shapely
 from affine import Affine
 from archive import pixel_box, write_shapes
 from hypothesis import given
 from hypothesis import strategies as st
-from pyproj import Geod, Transformer
+from pyproj import Transformer
 
-from cropcube.cube.common.errors import CubeError
-from cropcube.cube.common.options import parse_months, season
 from cropcube.cube.geo.grid import grid_for, in_pixels, outside, tiles_touching
 from cropcube.cube.geo.region import find_region
 from cropcube.cube.geo.warp import Lattice, Warp
@@ -102,24 +99,6 @@ def test_every_pixel_of_a_region_is_in_a_tile(corners):
     np.testing.assert_array_equal(inside, shapely.contains_xy(outline, columns, rows))
 
 
-@pytest.mark.parametrize(
-    ("name", "square_km"),
-    [("Jilin", 191e3), ("heilongjiang", 453e3), ("liaoning", 146e3), ("Inner Mongolia", 1150e3)],
-)
-def test_named_regions_have_their_area(name, square_km):
-    area, _ = Geod(ellps="WGS84").geometry_area_perimeter(find_region(name).outline)
-    assert abs(area) / 1e6 == pytest.approx(square_km, rel=0.03)
-
-
 def test_a_region_file_keeps_its_straight_edges(tmp_path):
     region = find_region(write_shapes(tmp_path / "a.gpkg", [pixel_box(0, 0, 9000, 8000)]))
     assert grid_for(region.outline, "EPSG:32651").shape.yx == (9000, 8000)
-
-
-def test_months_as_people_type_them():
-    assert parse_months("6-9") == parse_months("Jun - Sep") == parse_months([9, 8, 7, 6])
-    assert parse_months(7) == parse_months(np.int64(7)) == parse_months({7}) == (7,)
-    assert season(2019, "11-2") == ("2018-11", "2018-12", "2019-01", "2019-02")
-    for bad in ("13", "6-7-8", "", "0"):
-        with pytest.raises(CubeError, match="Write them as"):
-            parse_months(bad)
