@@ -1,4 +1,4 @@
-"""The monthly median of one sensor over one window."""
+"""The median of one sensor's acquisitions over one window."""
 
 import math
 from collections.abc import Sequence
@@ -10,13 +10,13 @@ from shapely.geometry.base import BaseGeometry
 from ..geo.grid import box
 from ..geo.warp import Lattice
 from ..geo.window import Window
-from ..sensors import NODATA, S1, S2, Sensor
+from ..sensors import NODATA, Sensor
 from ..sources.scenes.passes import Layer, Passes, warped_passes
 from ..sources.scenes.reader import Reader
 from ..sources.scenes.scene import Scene
 from .median import middle_pair
 
-# With more passes than fit in this, a tile is read in strips.
+# With more acquisitions than fit in this, a tile is read in strips.
 LAYER_BYTES = 400e6
 # Large enough to hide Python's overhead, and small enough to sort in the processor's cache.
 _SORT_PIXELS = 1 << 18
@@ -25,26 +25,27 @@ _SORT_PIXELS = 1 << 18
 def composite(
     reader: Reader,
     sensor: Sensor,
+    bands: tuple[str, ...],
     scenes: Sequence[Scene],
     target: Lattice,
     window: Window,
     region: BaseGeometry,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Stored counts shaped (band, y, x), and the number of passes that saw each pixel."""
-    values = np.empty((len(sensor.bands), *window.shape), np.int16)
+    """Stored values shaped (band, y, x), and the number of acquisitions that saw each pixel."""
+    values = np.empty((len(bands), *window.shape), np.int16)
     counts = np.zeros(window.shape, np.uint8)
+    # Bands of one resolution share their index maps, so they go together.
+    finest_first = sorted(bands, key=lambda band: sensor.band(band).metres)
     whole = Passes(reader, scenes, target, window)
-    pixels = sum(layer.warp.source_window.pixels for layer in whole.layers(sensor.bands[0]))
+    pixels = sum(layer.warp.source_window.pixels for layer in whole.layers(finest_first[0]))
     strips = max(1, math.ceil(pixels * whole.dtype.itemsize / LAYER_BYTES))
     for strip in window.strips(math.ceil(window.shape[0] / strips)):
         wanted = region.intersection(box(strip))
         passes = Passes(reader, scenes, target, strip, wanted, region=region)
         rows = strip.within(window)
         counted: dict[Lattice, np.ndarray] = {}
-        # Bands of one resolution share their index maps, so they go together.
-        for band in sorted(sensor.bands, key=lambda band: band in ("B05", "B11", "B12")):
-            into = values[sensor.bands.index(band)][rows], counts[rows]
-            _fill_band(passes, sensor, band, *into, counted)
+        for band in finest_first:
+            _fill_band(passes, sensor, band, values[bands.index(band)][rows], counts[rows], counted)
     return values, counts
 
 
@@ -58,7 +59,7 @@ def _fill_band(
 ) -> None:
     """`counted` has the last band's counts on each source lattice, which seldom change."""
     layers = passes.read(band)
-    # Where lattices meet, each pass is warped first, so that it counts once.
+    # Where lattices meet, each acquisition is warped first, so that it counts once.
     seam = Window.around(
         one.extent & other.extent
         for one, other in combinations(layers, 2)
@@ -80,7 +81,8 @@ def _fill_band(
     # Elsewhere the median comes first, and only its result is warped or upsampled.
     for warp in {layer.warp for layer in layers}:
         own = [layer for layer in layers if layer.warp is warp]
-        if alone := Window.around(layer.extent for layer in own).without(seam):
+        alone = Window.around(layer.extent for layer in own).without(seam)
+        if alone:
             median, seen = _median_on_source(own, passes, sensor)
             known = np.array_equal(seen, counted.get(warp.source, ()))
             counted[warp.source] = seen
@@ -94,18 +96,19 @@ def _fill_band(
 def _median_on_source(
     layers: list[Layer], passes: Passes, sensor: Sensor
 ) -> tuple[np.ndarray, np.ndarray]:
-    needs, held = (
-        layers[0].warp.source_window,
-        Window.around(layer.valid_window for layer in layers),
-    )
-    # An optical median takes the place of the first layer.
-    median = layers[0].pixels.view(np.int16) if sensor is S2 else np.empty(needs.shape, np.int16)
-    seen = np.zeros(needs.shape, np.uint8)
-    for part in _sortable_parts(held):
-        place = part.within(needs)
-        median[place], seen[place] = _median([x.pixels[place] for x in layers], passes, sensor)
-    for part in needs.without(held):
-        median[part.within(needs)] = NODATA
+    source_window = layers[0].warp.source_window
+    valid_window = Window.around(layer.valid_window for layer in layers)
+    if sensor.quantity == "reflectance":  # It is 16-bit, so it can take the first layer's place.
+        median = layers[0].pixels.view(np.int16)
+    else:
+        median = np.empty(source_window.shape, np.int16)
+    seen = np.zeros(source_window.shape, np.uint8)
+    for part in _sortable_parts(valid_window):
+        place = part.within(source_window)
+        stack = [layer.pixels[place] for layer in layers]
+        median[place], seen[place] = _median(stack, passes, sensor)
+    for part in source_window.without(valid_window):
+        median[part.within(source_window)] = NODATA
     return median, seen
 
 
@@ -117,7 +120,7 @@ def _median(
     stack: list[np.ndarray], passes: Passes, sensor: Sensor
 ) -> tuple[np.ndarray, np.ndarray]:
     lower, upper, seen = middle_pair(stack)
-    if sensor is S2:
+    if sensor.quantity == "reflectance":
         mean = upper - ((upper - lower) >> 1)
         if mean.max() > 32767:
             mean = np.minimum(mean, 32767 + passes.bias)
@@ -127,7 +130,8 @@ def _median(
         # Sorting power sorts decibels too, so one logarithm gives the mean of the two in dB.
         with np.errstate(over="ignore"):
             product = (lower * upper).clip(1e-30, 1e30)
-        stored = np.rint(np.log(product) * np.float32(5 / math.log(10) / S1.scale)).astype(np.int16)
+        counts_per_log = np.float32(5 / math.log(10) / sensor.scale)
+        stored = np.rint(np.log(product) * counts_per_log).astype(np.int16)
     if not seen.all():
         np.copyto(stored, NODATA, where=seen == 0)
     return stored, seen

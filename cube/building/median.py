@@ -4,6 +4,10 @@ from functools import cache
 
 import numpy as np
 
+from ..sensors import NODATA
+
+_SIGN_BIT = np.uint16(0x8000)
+
 
 def middle_pair(layers: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The two middle positive values at each pixel, and how many values were positive.
@@ -33,10 +37,21 @@ def middle_pair(layers: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.nd
             np.maximum(result, np.multiply(values[-1 - step], steps <= step, out=spare), out=result)
         return result
 
-    fewest, most = max(int(count.min()), 1), int(count.max())
+    fewest = max(int(count.min()), 1)
+    most = int(count.max())
     lower = counted_back(count >> 1, fewest // 2, most // 2)
     upper = counted_back((count - 1) >> 1, (fewest - 1) // 2, (most - 1) // 2)
     return lower, upper, count
+
+
+def median_of_stored(layers: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The median of int16 arrays that may hold NODATA, and how many values each pixel had."""
+    if len(layers) == 1:
+        return layers[0], (layers[0] != NODATA).view(np.uint8)
+    # Without its sign bit, NODATA is zero, and the other values keep their order.
+    lower, upper, count = middle_pair([layer.view(np.uint16) ^ _SIGN_BIT for layer in layers])
+    median = upper - ((upper - lower) >> 1)
+    return (median ^ _SIGN_BIT).view(np.int16), count
 
 
 @cache

@@ -1,8 +1,7 @@
 """Which scenes each tile needs, and what that will cost. Planning reads no pixels."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import shapely
 from pydantic import BaseModel
@@ -10,27 +9,31 @@ from rich.console import RenderableType
 from rich.filesize import decimal
 from shapely.geometry.base import BaseGeometry
 
-from ..common.console import Report, table
-from ..common.errors import CubeError
-from ..geo.grid import box, in_lon_lat
+from ..common.console import Report, note, table
+from ..geo.grid import in_lon_lat, nominal_resolution
+from ..periods import Period, PeriodLength
 from ..sensors import SENSORS
+from ..sources.finding import FOOTPRINT_MARGIN_DEGREES, covered
 from ..sources.scenes.scene import Scene
-from ..store.info import describe_grid
+from ..store.info import describe_grid, period_heading
 from ..store.records import Part
 from ..store.store import Store
+from .scene_lists import by_period
+from .scene_source import SceneSource
+from .writer import CubeWriter
 
-ORBITS = ("auto", "ascending", "descending", "both")
-# Footprints are simplified, so a scene may have pixels a little beyond its own.
-FOOTPRINT_MARGIN_DEGREES = 0.02
-# Guesses at compressed bytes per 10 m pixel over all bands: 65% of uint16, 85% of float32.
-_SOURCE_BYTES = {"s2": 4.75 * 2 * 0.65, "s1": 2 * 4 * 0.85}
+# Guesses at a source pixel's compressed size: 65% of uint16, and 85% of float32.
+_SOURCE_BYTES = {"reflectance": 2 * 0.65, "backscatter": 4 * 0.85}
+_WHOLLY_COVERED = 0.99
 
 
-class MonthPlan(BaseModel):
+class PeriodPlan(BaseModel):
     month: str
+    period: str
     sensor: str
     scenes: int
     passes: int
+    """Acquisitions, each of which may have several scenes."""
     covered: float
     """The share of the region under some scene's footprint, cloudy or not."""
 
@@ -39,102 +42,134 @@ class BuildPlan(Report):
     cube: str
     crs: str
     shape: tuple[int, int]
+    resolution: float
+    period: PeriodLength
     tile: int
     tiles: int
     parts: int
     parts_to_build: int
     orbit: str | None
-    months: tuple[MonthPlan, ...]
+    months: tuple[PeriodPlan, ...]
     bytes_to_fetch: int
     bytes_to_store: int
 
     def lines(self) -> Iterator[RenderableType]:
-        yield f"{self.cube}: {describe_grid(self.shape, self.crs)}"
-        yield f"Tiles of {self.tile} px: {self.tiles}. Tile-months to build: {self.parts_to_build}."
+        yield f"{self.cube}: {describe_grid(self.shape, self.crs, self.resolution)}"
+        yield f"Tiles of {self.tile} px: {self.tiles}. Composites to build: {self.parts_to_build}."
         if self.orbit:
             yield f"Radar orbits: {self.orbit}"
         yield table(
-            ("Month", "Sensor", "Scenes", "Passes", "Covered"),
+            (period_heading(self.period), "Sensor", "Scenes", "Acquisitions", "Covered"),
             (
-                (row.month, SENSORS[row.sensor].title, row.scenes, row.passes, f"{row.covered:.1%}")
+                (
+                    row.period,
+                    SENSORS[row.sensor].title,
+                    row.scenes,
+                    row.passes,
+                    f"{row.covered:.1%}",
+                )
                 for row in self.months
             ),
         )
-        fetch, store = decimal(self.bytes_to_fetch), decimal(self.bytes_to_store)
-        yield f"Estimated: up to {fetch} to fetch, {store} to store"
+        fetch = decimal(self.bytes_to_fetch)
+        yield f"Estimated: up to {fetch} to fetch, {decimal(self.bytes_to_store)} to store"
 
 
-def by_month(scenes: Iterable[Scene]) -> dict[tuple[str, str], list[Scene]]:
-    groups = defaultdict(list)
-    for scene in scenes:
-        groups[scene.sensor, scene.month].append(scene)
-    return groups
+class Assignment:
+    """The scenes that reach each tile of a cube."""
+
+    def __init__(self, writer: CubeWriter, scenes: Sequence[Scene]) -> None:
+        store = writer.store
+        parts = writer.parts
+        self._store = store
+        self._scenes: dict[Part, list[Scene]] = {part: [] for part in parts}
+        self._shares: dict[Part, dict[str, float]] = {part: defaultdict(float) for part in parts}
+        """How much of its tile each acquisition covers."""
+        tree = shapely.STRtree([scene.footprint for scene in scenes])
+        periods = [Period.containing(scene.day, store.manifest.period) for scene in scenes]
+        for tile in {part.tile for part in parts}:
+            ground = in_lon_lat(store.region_in(tile).convex_hull, store.grid)
+            near = sorted(tree.query(ground, "dwithin", FOOTPRINT_MARGIN_DEGREES))
+            areas = shapely.area(shapely.intersection(tree.geometries[near], ground))
+            for index, area in zip(near, areas, strict=True):
+                scene = scenes[index]
+                part = Part(scene.sensor, periods[index], tile)
+                self._scenes[part].append(scene)
+                self._shares[part][scene.pass_id] += area / ground.area
+
+    def sources(self, kept: set[Part], skip_unreadable: bool = False) -> dict[Part, SceneSource]:
+        """For every part but those that are kept as they are."""
+        return {
+            part: SceneSource(scenes, skip_unreadable)
+            for part, scenes in self._scenes.items()
+            if part not in kept
+        }
+
+    def bytes_to_fetch(self, part: Part) -> float:
+        """A guess."""
+        store = self._store
+        sensor = SENSORS[part.sensor]
+        square_metres = store.region_in(part.tile).area * nominal_resolution(store.grid) ** 2
+        bands = [sensor.band(name) for name in store.manifest.bands[part.sensor]]
+        pixels = sum(square_metres / band.metres**2 for band in bands)
+        acquisitions = sum(min(share, 1) for share in self._shares[part].values())
+        return acquisitions * pixels * _SOURCE_BYTES[sensor.quantity]
 
 
-def covered(scenes: Sequence[Scene], outline: BaseGeometry) -> float:
-    footprints = shapely.union_all(list({scene.footprint for scene in scenes}))
-    return footprints.intersection(outline).area / outline.area
+def build_plan(
+    writer: CubeWriter,
+    scenes: Sequence[Scene],
+    kept: set[Part],
+    region: BaseGeometry,
+) -> BuildPlan:
+    """What `--dry-run` prints. `region` is in longitude and latitude."""
+    store = writer.store
+    assignment = Assignment(writer, scenes)
+    sources = assignment.sources(kept)
+    todo = writer.outdated(sources)
+    groups = by_period(scenes, store.manifest.period)
+    rows = []
+    for period in store.periods():
+        for sensor in store.manifest.sensors:
+            own = groups[sensor, period]
+            row = PeriodPlan(
+                month=period.month,
+                period=period.name,
+                sensor=sensor,
+                scenes=len(own),
+                passes=len({scene.pass_id for scene in own}),
+                covered=covered(own, region),
+            )
+            rows.append(row)
+    return BuildPlan(
+        cube=store.location,
+        crs=store.manifest.crs,
+        shape=store.manifest.shape,
+        resolution=nominal_resolution(store.grid),
+        period=store.manifest.period,
+        tile=store.manifest.tile,
+        tiles=len({part.tile for part in writer.parts}),
+        parts=len(writer.parts),
+        parts_to_build=len(todo),
+        orbit=store.manifest.orbit,
+        months=tuple(rows),
+        bytes_to_fetch=round(sum(map(assignment.bytes_to_fetch, todo))),
+        bytes_to_store=round(writer.bytes_to_store(sources, todo)),
+    )
 
 
-def month_plans(store: Store, scenes: Sequence[Scene], outline: BaseGeometry) -> list[MonthPlan]:
-    groups = by_month(scenes)
-    return [
-        MonthPlan(
-            month=month,
-            sensor=sensor,
-            scenes=len(group := groups[sensor, month]),
-            passes=len({scene.pass_id for scene in group}),
-            covered=covered(group, outline),
-        )
-        for month in store.months()
-        for sensor in store.manifest.sensors
-    ]
+def warn_of_gaps(store: Store, scenes: Sequence[Scene], region: BaseGeometry) -> None:
+    """Name each month that the catalog does not cover, before any download."""
+    groups = by_period(scenes, "month")
+    for month in dict.fromkeys(Period.containing(period.start) for period in store.periods()):
+        for sensor in store.manifest.sensors:
+            own = groups[sensor, month]
+            share = covered(own, region)
+            if share < _WHOLLY_COVERED:
+                what = f"{len(own)} {SENSORS[sensor].title} scenes for {month}"
+                note(f"Warning: {what} cover {share:.0%} of the region.")
 
 
-def choose_orbit(scenes: Sequence[Scene], outline: BaseGeometry) -> str:
-    """One direction if it covers, in every month, what both cover: directions differ in dB."""
-    months = by_month(scenes).values()
-    together = [covered(group, outline) for group in months]
-
-    def suffices(direction: str) -> bool:
-        alone = [covered([s for s in group if s.orbit == direction], outline) for group in months]
-        return all(one > 0.995 * both for one, both in zip(alone, together, strict=True))
-
-    directions = list(filter(suffices, ("descending", "ascending")))
-    return max(directions, key=lambda d: sum(s.orbit == d for s in scenes), default="both")
-
-
-def sar_convention(scenes: Sequence[Scene]) -> str:
-    """Gamma0 and sigma0 differ by about a decibel, so a model must not be moved between them."""
-    name = scenes[0].collection
-    if re.search("sigma", name, re.I):
-        return "sigma0"
-    return "gamma0" if re.search("gamma|rtc", name, re.I) else "unstated"
-
-
-def assign(
-    store: Store, scenes: Sequence[Scene], parts: Sequence[Part]
-) -> tuple[dict[Part, list[Scene]], dict[Part, float]]:
-    """Each part's scenes, and a guess at the bytes that it fetches."""
-    tree = shapely.STRtree([scene.footprint for scene in scenes])
-    assigned: dict[Part, list[Scene]] = {part: [] for part in parts}
-    fetched = dict.fromkeys(parts, 0.0)
-    for tile in {part.tile for part in parts}:
-        inside = store.outline.intersection(box(tile))
-        ground = in_lon_lat(inside.convex_hull, store.grid)
-        near = sorted(tree.query(ground, "dwithin", FOOTPRINT_MARGIN_DEGREES))
-        shares = shapely.area(shapely.intersection(tree.geometries[near], ground)) / ground.area
-        passes: dict[tuple[Part, str], float] = defaultdict(float)
-        for index, share in zip(near, shares, strict=True):
-            scene = scenes[index]
-            assigned[part := Part(scene.sensor, scene.month, tile)].append(scene)
-            passes[part, scene.pass_id] += share
-        for (part, _), share in passes.items():
-            fetched[part] += min(share, 1) * inside.area * _SOURCE_BYTES[part.sensor]
-    return assigned, fetched
-
-
-def checked_orbit(orbit: str) -> str:
-    if (orbit := orbit.strip().lower()) not in ORBITS:
-        raise CubeError(f"--orbit must be one of {', '.join(ORBITS)}.")
-    return orbit
+def by_month(scenes: Sequence[Scene]) -> dict[tuple[str, str], list[Scene]]:
+    groups = by_period(scenes, "month")
+    return {(sensor, period.name): own for (sensor, period), own in groups.items()}

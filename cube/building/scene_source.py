@@ -1,74 +1,53 @@
-"""Scenes as the source of a tile-month."""
+"""Scenes as the source of a composite."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cached_property
 
-from ..common.errors import ReadError
 from ..common.files import fingerprint
-from ..common.http import redacted
 from ..sensors import SENSORS
+from ..sources.finding import read_scenes
 from ..sources.scenes.reader import Reader
 from ..sources.scenes.scene import Scene
-from ..store.records import Part
-from ..store.store import PROVENANCE, Store
+from ..store.records import Part, Record
+from ..store.store import Store
 from .composite import composite
-from .plan import by_month
-from .writer import Composite
+from .parts import PartPixels
 
 
 @dataclass(frozen=True)
 class SceneSource:
     scenes: Sequence[Scene]
-    skip_unreadable: bool
+    skip_unreadable: bool = False
 
     @property
     def names(self) -> list[str]:
         return [scene.id for scene in self.scenes]
 
-    @property
+    @cached_property
     def hash(self) -> str:
-        return fingerprint(sorted((s.id, s.baseline, s.offset) for s in self.scenes))
+        return fingerprint(sorted((scene.id, scene.identity) for scene in self.scenes))
 
-    def composite(self, context: Reader, store: Store, part: Part) -> Composite:
-        sensor, scenes, skipped = SENSORS[part.sensor], list(self.scenes), []
-        while True:
-            try:
-                values, counts = composite(
-                    context, sensor, scenes, store.lattice, part.tile, store.outline
-                )
-                return Composite(values, counts, tuple(skipped))
-            except ReadError as error:
-                bad = [s for s in scenes if error.href in [a.href for a in s.assets.values()]]
-                if not (bad and self.skip_unreadable):
-                    raise ReadError(
-                        f"{error} Run the same command again to resume, or leave such scenes out "
-                        "with --skip-unreadable."
-                    ) from None
-                scenes.remove(bad[0])
-                skipped.append(bad[0].id)
+    def made(self, record: Record) -> bool:
+        if record.shards is None:  # Format 1 knew a scene only by its name.
+            named = sorted((scene.id, scene.baseline, scene.offset) for scene in self.scenes)
+            return record.hash == fingerprint(named)
+        return record.hash == self.hash
 
+    def composite(self, context: Reader, store: Store, part: Part) -> PartPixels:
+        sensor = SENSORS[part.sensor]
+        bands = store.manifest.bands[part.sensor]
 
-def record_scenes(store: Store, scenes: Sequence[Scene]) -> None:
-    for (sensor, month), group in by_month(scenes).items():
-        described = [
-            {
-                "id": scene.id,
-                "collection": scene.collection,
-                "time": scene.time.isoformat(),
-                "pass": scene.pass_id,
-                "offset": scene.offset,
-                "offset_from": scene.offset_from,
-                "assets": {band: redacted(asset.href) for band, asset in scene.assets.items()},
-            }
-            for scene in group
-        ]
-        store.put_json(f"{PROVENANCE}/scenes/{sensor}_{month}.json", described)
+        def composite_of(scenes: Sequence[Scene]) -> PartPixels:
+            place = (store.lattice, part.tile, store.outline)
+            values, count = composite(context, sensor, bands, scenes, *place)
+            return PartPixels(values, count, max(map(_last_day, scenes), default=None))
+
+        pixels, skipped = read_scenes(composite_of, self.scenes, self.skip_unreadable)
+        pixels.skipped = tuple(skipped)
+        return pixels
 
 
-def with_recorded_offsets(store: Store, scenes: Sequence[Scene]) -> list[Scene]:
-    """Reuse what an earlier build read from pixels, so that a rerun reads none."""
-    recorded = {}
-    for month in {scene.month for scene in scenes if scene.offset is None}:
-        for entry in store.get_json(f"{PROVENANCE}/scenes/s2_{month}.json") or []:
-            recorded[entry["id"]] = {key: entry[key] for key in ("offset", "offset_from")}
-    return [replace(s, **recorded.get(s.id, {})) if s.offset is None else s for s in scenes]
+def _last_day(scene: Scene) -> date:
+    return scene.day + timedelta(days=scene.days - 1)

@@ -1,212 +1,324 @@
-"""Bringing a cube up to date: the steps that `cube build` and `cube import` share."""
+"""Making a cube or bringing one up to date: the steps that `cube build` and `cube import` share.
 
-import math
+A new cube is written in place, and marked complete at the end. A finished one stays whole while the
+composites that change are written into a draft, which is then published.
+"""
+
+import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import date, timedelta
+from functools import cached_property
+from typing import Any
 
-import numpy as np
+import shapely
 from shapely.geometry.base import BaseGeometry
 
 from ..common.console import note
 from ..common.errors import CubeError
-from ..common.files import fingerprint
-from ..common.lock import writing
+from ..common.outputs import Claim, Draft
 from ..common.runner import Runner
 from ..common.storage import Storage
-from ..geo.grid import box, outside
-from ..sensors import NODATA, SENSORS
-from ..store import overviews, schema
-from ..store.manifest import CHUNK, Coverage, Manifest
-from ..store.records import Part, Record, clear_record, read_records, set_record
-from ..store.store import PROVENANCE, ROOT, Store, read_manifest
+from ..periods import Period
+from ..sensors import SENSORS
+from ..store import schema
+from ..store.files import CubeFiles
+from ..store.inventory import Inventory, content_hash, encode_inventory, inventory_key
+from ..store.layout import OVERVIEWS, Layout
+from ..store.manifest import Coverage, Manifest
+from ..store.metadata import (
+    OUTLINE,
+    PROVENANCE,
+    ROOT,
+    damaged_metadata,
+    member_names,
+    write_metadata,
+)
+from ..store.records import Part, Record
+from ..store.snapshot import CubeDamaged
+from ..store.store import Store
+from .holdings import Holdings
+from .parts import Source, effort, write_part
+from .settings import continued, identity
 
-LARGEST_TILE = 4096
 STORED_SHARE = 0.7
 """A generous guess at compressed over raw size, for checking free space."""
+_PUBLISHING_DELAY = timedelta(days=2)
 
 
-@dataclass
-class Composite:
-    values: np.ndarray
-    counts: np.ndarray
-    skipped: tuple[str, ...] = ()
+class CubeWriter:
+    """The way from the cube that is at a location, if any, to the one that is wanted."""
 
+    def __init__(
+        self,
+        storage: Storage,
+        wanted: Manifest,
+        outline: BaseGeometry,
+        *,
+        overwrite: bool,
+        repair: bool = False,
+    ) -> None:
+        self._found = Store.find(storage)
+        self._repair = repair
+        self.old = self._found
+        """The cube whose composites may be kept."""
+        if overwrite and not self._is_first_attempt_at(wanted, outline):
+            self.old = None
+        self.store = Store(storage, continued(self.old, wanted, outline) if self.old else wanted)
+        """The cube as it will be."""
+        self.store.outline_wkb = shapely.to_wkb(outline)
+        if self.old:
+            with suppress(CubeDamaged):
+                self.store.outline_wkb = self.old.outline_wkb
+        outline_hash = content_hash(self.store.outline_wkb)
+        self.store.manifest = self.store.manifest.changed(outline_hash=outline_hash)
 
-class Source(Protocol):
-    """The inputs of one tile, month and sensor."""
+    @cached_property
+    def parts(self) -> list[Part]:
+        return self.store.parts()
+
+    @cached_property
+    def holdings(self) -> Holdings:
+        if self.old is None:
+            return Holdings()
+        return Holdings.of(self.old, self.parts, read_chunks=self._repair)
+
+    def outdated(self, sources: Mapping[Part, Source]) -> list[Part]:
+        """The parts that are not built, are damaged, or were built from other inputs."""
+        return _outdated(self.holdings, sources)
+
+    def bytes_to_store(self, sources: Mapping[Part, Source], parts: Collection[Part]) -> float:
+        filled = [part for part in parts if sources[part].names]
+        bands = self.store.manifest.bands
+        values = [self.store.region_in(part.tile).area * len(bands[part.sensor]) for part in filled]
+        return 2 * sum(values) * STORED_SHARE
+
+    def write(
+        self,
+        claim: Claim,
+        sources: Mapping[Part, Source],
+        provenance: Mapping[str, Any],
+        context: Any,
+        runner: Runner,
+        *,
+        may_lose: bool = False,
+    ) -> None:
+        """Composite what is outdated, and publish the cube. Parts without a source are kept.
+
+        `provenance` has the JSON files that list the inputs, by their keys.
+        """
+        todo = self.outdated(sources)
+        refreshed = {part.period for part in sources}
+        if not todo and self._is_up_to_date(refreshed, provenance):
+            claim.discard("update")
+            note("The cube is up to date.")
+            return
+        draft = self._draft(claim)
+        manifest = self.store.manifest.changed(complete=False, inventories={})
+        work = Store(draft.storage if draft else claim.target, manifest)
+        built = self._resumed(work, {part: sources[part] for part in todo}) if draft else {}
+        jobs = [(part, sources[part]) for part in todo if part not in built]
+        claim.require_space(self.bytes_to_store(sources, [part for part, _ in jobs]))
+
+        self._begin(work, provenance)
+        note(f"Building {len(jobs)} of {len(self.parts)} composites.")
+        results = runner.map(write_part, (work, context), jobs, title="Building", size=effort)
+        built |= {part: record for (part, _), record in results}
+        if draft and not may_lose:
+            built = self._without_losses(built)
+        _require_readable(self.holdings.records | built)
+        _read_back(work, built)
+        self._finish(work, draft, built, refreshed, provenance)
+        if self.old is None:
+            claim.discard("update")
+
+    def _is_first_attempt_at(self, wanted: Manifest, outline: BaseGeometry) -> bool:
+        """Whether the cube here is this same one, begun and never finished."""
+        if self._found is None or self._found.manifest.revision or self._found.manifest.complete:
+            return False
+        try:
+            return continued(self._found, wanted, outline).periods == wanted.periods
+        except CubeError:
+            return False
+
+    def _is_up_to_date(self, refreshed: set[Period], provenance: Mapping[str, Any]) -> bool:
+        """Whether the cube's own files need no change either."""
+        if self.old is None or not self.old.manifest.complete:
+            return False
+        files = self.old.files
+        try:
+            self.old.tiles()
+            inventories = self._inventories({})
+            if any(self.old.inventory(each) != inventories[each.name] for each in self._layouts):
+                return False
+        except CubeDamaged:
+            return False
+        if self.old.manifest.format_version > 1 and not all(map(files.get_json, provenance)):
+            return False
+        is_open = [row.open for row in self._coverage(self.holdings.records, refreshed)]
+        was_open = [row.open for row in self.old.manifest.coverage]
+        return is_open == was_open and not damaged_metadata(self.old.manifest, files)
+
+    def _draft(self, claim: Claim) -> Draft | None:
+        """None if there is no finished result to protect."""
+        if self._found is None or (self.old and not self.old.manifest.complete):
+            return None
+        manifest = self.store.manifest
+        settings = identity(manifest) | {
+            "outline": manifest.outline_hash,
+            "without_checksums": manifest.without_checksums,
+        }
+        return claim.draft(settings, overwrite=True, task="update" if self.old else "overwrite")
+
+    def _resumed(self, work: Store, sources: Mapping[Part, Source]) -> dict[Part, Record]:
+        """The composites that an earlier attempt left in the draft."""
+        if not work.storage.names():
+            return {}
+        write_metadata(work.manifest, work.storage, work.files)
+        drafted = Holdings.of(work, list(sources), read_chunks=self._repair)
+        outdated = set(_outdated(drafted, sources))
+        return {part: drafted.records[part] for part in sources if part not in outdated}
+
+    def _begin(self, work: Store, provenance: Mapping[str, Any]) -> None:
+        """The root goes last, so a cube that exists has its outline."""
+        work.storage.put(OUTLINE, self.store.outline_wkb)
+        for key, content in provenance.items():
+            work.storage.put(key, json.dumps(content, indent=1).encode())
+        write_metadata(work.manifest, work.storage, work.files)
+
+    def _without_losses(self, built: dict[Part, Record]) -> dict[Part, Record]:
+        """A stored composite stays if one of its scenes has since become unreadable."""
+        kept = {}
+        unreadable = set()
+        for part, record in built.items():
+            stored = self.holdings.sound(part)
+            lost = set(record.skipped).intersection(stored.scenes if stored else ())
+            unreadable |= lost
+            if not lost:
+                kept[part] = record
+        if unreadable:
+            note(
+                f"Warning: the composites made from {', '.join(sorted(unreadable))} stay as they "
+                "are, since those scenes cannot be read now. To go without, add --drop-missing."
+            )
+        return kept
+
+    def _finish(
+        self,
+        work: Store,
+        draft: Draft | None,
+        built: dict[Part, Record],
+        refreshed: set[Period],
+        provenance: Mapping[str, Any],
+    ) -> None:
+        inventories = self._inventories(built)
+        hashes = {}
+        for layout in self._layouts:
+            content = encode_inventory(inventories[layout.name])
+            work.storage.put(inventory_key(layout), content)
+            hashes[layout.name] = content_hash(content)
+        manifest = self.store.manifest
+        manifest = manifest.changed(
+            complete=True,
+            coverage=self._coverage(self.holdings.records | built, refreshed),
+            inventories=manifest.inventories | hashes,
+        )
+        manifest = manifest.changed(revision=Store(work.storage, manifest).revision())
+        shards = {key for inventory in inventories.values() for key in inventory}
+        if draft is None:
+            for key in self._stray_shards(shards):
+                work.storage.delete(key)
+            work.save(manifest)
+            return
+
+        wanted = {OUTLINE, ROOT, *provenance, *map(inventory_key, self._layouts)}
+        for part, record in built.items():
+            wanted |= {part.record_key, *(record.shards or ())}
+        for key in work.files.sizes().keys() - wanted:
+            work.storage.delete(key)
+        if self.old:
+            write_metadata(manifest, work.storage, self.old.files)
+            obsolete = self._stray_shards(shards)
+        else:
+            write_metadata(manifest, work.storage, CubeFiles(work.storage))
+            obsolete = [OVERVIEWS, PROVENANCE, *member_names((self._found or work).manifest)]
+        draft.publish(last=ROOT, remove=obsolete, withdraw=False)
 
     @property
-    def names(self) -> list[str]: ...
+    def _layouts(self) -> list[Layout]:
+        return [layout for layout in schema.arrays(self.store.manifest) if layout.times]
 
-    @property
-    def hash(self) -> str: ...
+    def _inventories(self, built: Mapping[Part, Record]) -> dict[str, Inventory]:
+        inventories: dict[str, Inventory] = {layout.name: {} for layout in self._layouts}
+        for part in self.parts:
+            shards = built[part].shards if part in built else self.holdings.shards[part]
+            levels = part.shard_keys(self.store.manifest)
+            for key, seal in (shards or {}).items():
+                inventories[levels[key].name][key] = seal
+        return inventories
 
-    def composite(self, context: Any, store: Store, part: Part) -> Composite: ...
+    def _stray_shards(self, shards: set[str]) -> list[str]:
+        found = [key for layout in self._layouts for key in self.store.shard_sizes(layout)]
+        return [key for key in found if key not in shards]
 
-
-def tile_side(shape: tuple[int, int], asked: int | None) -> int:
-    """By default, the fewest equal tiles: every cut through a source block decodes it twice."""
-    if asked is None:
-        across = math.ceil(max(shape) / LARGEST_TILE)
-        return math.ceil(max(shape) / across / CHUNK) * CHUNK
-    if asked % CHUNK or not CHUNK <= asked <= LARGEST_TILE:
-        raise CubeError(f"--tile must be a multiple of {CHUNK}, up to {LARGEST_TILE}.")
-    return asked
-
-
-def existing_manifest(storage: Storage, overwrite: bool) -> Manifest | None:
-    """The cube to resume, if any. What is not a cube is never replaced, even when asked."""
-    manifest = read_manifest(storage)
-    # A first write that was killed leaves our lock or outline, but no root yet.
-    ours = {"writer.lock", "outline.wkb"} & set(storage.names(PROVENANCE))
-    holds_files = set(storage.names()) - {PROVENANCE} or Path(storage.location).is_file()
-    if manifest is None and not ours and (holds_files or storage.names(PROVENANCE)):
-        raise CubeError(
-            f"{storage.location} holds something that is not a cube. Choose another --out."
-        )
-    return None if overwrite else manifest
-
-
-def merged(existing: Manifest | None, wanted: Manifest, location: str) -> Manifest:
-    """The existing cube with any new months; or an error if `wanted` is another cube."""
-    if existing is None:
-        return wanted
-
-    def identity(manifest: Manifest) -> dict[str, Any]:
-        keys = {"crs", "transform", "shape", "tile", "sensors", "sar_convention"}
-        return manifest.settings | manifest.model_dump(include=keys)
-
-    old, new = identity(existing), identity(wanted)
-    if conflicts := [key for key in new if old.get(key) != new[key]]:
-        key = conflicts[0]
-        had, asked = (",".join(v) if key == "sensors" else v for v in (old.get(key, ""), new[key]))
-        detail = "another region" if key == "outline" else f"{key} {had}, not {asked}"
-        raise CubeError(
-            f"{location} was made with {detail}. "
-            "Choose another --out, or replace it with --overwrite."
-        )
-    months = tuple(dict.fromkeys(existing.months + wanted.months))
-    if len({month[5:] for month in months}) < len(months):
-        raise CubeError(
-            "A cube holds each calendar month once. Build these months in another --out."
-        )
-    return existing.changed(months=months, resume=wanted.resume)
+    def _coverage(
+        self, records: Mapping[Part, Record], refreshed: set[Period]
+    ) -> tuple[Coverage, ...]:
+        groups = defaultdict(list)
+        for part, record in records.items():
+            groups[part.period, part.sensor].append(record)
+        was_open = {row.period for row in self.store.manifest.coverage if row.open}
+        rows = []
+        for (period, sensor), group in sorted(groups.items()):
+            is_open = period.name in was_open
+            if period in refreshed:
+                is_open = date.today() <= period.end + _PUBLISHING_DELAY
+            rows.append(_summary(sensor, period, group, is_open))
+        return tuple(rows)
 
 
-@contextmanager
-def claimed(
-    storage: Storage, wanted: Manifest, outline: BaseGeometry, overwrite: bool
-) -> Iterator[Store]:
-    """The cube at `storage`, created or extended to `wanted`, and held against other writers."""
-    existing_manifest(storage, overwrite)
-    with writing(storage):
-        existing = existing_manifest(storage, overwrite)
-        store = Store(storage, existing or wanted)
-        if existing is None:
-            _erase(storage)
-            store.create(outline)
-        elif (extended := merged(existing, wanted, storage.location)).months != existing.months:
-            store.save(extended.changed(complete=False))
-        yield store
+def _outdated(holdings: Holdings, sources: Mapping[Part, Source]) -> list[Part]:
+    outdated = []
+    for part, source in sources.items():
+        record = holdings.sound(part)
+        if record is None or record.skipped or not source.made(record):
+            outdated.append(part)
+    return outdated
 
 
-def _erase(storage: Storage) -> None:
-    storage.delete(ROOT)
-    sensors = SENSORS.values()
-    ours = {"x", "y", "time", "spatial_ref", overviews.FOLDER}
-    ours |= {name for s in sensors for name in (s.variable, s.count_variable, s.dimension)}
-    for name in storage.names():
-        if name in ours or name.startswith(("labels_", "split_")):
-            storage.delete_folder(name)
-    for folder in ("tiles", "scenes", "cache"):
-        storage.delete_folder(f"{PROVENANCE}/{folder}")
+def _require_readable(records: Mapping[Part, Record]) -> None:
+    for name, sensor in SENSORS.items():
+        own = [record for part, record in records.items() if part.sensor == name]
+        skipped = [scene for record in own for scene in record.skipped]
+        if skipped and not any(record.scenes for record in own):
+            raise CubeError(
+                f"None of the {sensor.title} scenes could be read, {skipped[0]} among them. Run "
+                "the command without --skip-unreadable to see why."
+            )
 
 
-def stored_bytes(outline: BaseGeometry, parts: list[Part]) -> float:
-    areas = {tile: outline.intersection(box(tile)).area for tile in {part.tile for part in parts}}
-    return sum(areas[p.tile] * 2 * len(SENSORS[p.sensor].bands) * STORED_SHARE for p in parts)
+def _read_back(work: Store, built: Mapping[Part, Record]) -> None:
+    sizes = work.files.sizes()
+    for record in built.values():
+        for key, seal in (record.shards or {}).items():
+            if sizes.get(key) != seal.size:
+                raise CubeError(
+                    f"{work.location}/{key} was written, but is not whole. Check the disk and its "
+                    "free space, and run the same command again."
+                )
 
 
-def require_space(storage: Storage, needed: float) -> None:
-    if needed > (free := storage.free_bytes()):
-        raise CubeError(
-            f"The cube needs about {needed / 1e9:.2f} GB more, and {storage.location} has "
-            f"{free / 1e9:.2f} GB free. Free some space, or choose another --out."
-        )
-
-
-def outdated(records: Mapping[Part, Record], sources: Mapping[Part, Source]) -> list[Part]:
-    return [
-        part
-        for part, source in sources.items()
-        if part not in records or records[part].hash != source.hash or records[part].skipped
-    ]
-
-
-def update(store: Store, sources: Mapping[Part, Source], context: Any, runner: Runner) -> None:
-    """Composite the parts whose sources changed, and mark the cube complete."""
-    records = read_records(store)
-    todo = outdated(records, sources)
-    if store.manifest.complete and not todo:
-        note("The cube is up to date.")
-        return
-    note(f"Building {len(todo)} of {len(sources)} tile-months.")
-    store.save(store.manifest.changed(complete=False))
-    jobs = [(part, sources[part]) for part in todo]
-    for (part, _), record in runner.map(
-        _write_part, (store, context), jobs, title="Building", size=_effort
-    ):
-        records[part] = record
-    revision = fingerprint(sorted((p.name, r.hash, r.skipped) for p, r in records.items()))
-    store.save(
-        store.manifest.changed(complete=True, revision=revision, coverage=_coverage(records))
-    )
-
-
-def _effort(job: tuple[Part, Source]) -> float:
-    part, source = job
-    return part.tile.pixels * len(SENSORS[part.sensor].bands) * (1 + len(source.names))
-
-
-def _write_part(shared: tuple[Store, Any], job: tuple[Part, Source]) -> Record:
-    (store, context), (part, source) = shared, job
-    sensor, time = SENSORS[part.sensor], store.manifest.months.index(part.month)
-    result = source.composite(context, store, part)
-    pixels = part.tile.pixels
-    if (beyond := outside(store.outline, part.tile)) is not None:
-        np.copyto(result.values, NODATA, where=beyond)
-        np.copyto(result.counts, 0, where=beyond)
-        pixels -= np.count_nonzero(beyond)
-    clear_record(store, part)
-    store.array(schema.measurements(store.manifest, sensor)).write(part.tile, result.values, time)
-    store.array(schema.observations(store.manifest, sensor)).write(part.tile, result.counts, time)
-    record = Record(
-        hash=source.hash,
-        scenes=[name for name in source.names if name not in result.skipped],
-        skipped=list(result.skipped),
-        pixels=int(pixels),
-        observed=int(np.count_nonzero(result.counts)),
-    )
-    set_record(store, part, record)
-    return record
-
-
-def _coverage(records: Mapping[Part, Record]) -> tuple[Coverage, ...]:
-    groups = defaultdict(list)
-    for part, record in records.items():
-        groups[part.month, part.sensor].append(record)
-    return tuple(
-        Coverage(
-            sensor=sensor,
-            month=month,
-            period=month,
-            scenes=len({name for record in group for name in record.scenes}),
-            observed=sum(r.observed for r in group) / max(sum(r.pixels for r in group), 1),
-            skipped=tuple(sorted({name for record in group for name in record.skipped})),
-        )
-        for (month, sensor), group in sorted(groups.items())
+def _summary(sensor: str, period: Period, records: list[Record], is_open: bool) -> Coverage:
+    days = [record.last_day for record in records if record.scenes]
+    pixels = sum(record.pixels for record in records)
+    return Coverage(
+        sensor=sensor,
+        month=period.month,
+        period=period.name,
+        scenes=len({name for record in records for name in record.scenes}),
+        observed=sum(record.observed for record in records) / max(pixels, 1),
+        skipped=tuple(sorted({name for record in records for name in record.skipped})),
+        last_day=max(filter(None, days)) if days and all(days) else None,
+        open=is_open,
     )

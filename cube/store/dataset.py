@@ -1,68 +1,129 @@
 """A cube as a lazy xarray Dataset."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 import numpy as np
 
-from ..common.object_stores import is_s3, s3_store
-from ..features import CHANNELS, features, physical
-from ..sensors import NODATA, S1, S2
-from .store import Store
+from ..common.files import fingerprint
+from ..features import physical
+from ..geo.window import Window
+from ..sensors import NODATA, SENSORS
+from . import schema
+from .layout import OVERVIEWS, Layout
+from .metadata import PROVENANCE, metadata_files
+from .origin import ORIGIN, Origin
+from .store import CubeLike, Store
 
 if TYPE_CHECKING:
     import xarray as xr
 
-ORIGIN = "cropcube"
-"""The key of its `Origin` in each variable's encoding."""
 _DASK_CHUNK = 1024
 _GEOREFERENCED = {"grid_mapping": "spatial_ref"}
 
 
-class Origin(NamedTuple):
-    """A variable as it was opened. `array` is its Dask name."""
+@dataclass
+class _StoredArray:
+    """An array for Dask, in order of time. It goes through our reader, which notices damage."""
 
-    cube: str
-    name: str
-    array: str
+    store: Store
+    layout: Layout
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        time_axis = (self.layout.times,) if self.layout.times else ()
+        return (*time_axis, *self.layout.band_axis, *self.layout.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.layout.dtype)
 
 
-def open_dataset(cube: str | Path, /) -> "xr.Dataset":
+def _read_block(source: _StoredArray, place: tuple[slice, ...]) -> np.ndarray:
+    rows, columns = place[-2:]
+    window = Window(rows.start, columns.start, rows.stop, columns.stop)
+    array = source.store.array(source.layout)
+    if not source.layout.times:
+        return array.read(window)
+    period = source.store.periods()[place[0].start]
+    return array.read(window, source.store.time_index(period))[None]
+
+
+def open_dataset(cube: CubeLike, /) -> "xr.Dataset":
     """Open a cube lazily, in physical units, with `features` derived from what is stored."""
     import dask.array as da
     import rioxarray  # noqa: F401 - gives the result its `.rio` accessor
     import xarray as xr
-    from zarr.storage import ObjectStore
 
     store = Store.open(cube)
-    source: Any = store.location
-    if is_s3(source):
-        source = ObjectStore(s3_store(source), read_only=True)
-    side = _DASK_CHUNK if store.manifest.tile % _DASK_CHUNK == 0 else store.manifest.tile
-    stored = xr.open_zarr(
-        source, chunks={"time": 1, "y": side, "x": side}, mask_and_scale=False, decode_coords="all"
-    )
-    if not stored.indexes["time"].is_monotonic_increasing:
-        stored = stored.sortby("time")
-    dataset, counts = stored.copy(), []
-    for sensor in (S2, S1):
-        if sensor.variable in stored:
-            packed = stored[sensor.variable]
-            counts.append(packed.data)
-            values = packed.data.map_blocks(physical, sensor.scale, dtype=np.float32)
+    manifest = store.manifest
+    side = _DASK_CHUNK if manifest.tile % _DASK_CHUNK == 0 else manifest.tile
+    dataset = _described(store)
+    for layout in schema.arrays(manifest):
+        dataset[layout.name].variable.data = _lazy(store, layout, side)
+
+    feature_set = store.feature_set()
+    stored = []
+    for name, sensor in SENSORS.items():
+        if name in manifest.sensors:
+            packed = dataset[sensor.variable].variable
+            stored.append(packed.data)
+            values = packed.data.map_blocks(physical, sensor.scale, meta=_meta("f4"))
             attributes = {"long_name": sensor.long_name, "units": sensor.units}
             dataset[sensor.variable] = xr.Variable(packed.dims, values, attributes, _GEOREFERENCED)
         else:
-            shape = (stored.sizes["time"], len(sensor.bands), *store.manifest.shape)
-            chunks = (stored.chunks["time"], -1, side, side)
-            counts.append(da.full(shape, NODATA, dtype=np.int16, chunks=chunks))
-    time, _, y, x = counts[0].chunks
-    derived = da.map_blocks(
-        features, *counts, chunks=(time, (len(CHANNELS),), y, x), meta=np.empty((0,) * 4, "f4")
+            shape = (len(manifest.periods), len(feature_set.bands[name]), *manifest.shape)
+            stored.append(da.full(shape, NODATA, dtype=np.int16, chunks=(1, -1, side, side)))
+    time, _, y, x = stored[0].chunks
+    chunks = (time, (len(feature_set.channels),), y, x)
+    derived = da.map_blocks(feature_set, *stored, chunks=chunks, meta=_meta("f4"), token="features")
+    dimensions = ("time", "channel", "y", "x")
+    dataset["features"] = xr.Variable(dimensions, derived, encoding=_GEOREFERENCED)
+    dataset = dataset.assign_coords(channel=list(feature_set.channels))
+
+    arrays = {str(name): variable.data.name for name, variable in dataset.data_vars.items()}
+    for name, array in arrays.items():
+        dataset[name].encoding[ORIGIN] = Origin(store.location, name, array)
+    dataset.encoding[ORIGIN] = {"cube": store.location, "arrays": arrays}
+    return dataset
+
+
+def _described(store: Store) -> "xr.Dataset":
+    """What xarray makes of the cube's metadata: coordinates and attributes, but no pixels."""
+    import xarray as xr
+    from zarr.core.buffer.cpu import Buffer
+    from zarr.storage import MemoryStore
+
+    in_order = store.manifest.changed(periods=tuple(period.name for period in store.periods()))
+    files: Any = {
+        key: Buffer.from_bytes(content)
+        for key, content in metadata_files(in_order).items()
+        if not key.startswith((OVERVIEWS, PROVENANCE))
+    }
+    source = MemoryStore(files, read_only=True)
+    return xr.open_zarr(source, chunks=None, mask_and_scale=False, decode_coords="all")
+
+
+def _lazy(store: Store, layout: Layout, side: int) -> Any:
+    import dask.array as da
+
+    source = _StoredArray(store, layout)
+    leading = (1, *layout.band_axis) if layout.times else ()
+    contents = store.manifest.inventories.get(layout.name) or uuid4().hex
+    name = fingerprint(store.location, contents, store.manifest.periods, source.shape)
+    return da.from_array(
+        source,
+        chunks=(*leading, side, side),  # pyright: ignore[reportArgumentType]
+        name=f"{layout.name}-{name}",
+        getitem=_read_block,
+        meta=_meta(layout.dtype, source.ndim),
     )
-    dataset["features"] = xr.Variable(
-        ("time", "channel", "y", "x"), derived, encoding=_GEOREFERENCED
-    )
-    for name, variable in dataset.data_vars.items():
-        variable.encoding[ORIGIN] = Origin(store.location, str(name), variable.data.name)
-    return dataset.assign_coords(channel=list(CHANNELS))
+
+
+def _meta(dtype: str, ndim: int = 4) -> np.ndarray:
+    return np.empty((0,) * ndim, dtype)

@@ -1,6 +1,7 @@
 """What a cube says about itself, in the attributes of its root group."""
 
-from typing import Any
+from datetime import date
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -8,7 +9,7 @@ from ..legend import Legend
 from ..periods import Period, PeriodLength
 from ..sensors import SENSORS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHUNK = 256
 
 
@@ -17,6 +18,8 @@ class _Frozen(BaseModel):
 
 
 class Coverage(_Frozen):
+    """What one sensor saw in one period."""
+
     sensor: str
     month: str
     period: str
@@ -25,11 +28,10 @@ class Coverage(_Frozen):
     observed: float
     """The share of the region's pixels seen at least once."""
     skipped: tuple[str, ...] = ()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _monthly(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {"period": fields["month"]} | fields
+    last_day: date | None = None
+    """Of the latest scene. Format 1 did not record it here."""
+    open: bool = False
+    """Whether more scenes were still to come when it was built."""
 
 
 class LabelSource(_Frozen):
@@ -39,6 +41,10 @@ class LabelSource(_Frozen):
     codes: dict[int, int]
     """The position in `classes` of each of the source's own values."""
     fingerprint: str
+    geometry: Literal["raster", "polygons", "points"] | None = None
+    """Format 1 did not record it."""
+    features: int | None = None
+    """The labelled points or fields in the region. None where all the land is labelled."""
 
     @property
     def legend(self) -> Legend:
@@ -65,30 +71,53 @@ class Manifest(_Frozen):
     shape: tuple[int, int]
     tile: int
     period: PeriodLength = "month"
-    months: tuple[str, ...]
-    """In stored order: months added later go to the end, so nothing stored has to move."""
-    sensors: tuple[str, ...]
-    bands: dict[str, tuple[str, ...]] = {}
+    periods: tuple[str, ...]
+    """Names in stored order: periods added later go to the end, so nothing stored has to move."""
+    bands: dict[str, tuple[str, ...]]
     """For each sensor that the cube holds."""
-    sar_convention: str | None
-    settings: dict[str, Any]
+    sar_convention: str | None = None
+    settings: dict[str, Any] = {}
     complete: bool = False
     resume: str = ""
-    """The command that finishes the cube."""
-    revision: str = ""
-    """A hash of every completion record."""
+    """The command that finishes, updates or repairs the cube."""
     coverage: tuple[Coverage, ...] = ()
     labels: dict[str, LabelSource] = {}
     splits: dict[str, Split] = {}
+    outline_hash: str | None = None
+    inventories: dict[str, str] = {}
+    """The hash of each array's list of shards. An array without one is taken as it is found."""
+    without_checksums: tuple[str, ...] = ()
+    """The arrays that began in format 1, whose codecs have no checksum."""
+    revision: str = ""
+    """`Store.revision()` when the imagery was last written."""
+    format_1_revision: str = ""
+    """Stands for the contents of shards that were written in format 1."""
 
     @model_validator(mode="before")
     @classmethod
-    def _default_bands(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {"bands": {name: SENSORS[name].bands for name in fields["sensors"]}} | fields
+    def _from_months_and_sensors(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        fields = dict(fields)
+        if "months" in fields:
+            fields["periods"] = fields.pop("months")
+        sensors = fields.pop("sensors", ())
+        return {"bands": {name: SENSORS[name].bands for name in sensors}} | fields
+
+    @property
+    def months(self) -> tuple[str, ...]:
+        return self.periods
+
+    @property
+    def sensors(self) -> tuple[str, ...]:
+        return tuple(self.bands)
+
+    @property
+    def orbit(self) -> str | None:
+        """The radar's direction: ascending, descending or both. Imported files do not tell."""
+        return self.settings.get("orbit")
 
     @property
     def stored_periods(self) -> tuple[Period, ...]:
-        return tuple(Period.named(name, self.period) for name in self.months)
+        return tuple(Period.named(name, self.period) for name in self.periods)
 
     def changed(self, **fields: Any) -> "Manifest":
         return self.model_copy(update=fields)

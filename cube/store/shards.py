@@ -1,101 +1,69 @@
 """Sharded Zarr v3 arrays, read and written directly.
 
-A shard is its compressed chunks followed by an index. Going to the bytes ourselves lets a patch
-cost one range read and one decode, with no event loop in between; tests hold zarr to the result.
+Going to the bytes ourselves lets a patch cost one range read and one decode, with no event loop in
+between; tests hold zarr to the result.
+
+A shard is a mark, its compressed chunks, a table of their checksums, and Zarr's index. Zarr passes
+over the mark and the table. The cube's inventory has the hash of each shard's table and index, so a
+chunk that passes its check is not only whole, but of the revision that the reader opened.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import google_crc32c
 import imagecodecs
 import numpy as np
 
-from ..common.errors import CubeError
-from ..common.storage import Storage
+from ..common.errors import ReadError
 from ..geo.window import Window
-from .manifest import CHUNK
+from .inventory import Seal, content_hash
+from .layout import COMPRESSION_LEVEL, Layout
+from .snapshot import Snapshot
 
+# Format 1 has a chunk here, so a reader that still holds such an index cannot decode a new shard.
+_MARK = b"cropcube"
 _ABSENT = np.iinfo(np.uint64).max
+_CHECKSUM_BYTES = 4
+_INDEX_ENTRY_BYTES = 16
 _INDEXES_KEPT = 2048
-_LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
-_LEVEL = 5
+_CHUNKS_CHECKED_AT_ONCE = 16
 
 
-@dataclass(frozen=True)
-class Layout:
-    """An array shaped ([time,] [band,] y, x). A shard holds one time step of one tile."""
-
-    name: str
-    dtype: str
-    fill: int
-    shape: tuple[int, int]
-    tile: int
-    times: int | None = None
-    bands: int | None = None
-
-    @property
-    def band_axis(self) -> tuple[int, ...]:
-        return (self.bands,) if self.bands else ()
-
-    @property
-    def chunk(self) -> int:
-        """An overview's tile may not divide into chunks, and is then one chunk."""
-        return self.tile if self.tile % CHUNK else CHUNK
-
-    def key(self, tile: Window, time: int | None) -> str:
-        leading = [time] * bool(self.times) + [0] * bool(self.bands)
-        place = [*leading, tile.top // self.tile, tile.left // self.tile]
-        return "/".join([self.name, "c", *map(str, place)])
-
-    def metadata(self, dimensions: Sequence[str], attributes: dict[str, Any]) -> dict[str, Any]:
-        leading = [1] * bool(self.times) + [*self.band_axis]
-        blosc = {"cname": "lz4", "clevel": _LEVEL, "shuffle": "bitshuffle", "blocksize": 0}
-        blosc["typesize"] = np.dtype(self.dtype).itemsize
-        sharding = {
-            "chunk_shape": [*leading, self.chunk, self.chunk],
-            "codecs": [_LITTLE_ENDIAN, {"name": "blosc", "configuration": blosc}],
-            "index_codecs": [_LITTLE_ENDIAN, {"name": "crc32c"}],
-            "index_location": "end",
-        }
-        return array_metadata(
-            shape=[self.times] * bool(self.times) + [*self.band_axis, *self.shape],
-            chunk=[*leading, self.tile, self.tile],
-            data_type=self.dtype,
-            fill_value=self.fill,
-            codecs=[{"name": "sharding_indexed", "configuration": sharding}],
-            dimension_names=list(dimensions),
-            attributes=attributes,
-        )
+class _Index(NamedTuple):
+    ranges: np.ndarray
+    """The offset and length of each chunk, row by row."""
+    checksums: np.ndarray | None
 
 
-def array_metadata(chunk: Sequence[int], **fields: Any) -> dict[str, Any]:
-    return {
-        "zarr_format": 3,
-        "node_type": "array",
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(chunk)}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "codecs": [_LITTLE_ENDIAN],
-    } | fields
+class _Loose(Snapshot):
+    def _read_inventory(self, layout: Layout) -> dict[str, Seal]:
+        return {key: Seal(size, None) for key, size in self.shard_sizes(layout).items()}
+
+    def require_unchanged(self, layout: Layout | None = None) -> None:
+        pass
 
 
 class ShardedArray:
-    def __init__(self, storage: Storage, layout: Layout) -> None:
-        self.storage, self.layout = storage, layout
-        self._side, self._across = layout.chunk, layout.tile // layout.chunk
+    def __init__(self, cube: Any, layout: Layout) -> None:
+        self.cube = cube if isinstance(cube, Snapshot) else _Loose(cube, cast(Any, None))
+        self.layout = layout
+        self._side = layout.chunk
+        self._across = layout.tile // layout.chunk
         self._chunk_shape = (*layout.band_axis, self._side, self._side)
-        self._index = lru_cache(_INDEXES_KEPT)(self._read_index)
+        self._trailer = _CHECKSUM_BYTES if layout.checksums else 0
+        self._index = lru_cache(_INDEXES_KEPT)(self._find_index)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.storage, self.layout)
+        return type(self), (self.cube, self.layout)
 
-    def write(self, tile: Window, pixels: np.ndarray, time: int | None = None) -> None:
-        """Replace one shard. Chunks that hold only the fill value take no space."""
-        index = np.full((self._across, self._across, 2), _ABSENT, "<u8")
-        parts, offset = [], 0
+    def write(self, tile: Window, pixels: np.ndarray, time: int | None = None) -> dict[str, Seal]:
+        """Replace one shard, and return its seal by its key. Fill values take no space."""
+        ranges = np.full((self._across**2, 2), _ABSENT, "<u8")
+        checksums = np.zeros(self._across**2, "<u4")
+        pieces = [_MARK]
+        offset = len(_MARK)
         chunk = np.empty(self._chunk_shape, self.layout.dtype)
         for part in tile.tiles(self._side):
             if part.pixels < self._side**2:
@@ -103,15 +71,25 @@ class ShardedArray:
             chunk[..., : part.shape[0], : part.shape[1]] = pixels[..., *part.within(tile)]
             if chunk.flat[0] == self.layout.fill and (chunk == self.layout.fill).all():
                 continue
-            parts.append(self._encode(chunk))
-            index[self._slot(part)] = offset, len(parts[-1])
-            offset += len(parts[-1])
-        key, table = self.layout.key(tile, time), index.tobytes()
-        if parts:
-            self.storage.put(key, *parts, table, _checksum(table))
+            content = _encode(chunk)
+            slot = self._slot(part)
+            checksums[slot] = google_crc32c.value(content)
+            ranges[slot] = offset, len(content) + self._trailer
+            offset += len(content) + self._trailer
+            pieces.append(content)
+            if self._trailer:
+                pieces.append(checksums[slot : slot + 1].tobytes())
+        key = self.layout.key(tile, time)
+        seals = {}
+        if offset > len(_MARK):
+            tail = checksums.tobytes() + ranges.tobytes() + _checksum(ranges.tobytes())
+            self.cube.storage.put(key, *pieces, tail)
+            seals[key] = Seal(offset + len(tail), content_hash(tail))
         else:
-            self.storage.delete(key)
+            self.cube.storage.delete(key)
+        self.cube.forget_inventory(self.layout)
         self._index.cache_clear()
+        return seals
 
     def read(
         self, window: Window, time: int | None = None, out: np.ndarray | None = None
@@ -124,14 +102,15 @@ class ShardedArray:
             out.fill(self.layout.fill)
         stored = defaultdict(list)
         for cell in inside.cells(self._side):
-            index = self._index(key := self.layout.key(cell, time))
-            if index is None or index[self._slot(cell)][0] == _ABSENT:
+            key = self.layout.key(cell, time)
+            index = self._index(key)
+            if index is None or index.ranges[self._slot(cell), 0] == _ABSENT:
                 out[..., *(cell & inside).within(window)] = self.layout.fill
             else:
-                stored[key].append((cell, index[self._slot(cell)].tolist()))
-        for key, chunks in stored.items():
-            contents = self.storage.get_ranges(key, [place for _, place in chunks])
-            for (cell, _), content in zip(chunks, contents, strict=True):
+                stored[key].append(cell)
+        for key, cells in stored.items():
+            contents = self._read_chunks(key, [self._slot(cell) for cell in cells])
+            for cell, content in zip(cells, contents, strict=True):
                 if cell == window and out.flags.c_contiguous:
                     self._decode(key, content, out)
                     continue
@@ -140,35 +119,98 @@ class ShardedArray:
                 out[..., *part.within(window)] = chunk[..., *part.within(cell)]
         return out
 
-    def _slot(self, cell: Window) -> tuple[int, int]:
-        return cell.top // self._side % self._across, cell.left // self._side % self._across
+    def check(self, key: str, seal: Seal, *, chunks: bool = True) -> None:
+        """Raise unless a shard is sound: all of it, or without `chunks` only its index."""
+        index = self._read_index(key, seal)
+        if not chunks:
+            return
+        slots = np.flatnonzero(index.ranges[:, 0] != _ABSENT).tolist()
+        scratch = np.empty(self._chunk_shape, self.layout.dtype)
+        for first in range(0, len(slots), _CHUNKS_CHECKED_AT_ONCE):
+            batch = slots[first : first + _CHUNKS_CHECKED_AT_ONCE]
+            contents = self._read_ranges(key, index.ranges[batch].tolist())
+            for slot, content in zip(batch, contents, strict=True):
+                chunk = content[: len(content) - self._trailer]
+                if self._trailer and _checksum(chunk) != content[-self._trailer :]:
+                    raise self.cube.fault(key, self.layout)
+                if index.checksums is None:
+                    self._decode(key, chunk, scratch)
+                elif google_crc32c.value(chunk) != index.checksums[slot]:
+                    raise self.cube.fault(key, self.layout)
+        if seal.digest and self._read_ranges(key, [(0, len(_MARK))]) != [_MARK]:
+            raise self.cube.fault(key, self.layout)
 
-    def _read_index(self, key: str) -> np.ndarray | None:
-        tail = self.storage.get_tail(key, self._across**2 * 16 + 4)
-        if tail is None:
+    def _slot(self, cell: Window) -> int:
+        row = cell.top // self._side % self._across
+        column = cell.left // self._side % self._across
+        return row * self._across + column
+
+    def _find_index(self, key: str) -> _Index | None:
+        """None for a shard that the cube never had."""
+        seal = self.cube.inventory(self.layout).get(key)
+        if seal is None:
             return None
-        if _checksum(tail[:-4]) != tail[-4:] or len(tail) != self._across**2 * 16 + 4:
-            raise self._damaged(key)
-        return np.frombuffer(tail[:-4], "<u8").reshape(self._across, self._across, 2)
+        index = self._read_index(key, seal)
+        if seal.digest is None:
+            self.cube.require_unchanged(self.layout)
+        return index
 
-    def _encode(self, chunk: np.ndarray) -> bytes:
-        encode: Any = imagecodecs.blosc_encode  # Its stubs forget that it takes any buffer.
-        return encode(
-            chunk.data, _LEVEL, compressor="lz4", shuffle=2, typesize=chunk.itemsize, numthreads=1
-        )
+    def _read_index(self, key: str, seal: Seal) -> _Index:
+        index_bytes = self._across**2 * _INDEX_ENTRY_BYTES + _CHECKSUM_BYTES
+        table_bytes = self._across**2 * _CHECKSUM_BYTES if seal.digest else 0
+        tail = self.cube.files.get_tail(key, table_bytes + index_bytes)
+        if tail is None:
+            raise self.cube.fault(key, self.layout, "missing")
+        ranges = tail[table_bytes:-_CHECKSUM_BYTES]
+        if seal.digest:
+            is_sound = content_hash(tail) == seal.digest
+        else:
+            is_sound = len(tail) == index_bytes and _checksum(ranges) == tail[-_CHECKSUM_BYTES:]
+        if not is_sound:
+            raise self.cube.fault(key, self.layout)
+        checksums = np.frombuffer(tail[:table_bytes], "<u4") if seal.digest else None
+        return _Index(np.frombuffer(ranges, "<u8").reshape(-1, 2), checksums)
+
+    def _read_chunks(self, key: str, slots: list[int]) -> list[bytes]:
+        """Still compressed, and checked."""
+        index = cast(_Index, self._index(key))
+        places = (index.ranges[slot].tolist() for slot in slots)
+        contents = self._read_ranges(key, [(start, size - self._trailer) for start, size in places])
+        if index.checksums is not None:
+            for slot, content in zip(slots, contents, strict=True):
+                if google_crc32c.value(content) != index.checksums[slot]:
+                    raise self.cube.fault(key, self.layout)
+        return contents
+
+    def _read_ranges(self, key: str, ranges: list[tuple[int, int]]) -> list[bytes]:
+        try:
+            return self.cube.files.get_ranges(key, ranges)
+        except FileNotFoundError:
+            raise self.cube.fault(key, self.layout, "missing") from None
+        except ReadError:
+            # An object store refuses a range past the end of a shard that was replaced.
+            self.cube.require_unchanged(self.layout)
+            raise
 
     def _decode(self, key: str, content: bytes, out: np.ndarray) -> np.ndarray:
         try:
             imagecodecs.blosc_decode(content, numthreads=1, out=out.data.cast("B"))
         except (RuntimeError, ValueError):
-            raise self._damaged(key) from None
+            raise self.cube.fault(key, self.layout) from None
         return out
 
-    def _damaged(self, key: str) -> CubeError:
-        return CubeError(
-            f"{self.storage.location}/{key} is damaged. Restore it, or make the cube again."
-        )
+
+def _encode(chunk: np.ndarray) -> bytes:
+    encode: Any = imagecodecs.blosc_encode  # Its stubs forget that it takes any buffer.
+    return encode(
+        chunk.data,
+        COMPRESSION_LEVEL,
+        compressor="lz4",
+        shuffle=2,
+        typesize=chunk.itemsize,
+        numthreads=1,
+    )
 
 
 def _checksum(content: bytes) -> bytes:
-    return google_crc32c.value(content).to_bytes(4, "little")
+    return google_crc32c.value(content).to_bytes(_CHECKSUM_BYTES, "little")

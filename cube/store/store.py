@@ -1,12 +1,11 @@
 """A cube: its manifest, its grid and its arrays."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import shapely
@@ -15,65 +14,64 @@ from odc.geo.geobox import GeoBox
 from shapely.geometry.base import BaseGeometry
 
 from ..common.errors import CubeError, unknown
-from ..common.lock import writing
+from ..common.files import Inputs, fingerprint
+from ..common.outputs import Claim, claim_folder
 from ..common.storage import Storage, storage_at
 from ..features import FeatureSet, SarRatio
-from ..geo.grid import tiles_touching
 from ..geo.warp import Lattice
 from ..geo.window import Window
 from ..periods import Months, Period, season_year, select_months
 from ..sensors import NODATA, SENSORS, Bands, Sensor, default_bands
-from . import overviews, schema
-from .manifest import FORMAT_VERSION, Manifest
+from . import format_1, schema
+from .files import CubeFiles
+from .inventory import content_hash
+from .layout import Layout
+from .manifest import Manifest
+from .metadata import OUTLINE, read_manifest, write_metadata
+from .metadata import PROVENANCE as PROVENANCE
+from .origin import OpenedCube, location_of
 from .overviews import Pyramid
-from .shards import Layout
+from .snapshot import Snapshot
 
-ROOT = "zarr.json"
-PROVENANCE = "provenance"
-_OUTLINE = f"{PROVENANCE}/outline.wkb"
+CubeLike = str | Path | OpenedCube
+"""A path, a URL, or what `cube.open` returned."""
 
 
-class Store:
-    """Cheap to pickle: a worker gets the location and the manifest, and opens the rest itself."""
-
-    def __init__(self, storage: Storage, manifest: Manifest, *, check: bool = False) -> None:
-        self._storage, self.manifest, self._check = storage, manifest, check
-        self.location = storage.location
-        self._arrays: dict[Layout, Pyramid] = {}
-
-    def __getstate__(self) -> tuple[Storage, Manifest]:
-        return self._storage, self.manifest
-
-    def __setstate__(self, state: tuple[Storage, Manifest]) -> None:
-        self.__init__(*state, check=True)
+class Store(Snapshot):
+    claim: Claim | None = None
+    """Set while `edit` holds the cube against other writers."""
 
     @classmethod
-    def open(cls, location: str | Path, *, unfinished: bool = False) -> "Store":
-        storage = storage_at(location)
-        manifest = read_manifest(storage)
-        if manifest is None:
-            raise CubeError(f"There is no cube at {location}. Make one with `cube build`.")
-        if not (manifest.complete or unfinished):
-            raise CubeError(f"The cube {location} is unfinished. To finish it: {manifest.resume}")
-        return cls(storage, manifest)
+    def open(cls, cube: CubeLike, *, unfinished: bool = False) -> "Store":
+        """The cube as it is now."""
+        if isinstance(cube, OpenedCube):
+            cube = location_of(cube)
+        store = cls.find(storage_at(str(cube)))
+        if store is None:
+            raise CubeError(f"There is no cube at {cube}. Make one with `cube build`.")
+        if not (store.manifest.complete or unfinished):
+            raise CubeError(f"The cube {cube} is unfinished. To finish it: {store.manifest.resume}")
+        return store
+
+    @classmethod
+    def find(cls, storage: Storage) -> "Store | None":
+        """The cube that is there, finished or not."""
+        files = CubeFiles.of(storage)
+        manifest = read_manifest(files)
+        return cls(files, manifest) if manifest else None
 
     @classmethod
     @contextmanager
-    def edit(cls, location: str | Path, *, wait: bool = False) -> Iterator["Store"]:
+    def edit(cls, cube: CubeLike, *, wait: bool = False) -> Iterator["Store"]:
         """A finished cube, held against other writers."""
-        with writing(cls.open(location).storage, wait):
-            yield cls.open(location)
-
-    @property
-    def storage(self) -> Storage:
-        # On a worker that cannot see the cube, every shard would pass for an empty one.
-        if self._check and self._storage.get(ROOT) is None:
-            raise CubeError(
-                f"A worker cannot see {self.location}. Keep the cube on S3, or on a disk that "
-                "every worker has at the same path."
-            )
-        self._check = False
-        return self._storage
+        location = cls.open(cube).location
+        with claim_cube(location, wait=wait) as claim:
+            store = cls.open(location)
+            store.claim = claim
+            try:
+                yield store
+            finally:
+                store.claim = None
 
     @cached_property
     def grid(self) -> GeoBox:
@@ -84,16 +82,12 @@ class Store:
         return Lattice(self.manifest.crs, Affine(*self.manifest.transform))
 
     @cached_property
-    def outline(self) -> BaseGeometry:
-        """The region, in (column, row) coordinates."""
-        return shapely.from_wkb(self.storage.get(_OUTLINE) or b"")
-
-    def tiles(self, side: int | None = None) -> list[Window]:
-        return tiles_touching(self.outline, self.manifest.shape, side or self.manifest.tile)
+    def _arrays(self) -> dict[Layout, Pyramid]:
+        return {}
 
     def array(self, layout: Layout) -> Pyramid:
         if layout not in self._arrays:
-            self._arrays[layout] = Pyramid(self.storage, layout)
+            self._arrays[layout] = Pyramid(self, layout)
         return self._arrays[layout]
 
     def labels(self, name: str) -> Pyramid:
@@ -113,7 +107,7 @@ class Store:
 
     def time_index(self, period: Period) -> int:
         """Where a period lies on the stored arrays' time axis."""
-        return self.manifest.months.index(period.name)
+        return self.manifest.periods.index(period.name)
 
     def feature_set(
         self, channels: Sequence[str] | None = None, sar_ratio: SarRatio = "linear"
@@ -126,7 +120,7 @@ class Store:
     ) -> tuple[np.ndarray, ...]:
         """Stored int16 values shaped (time, band, y, x), one array for each of `SENSORS`.
 
-        `bands` picks bands by sensor. A sensor that the cube lacks is all nodata.
+        `bands` picks bands by sensor. A sensor or band that the cube lacks is all nodata.
         """
         chosen = default_bands() | self.manifest.bands | dict(bands or {})
         return tuple(
@@ -138,23 +132,20 @@ class Store:
         self, sensor: Sensor, window: Window, periods: Sequence[Period], bands: tuple[str, ...]
     ) -> np.ndarray:
         out = np.empty((len(periods), len(bands), *window.shape), np.int16)
-        held = self.manifest.bands.get(sensor.name)
-        if held is None or not bands:
+        held = self.manifest.bands.get(sensor.name, ())
+        if not set(bands) <= set(held):
             out.fill(NODATA)
+        if set(bands).isdisjoint(held):
             return out
-        missing = [band for band in bands if band not in held]
-        if missing:
-            raise CubeError(
-                f"The cube lacks the band {missing[0]}: it has {', '.join(held)}. "
-                "Build the cube with --bands all."
-            )
         array = self.array(schema.measurements(self.manifest, sensor))
         for period, image in zip(periods, out, strict=True):
             if bands == held:
                 array.read(window, self.time_index(period), image)
-            else:
-                every_band = array.read(window, self.time_index(period))
-                every_band.take([held.index(band) for band in bands], axis=0, out=image)
+                continue
+            every_band = array.read(window, self.time_index(period))
+            for band, pixels in zip(held, every_band, strict=True):
+                if band in bands:
+                    image[bands.index(band)] = pixels
         return out
 
     def read_observation_counts(
@@ -189,56 +180,73 @@ class Store:
             if name not in self.manifest.labels:
                 raise unknown("label source", name, self.manifest.labels)
 
+    def revision(self, periods: Sequence[Period] | None = None) -> str:
+        """A hash of the imagery's contents: the grid, the outline, and these periods or all.
+
+        Labels and splits have fingerprints of their own.
+        """
+        manifest = self.manifest
+        chosen = {str(self.time_index(period)): period.name for period in periods or self.periods()}
+        shards = []
+        for sensor in manifest.sensors:
+            for layout in schema.imagery(manifest, sensor):
+                for key, seal in self.inventory(layout).items():
+                    name, _, time, *place = key.split("/")
+                    if name == layout.name and time in chosen:
+                        contents = seal.digest or f"{seal.size} {manifest.format_1_revision}"
+                        shards.append((name, chosen[time], *place, contents))
+        grid = (manifest.crs, manifest.transform, manifest.shape)
+        outline = manifest.outline_hash or content_hash(self.outline_wkb)
+        season = (manifest.period, sorted(chosen.values()))
+        return fingerprint(grid, outline, season, manifest.bands, sorted(shards))
+
+    def last_day(self, periods: Sequence[Period] | None = None) -> date:
+        """The day of the latest scene in these periods, or in all; without any, their first day."""
+        chosen = {period.name: period for period in periods or self.periods()}
+        days = [
+            row.last_day or format_1.last_day(self.files, row.sensor, chosen[row.period])
+            for row in self.manifest.coverage
+            if row.period in chosen and row.scenes
+        ]
+        return max(days, default=min(chosen.values()).start)
+
+    def open_periods(self) -> tuple[Period, ...]:
+        """The periods that had not ended, with all their scenes published, when they were built."""
+        names = {row.period for row in self.manifest.coverage if row.open}
+        return tuple(period for period in self.periods() if period.name in names)
+
     def create(self, outline: BaseGeometry) -> None:
-        """The root goes last, so a cube that exists has everything else."""
-        self.storage.put(_OUTLINE, shapely.to_wkb(outline))
-        for folder in (PROVENANCE, overviews.FOLDER):
-            self.put_json(f"{folder}/{ROOT}", schema.group({}))
-        self.save(self.manifest)
+        """Begin a cube. The root goes last, so a cube that exists has everything else."""
+        content = shapely.to_wkb(outline)
+        self.storage.put(OUTLINE, content)
+        self.save(self.manifest.changed(outline_hash=content_hash(content)))
 
     def save(self, manifest: Manifest) -> None:
-        """Write a new manifest, and the metadata that follows from it."""
-        for factor in overviews.FACTORS:
-            reduced = overviews.reduced_manifest(manifest, factor)
-            self._describe(overviews.prefix(factor), reduced, {"overview_factor": factor})
-        self._describe("", manifest, {"cropcube": manifest.model_dump(mode="json")})
+        """Write a new manifest, and the metadata that follows from it, in place."""
+        write_metadata(manifest, self.storage, self.files)
+        self.adopt(manifest)
+
+    def adopt(self, manifest: Manifest) -> None:
+        """Read a revision that this process has just written."""
         self.manifest = manifest
-
-    def _describe(self, prefix: str, manifest: Manifest, attributes: dict[str, Any]) -> None:
-        """Write what changed of one group's metadata, its root last."""
-        root = self.get_json(prefix + ROOT) or {}
-        before = (root.get("consolidated_metadata") or {}).get("metadata", {})
-        coordinates = schema.coordinates(manifest)
-        members = schema.variables(manifest) | {name: c[0] for name, c in coordinates.items()}
-        for name, metadata in members.items():
-            if metadata != before.get(name):
-                if name in coordinates:
-                    key = f"{name}/c/0" if metadata["shape"] else f"{name}/c"
-                    self.storage.put(prefix + key, coordinates[name][1])
-                self.put_json(f"{prefix}{name}/{ROOT}", metadata)
-        if (group := schema.group({"Conventions": "CF-1.10"} | attributes, members)) != root:
-            self.put_json(prefix + ROOT, group)
-
-    def get_json(self, key: str) -> Any:
-        return json.loads(self.storage.get(key) or "null")
-
-    def put_json(self, key: str, content: Any) -> None:
-        self.storage.put(key, json.dumps(content, indent=1).encode())
+        self._inventories.clear()
+        self._arrays.clear()
 
 
-def read_manifest(storage: Storage) -> Manifest | None:
-    """None if no cube is there."""
-    try:
-        fields = json.loads(storage.get(ROOT) or "{}")["attributes"]["cropcube"]
-    except (ValueError, KeyError, TypeError):
-        return None
-    if fields["format_version"] > FORMAT_VERSION:
-        raise CubeError(f"{storage.location} was made by a newer cropcube. Upgrade to open it.")
-    return Manifest.model_validate(fields)
+@contextmanager
+def claim_cube(location: str | Path, *, inputs: Inputs = (), wait: bool = False) -> Iterator[Claim]:
+    """Hold a cube, or the place for one, against other writers."""
+    with claim_folder(location, "cube", holds_result=holds_cube, inputs=inputs, wait=wait) as claim:
+        yield claim
+
+
+def holds_cube(storage: Storage) -> bool:
+    return Store.find(storage) is not None
 
 
 def checked_name(name: str, kind: str) -> str:
     """A name that is safe as part of a variable's name and of a path."""
-    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name := name.strip().lower()):
+    name = name.strip().lower()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
         raise CubeError(f"'{name}' cannot name a {kind}. Use letters, digits, - and _.")
     return name

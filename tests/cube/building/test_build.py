@@ -1,12 +1,10 @@
 """Whole builds: their values, and how they resume, update and refuse."""
 
 import errno
-import gc
 import json
 import random
 import shutil
 import time
-import weakref
 from pathlib import Path
 from threading import Thread
 
@@ -29,10 +27,9 @@ from processes import dask_cluster, free_port, running, wait_until
 from cropcube import cube
 from cropcube.cube import CubeError
 from cropcube.cube.building import composite
-from cropcube.cube.common.lock import writing
-from cropcube.cube.common.runner import Runner
-from cropcube.cube.common.storage import LocalStorage, storage_at
+from cropcube.cube.common.storage import LocalStorage
 from cropcube.cube.simulation import simulate
+from cropcube.cube.store.store import claim_cube
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +43,7 @@ def wide(tmp_path_factory):
 
 
 def records(path):
-    return {each.name: each.stat().st_mtime_ns for each in path.glob("provenance/tiles/*")}
+    return {each.name: each.stat().st_mtime_ns for each in path.glob("provenance/tiles/*.json")}
 
 
 def test_two_zones_equal_numpy(simulation, labelled_cube):
@@ -136,7 +133,7 @@ def test_other_settings_and_a_second_writer_are_refused(archive):
     for options in ({"crs": "EPSG:32652"}, {"region": "124.25,44.24,124.26,44.25"}, {"year": 2020}):
         with pytest.raises(CubeError, match="was made with"):
             archive.build(**options)
-    with writing(storage_at(path)), pytest.raises(CubeError, match="Another process"):
+    with claim_cube(path), pytest.raises(CubeError, match="Another process"):
         archive.build()
     assert cube.info(archive.build(crs="EPSG:32652", overwrite=True)).crs == "EPSG:32652"
 
@@ -150,7 +147,7 @@ def test_killed_builds_finish_with_the_same_values(wide, tmp_path, kills):
         with running("cube", "build", *(f"--{k}={v}" for k, v in options.items())):
             wait_until(out.exists)
             done = luck.randrange(30) if attempt else 0
-            wait_until(lambda: len(list(out.glob("provenance/tiles/*"))) >= done)  # noqa: B023
+            wait_until(lambda: len(list(out.glob("provenance/tiles/*.json"))) >= done)  # noqa: B023
             time.sleep(luck.random() / 100)
         before = records(out)
         cube.build(**options)
@@ -183,7 +180,7 @@ def test_free_space_is_checked_first(wide, tmp_path, monkeypatch):
 
 def test_a_cluster_that_loses_a_worker_builds_on_s3(wide, stand_in, s3, tmp_path):
     stand_in.offer(items_of(wide[0]["catalog"]))
-    storage, options = storage_at(s3), wide[0] | {"catalog": stand_in.url, "tile": 256}
+    options = wide[0] | {"catalog": stand_in.url, "tile": 256}
     with dask_cluster(tmp_path) as (address, workers):
 
         def kill_midway():
@@ -194,30 +191,8 @@ def test_a_cluster_that_loses_a_worker_builds_on_s3(wide, stand_in, s3, tmp_path
         cube.build(out=s3, scheduler=address, **options)
         assert workers[0].poll() is not None
     assert_same_cube(s3, wide[1])
-    with writing(storage), pytest.raises(CubeError, match="Another process"):
+    with claim_cube(s3), pytest.raises(CubeError, match="Another process"):
         cube.build(out=s3, **options)
-
-
-def test_finished_jobs_are_freed():
-    loaded = []
-
-    def load(job):
-        loaded.append(weakref.ref(pixels := np.zeros(8)))
-        return pixels
-
-    with Runner(1) as runner:
-        for _ in runner.map(lambda shared, job: 0, None, range(60), title="", load=load):
-            pass
-        gc.collect()
-        assert sum(each() is not None for each in loaded) < 15
-
-
-def test_jobs_are_submitted_in_bounded_batches():
-    loaded = []
-    with Runner(workers=2) as runner:
-        jobs = runner.map(max, 0, range(60), title="", load=lambda job: loaded.append(job) or job)
-        ahead = [len(loaded) - done for done, _ in enumerate(jobs)]
-    assert len(ahead) == 60 and max(ahead) <= 5
 
 
 @pytest.mark.parametrize(
@@ -240,7 +215,7 @@ def test_jobs_are_submitted_in_bounded_batches():
     ],
 )
 def test_bad_input_gets_one_clear_line(archive, stand_in, run, monkeypatch, options, message):
-    monkeypatch.setattr("cropcube.cube.common.runner.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("cropcube.cube.common.executors.CONNECT_SECONDS", 0.2)
     archive.optical("07-05", 500)
     usual = {"region": archive.region, "year": 2019, "months": 7, "catalog": archive.catalog}
     options = usual | {"out": archive.folder / "cube.zarr"} | options

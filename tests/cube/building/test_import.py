@@ -46,6 +46,6 @@ def test_files_that_would_be_misread_are_refused(month, tmp_path):
         cube.import_files(june, shard(tmp_path / "x_2019_07.tif", month, size=2 * SIZE), out=out)
     with pytest.raises(CubeError, match="year and month"):
         cube.import_files(shard(tmp_path / "export.tif", month), out=out)
-    month[12:14] = 0.1
-    with pytest.raises(CubeError, match="not in dB"):
+    month[12:14] = 180
+    with pytest.raises(CubeError, match="neither decibels"):
         cube.import_files(shard(june, month), out=out)

@@ -69,7 +69,7 @@ def test_a_large_view_reads_only_overviews(ds, monkeypatch):
     read, arrays = ShardedArray.read, set()
     monkeypatch.setattr(pictures, "SIDE", 100)
     monkeypatch.setattr(
-        ShardedArray, "read", lambda self, *a: (arrays.add(self.layout.name), read(self, *a))[1]
+        ShardedArray, "read", lambda self, *a: (arrays.add(self.layout.folder), read(self, *a))[1]
     )
     figure = ds.isel(x=slice(3, None)).crop.gaps(6)
     assert arrays == {"overviews/8/optical_count"}
