@@ -25,6 +25,7 @@ from ...models.device import choose_device
 from .. import distributed
 from ..loop import LOG, Optimisation
 from ..run_output import claim_run, publish_run
+from ..threads import sharing_cores
 from .cubes import label_stacks, require_alike
 from .data import TrainingData
 from .job import Fitted, TrainingJob
@@ -154,7 +155,7 @@ def train(
     teacher_run = None if teacher is None else models.load(teacher)
     earlier = [run.folder for run in (start, teacher_run) if run]
     session = _Session(stacks, split, choose_device(device), Runner(workers, scheduler))
-    with distributed.process_group(session.device):
+    with distributed.process_group(session.device), sharing_cores():
         plan = session.plan(settings, teacher_run, start)
         return session.train(plan, out, overwrite, inputs=[recipe, *earlier])
 
