@@ -3,67 +3,34 @@
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
 import shapely
 from affine import Affine
 from odc.geo.geobox import GeoBox
 from shapely.geometry import mapping
 
-from ..geo.grid import DEGREES, box, in_lon_lat, rasterize
+from ..geo.grid import box, in_lon_lat, rasterize
 from ..geo.projection import LON_LAT, moved, transformer
 from ..geo.warp import Lattice, Warp
 from ..geo.window import Window
+from ..physics import ESA_OFFSET
 from ..sensors import S2
 from . import sensing
+from .files import EAST_ZONE, LABEL_MAPS, WEST_ZONE, Layout, Simulation, write_geotiff
 from .landscape import CLASSES, Landscape, smooth_noise
 
-WEST_ZONE, EAST_ZONE = "EPSG:32651", "EPSG:32652"
 _CENTRE = (125.995, 44.0)  # Near Changchun, at the edge of the two zones.
 _MARGIN = 24
 _CLOUD_SHARES = (0.05, 0.45, 0.2, 0.6, 0.0, 0.3, 0.7, 0.15)
 _RADAR_NODATA = -32768
 
-# Each label map's CRS, pixel size, share of wrong fields, code of the first class, and nodata.
-LABEL_MAPS = {
-    "truth": (WEST_ZONE, 10, 0.0, 1, 0),
-    "primary": (WEST_ZONE, 10, 0.03, 1, 0),
-    "secondary": (LON_LAT, DEGREES, 0.10, 0, 15),
-    "coarse": (EAST_ZONE, 30, 0.15, 1, 0),
-}
-
 Json = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Simulation:
-    folder: Path
-    year: int = 2019
-
-    @property
-    def catalog(self) -> Path:
-        return self.folder / "catalog.json"
-
-    @property
-    def region(self) -> Path:
-        return self.folder / "region.geojson"
-
-    @property
-    def fields(self) -> Path:
-        """Polygons with an `id` and their true `crop`."""
-        return self.folder / "fields.geojson"
-
-    def labels(self, name: str) -> Path:
-        return self.folder / f"{name}.tif"
-
-    def codes(self, name: str) -> str:
-        return ",".join(f"{code}={crop}" for code, crop in enumerate(CLASSES, LABEL_MAPS[name][3]))
 
 
 def simulate(
@@ -73,33 +40,40 @@ def simulate(
     months: Sequence[int] = (6, 7, 8, 9),
     optical_passes: int = 3,
     radar_passes: int = 2,
-    bands: Sequence[str] = S2.bands,
+    bands: Sequence[str] = S2.all_bands,
     two_zones: bool = True,
     block: int = 512,
+    layout: Layout = "earth-search",
     label_noise: float = 1,
     seed: int = 0,
 ) -> Simulation:
-    """Simulate a square region of `side` pixels, with so many passes a month.
+    """Simulate a square region of `side` pixels, with so many acquisitions a month.
 
-    With `two_zones`, each pass comes as two overlapping scenes, one in each UTM zone.
+    With `two_zones`, each comes as two overlapping scenes, one in each UTM zone. `layout` says
+    whose compression the files have.
     `label_noise` scales the share of fields that each label map gets wrong.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    world = _World(Simulation(folder), side, two_zones, block, seed)
+    world = _World(Simulation(folder), side, two_zones, block, layout, seed)
     world.write_vectors()
     for name in LABEL_MAPS:
         world.write_labels(name, label_noise)
-    passes = [
-        (sensor, datetime(2019, month, 2 + number * 28 // count, hour, 30, tzinfo=UTC))
-        for month in months
-        for sensor, count, hour in (("s2", optical_passes, 2), ("s1", radar_passes, 21))
-        for number in range(count)
-    ]
+    # The default bands come first, so that their noise does not depend on the others.
+    bands = sorted(bands, key=lambda band: band not in S2.bands)
+    acquisitions = []
+    for month in months:
+        for sensor, count, hour in (("s2", optical_passes, 2), ("s1", radar_passes, 21)):
+            days = [2 + number * 28 // count for number in range(count)]
+            acquisitions += [
+                (sensor, datetime(2019, month, day, hour, 30, tzinfo=UTC)) for day in days
+            ]
+
+    def write(number: int) -> list[str]:
+        return world.write_acquisition(bands, number, *acquisitions[number])
+
     with ThreadPoolExecutor(2) as pool:
-        written = pool.map(lambda n: world.write_pass(bands, n, *passes[n]), range(len(passes)))
-        links = [
-            {"rel": "item", "href": f"./{name}/item.json"} for names in written for name in names
-        ]
+        names = chain.from_iterable(pool.map(write, range(len(acquisitions))))
+        links = [{"rel": "item", "href": f"./{name}/item.json"} for name in names]
     about = "Simulated Sentinel-1 and Sentinel-2 scenes. Nothing here was observed."
     catalog = {"type": "Catalog", "stac_version": "1.0.0", "id": "simulated", "description": about}
     world.files.catalog.write_text(json.dumps(catalog | {"links": links}, indent=1))
@@ -108,43 +82,45 @@ def simulate(
 
 class _World:
     def __init__(
-        self, files: Simulation, side: int, two_zones: bool, block: int, seed: int
+        self, files: Simulation, side: int, two_zones: bool, block: int, layout: Layout, seed: int
     ) -> None:
-        self.files, self.block, self.seed = files, block, seed
+        self.files = files
+        self.block = block
+        self.layout: Layout = layout
+        self.seed = seed
         self.whole = Window.square(0, 0, side + 2 * _MARGIN)
         self.region = self.whole.padded(-_MARGIN)
         x, y = transformer(LON_LAT, WEST_ZONE).transform(*_CENTRE)
         half = self.whole.right * 5
-        corner = round((x - half) / 60) * 60, round((y + half) / 60) * 60
-        self.lattice = Lattice(WEST_ZONE, Affine(10, 0, corner[0], 0, -10, corner[1]))
+        west = round((x - half) / 60) * 60
+        north = round((y + half) / 60) * 60
+        self.lattice = Lattice(WEST_ZONE, Affine(10, 0, west, 0, -10, north))
         random = np.random.default_rng(seed)
         self.landscape = Landscape.generate(self.whole.right, random)
         self.fields = rasterize(
-            list(zip(self.landscape.fields[1:], range(1, 10**9), strict=False)), self.whole
+            [(shape, number) for number, shape in enumerate(self.landscape.fields) if number],
+            self.whole,
         )
         self.texture = 1 + 0.04 * smooth_noise(self.whole.shape, 8, random)
-        west, east = self.whole.right * 6 // 10, self.whole.right * 4 // 10
         self.parts = {WEST_ZONE: self.whole}
         if two_zones:
             self.parts = {
-                WEST_ZONE: self.whole._replace(right=west),
-                EAST_ZONE: self.whole._replace(left=east),
+                WEST_ZONE: self.whole._replace(right=self.whole.right * 6 // 10),
+                EAST_ZONE: self.whole._replace(left=self.whole.right * 4 // 10),
             }
 
     def _warp(self, crs: str, size: float, part: Window, snap: int = 1) -> Warp:
         """From the landscape to a north-up grid around `part`."""
         lattice = Lattice(crs, Affine.scale(size, -size))
         west, north, east, south = Warp(lattice, self.lattice, part).to_source(box(part)).bounds
-        edges = np.floor([north / snap, west / snap]), np.ceil([south / snap, east / snap])
-        return Warp(
-            self.lattice, lattice, Window(*(np.concatenate(edges) * snap).astype(int).tolist())
+        edges = np.concatenate(
+            [np.floor([north / snap, west / snap]), np.ceil([south / snap, east / snap])]
         )
+        return Warp(self.lattice, lattice, Window(*(edges * snap).astype(int).tolist()))
 
     def _warped(self, warp: Warp, pixels: np.ndarray, fill: float) -> np.ndarray:
-        padded, held = (
-            np.full(warp.source_window.shape, fill, pixels.dtype),
-            warp.source_window & self.whole,
-        )
+        padded = np.full(warp.source_window.shape, fill, pixels.dtype)
+        held = warp.source_window & self.whole
         padded[held.within(warp.source_window)] = pixels[held.slices]
         return warp(padded)
 
@@ -153,28 +129,26 @@ class _World:
         return {crs: self._warp(crs, 10, part, snap=6) for crs, part in self.parts.items()}
 
     def write_vectors(self) -> None:
-        crs = {"type": "name", "properties": {"name": WEST_ZONE}}
         shapes = shapely.intersection(self.landscape.fields, box(self.region))
         fields = [
             (shape, {"id": number, "crop": CLASSES[self.landscape.labels[number]]})
             for number, shape in enumerate(shapes)
             if shape.area > 1
         ]
-        for path, rows in (
-            (self.files.region, [(box(self.region), {})]),
-            (self.files.fields, fields),
-        ):
-            features = [
-                {
-                    "type": "Feature",
-                    "properties": row,
-                    "geometry": mapping(moved(shape, self.lattice.transform)),
-                }
-                for shape, row in rows
-            ]
-            path.write_text(
-                json.dumps({"type": "FeatureCollection", "crs": crs, "features": features})
-            )
+        self._write_shapes(self.files.region, [(box(self.region), {})])
+        self._write_shapes(self.files.fields, fields)
+
+    def _write_shapes(self, path: Path, rows: Sequence[tuple[Any, Json]]) -> None:
+        crs = {"type": "name", "properties": {"name": WEST_ZONE}}
+        features = [
+            {
+                "type": "Feature",
+                "properties": row,
+                "geometry": mapping(moved(shape, self.lattice.transform)),
+            }
+            for shape, row in rows
+        ]
+        path.write_text(json.dumps({"type": "FeatureCollection", "crs": crs, "features": features}))
 
     def write_labels(self, name: str, noise: float) -> None:
         crs, size, wrong, first, nodata = LABEL_MAPS[name]
@@ -186,13 +160,14 @@ class _World:
         pixels = self._warped(warp, (labels + first)[self.fields], nodata)
         self._write(self.files.labels(name), pixels, _grid(warp), nodata)
 
-    def write_pass(
+    def write_acquisition(
         self, bands: Sequence[str], number: int, sensor: str, time: datetime
     ) -> list[str]:
         random = np.random.default_rng([self.seed, 100 + number])
-        day, cloud = time.timetuple().tm_yday, _CLOUD_SHARES[number % len(_CLOUD_SHARES)]
-        # Every third pass was reprocessed, and carries ESA's offset without declaring it.
-        offset = 1000 * (number % 3 == 2)
+        day = time.timetuple().tm_yday
+        cloud = _CLOUD_SHARES[number % len(_CLOUD_SHARES)]
+        # Every third acquisition was reprocessed, and carries ESA's offset without declaring it.
+        offset = ESA_OFFSET if number % 3 == 2 else 0
         if sensor == "s2":
             layers = sensing.optical(
                 self.landscape, self.fields, self.texture, day, cloud, bands, random
@@ -216,9 +191,11 @@ class _World:
             nodata = _RADAR_NODATA if sensor == "s1" else 0
             pixels = pixels + offset if band.startswith("B") else pixels
             for crs, warp in self.scene_warps.items():
-                values, grid = self._warped(warp, pixels, nodata), _grid(warp)
-                if sensor == "s2" and band not in sensing.TEN_METRE_BANDS:
-                    values, grid = values[::2, ::2], grid.zoom_out(2)
+                values = self._warped(warp, pixels, nodata)
+                grid = _grid(warp)
+                if sensor == "s2" and (band not in S2.all_bands or S2.band(band).metres == 20):
+                    values = values[::2, ::2]
+                    grid = grid.zoom_out(2)
                 self._write(self.files.folder / names[crs] / f"{band}.tif", values, grid, nodata)
                 assets[crs][band] = {
                     "href": f"./{band}.tif",
@@ -255,17 +232,7 @@ class _World:
         (self.files.folder / name / "item.json").write_text(json.dumps(item))
 
     def _write(self, path: Path, pixels: np.ndarray, grid: GeoBox, nodata: float) -> None:
-        path.parent.mkdir(exist_ok=True)
-        profile = {"height": grid.height, "width": grid.width, "count": 1, "dtype": pixels.dtype}
-        profile |= {"crs": str(grid.crs), "transform": grid.transform, "nodata": nodata}
-        profile |= {"tiled": True, "blockxsize": self.block, "blockysize": self.block}
-        profile |= {
-            "compress": "deflate",
-            "zlevel": 3,
-            "predictor": 2 if pixels.dtype == np.uint16 else 1,
-        }
-        with rasterio.open(path, "w", driver="GTiff", **profile) as file:
-            file.write(pixels, 1)
+        write_geotiff(path, pixels, grid, nodata, self.block, self.layout)
 
 
 def _grid(warp: Warp) -> GeoBox:

@@ -15,6 +15,15 @@ BANDS = ("B02", "B03", "B04", "B05", "B06", "B07", "B08", "B8A", "B11", "B12")
 _SOIL = np.array([0.07, 0.095, 0.12, 0.145, 0.165, 0.18, 0.195, 0.205, 0.28, 0.24])
 _WATER = np.array([0.045, 0.06, 0.05, 0.055, 0.045, 0.045, 0.04, 0.035, 0.025, 0.02])
 _LEAF = np.array([0.028, 0.055, 0.03, 0.09, 0.29, 0.39, 0.42, 0.44, 0.19, 0.085])
+_TRAIT_OF_BAND = {
+    "B05": "red_edge",
+    "B06": "near_infrared",
+    "B07": "near_infrared",
+    "B08": "near_infrared",
+    "B8A": "near_infrared",
+    "B11": "short_wave",
+    "B12": "short_wave",
+}
 _DISTRICT_PIXELS = 64
 
 
@@ -59,8 +68,10 @@ class Landscape:
 
     @classmethod
     def generate(cls, side: int, random: np.random.Generator) -> "Landscape":
+        """Districts of strip fields, over a square of `side` pixels."""
         shares = np.array([cover.share for cover in COVERS])
-        fields, kinds = [shapely.Polygon()], []
+        fields = [shapely.Polygon()]
+        kinds = []
         for district in _districts(side, random):
             strips = _strips(district, random)
             # Neighbours tend to grow the same crop.
@@ -68,7 +79,8 @@ class Landscape:
             fields += list(strips)
             kinds += random.choice(len(COVERS), len(strips), p=local).tolist()
         covers = [_ROAD, *(COVERS[kind] for kind in kinds)]
-        traits = {name: np.array([getattr(c, name) for c in covers]) for name in Cover._fields[2:]}
+        columns = dict(zip(Cover._fields, zip(*covers, strict=True), strict=True))
+        traits = {name: np.array(columns[name]) for name in Cover._fields[2:]}
         for name, spread in {"green_up": 6, "senescence": 6, "vv": 0.8, "vh": 0.8}.items():
             traits[name] = traits[name] + random.normal(0, spread, len(covers))
         for name in ("density", "red_edge", "near_infrared", "short_wave"):
@@ -84,19 +96,19 @@ class Landscape:
 
     def reflectance(self, day: int) -> dict[str, np.ndarray]:
         """Each band's value in each field."""
-        canopy, wet = self._canopy(day), self.traits["wetness"]
-        scales = [1, 1, 1, "red_edge", *["near_infrared"] * 4, *["short_wave"] * 2]
-        return {
-            band: canopy * leaf * self.traits.get(str(scale), 1)
-            + (1 - canopy) * (wet * water + (1 - wet) * soil * self.traits["soil"])
-            for band, leaf, soil, water, scale in zip(
-                BANDS, _LEAF, _SOIL, _WATER, scales, strict=True
-            )
-        }
+        canopy = self._canopy(day)
+        wet = self.traits["wetness"]
+        reflectance = {}
+        for band, leaf, soil, water in zip(BANDS, _LEAF, _SOIL, _WATER, strict=True):
+            trait = self.traits[_TRAIT_OF_BAND[band]] if band in _TRAIT_OF_BAND else 1
+            ground = wet * water + (1 - wet) * soil * self.traits["soil"]
+            reflectance[band] = canopy * leaf * trait + (1 - canopy) * ground
+        return reflectance
 
     def backscatter(self, day: int) -> dict[str, np.ndarray]:
         """Linear power in each field."""
-        canopy, wet = self._canopy(day), self.traits["wetness"]
+        canopy = self._canopy(day)
+        wet = self.traits["wetness"]
         return {
             band: canopy * 10 ** (self.traits[band] / 10)
             + (1 - canopy) * 10 ** ((bare - 8 * wet) / 10)
@@ -124,7 +136,8 @@ def _districts(side: int, random: np.random.Generator) -> np.ndarray:
 
 def _strips(district: shapely.Polygon, random: np.random.Generator) -> np.ndarray:
     west, south, east, north = district.bounds
-    reach, centre = np.hypot(east - west, north - south), district.centroid
+    reach = np.hypot(east - west, north - south)
+    centre = district.centroid
     xs = centre.x - reach + np.cumsum([0, *random.uniform(8, 26, int(reach / 4) + 1)])
     plots = []
     for left, right in pairwise(xs):

@@ -7,9 +7,12 @@ from scipy import ndimage
 
 from .landscape import Landscape, smooth_noise
 
-TEN_METRE_BANDS = ("B02", "B03", "B04", "B08")
 _LOOKS = 4.4
-_SHADOW, _VEGETATION, _BARE, _MEDIUM_CLOUD, _HIGH_CLOUD = 3, 4, 5, 8, 9
+_SHADOW = 3
+_VEGETATION = 4
+_BARE = 5
+_MEDIUM_CLOUD = 8
+_HIGH_CLOUD = 9
 
 
 def optical(
@@ -21,7 +24,7 @@ def optical(
     bands: Sequence[str],
     random: np.random.Generator,
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Scene classes, then each band's reflectance x 10,000, all on the landscape's 10 m grid."""
+    """The cloud mask, then each band's reflectance x 10,000, all on the landscape's 10 m grid."""
     height = smooth_noise(fields.shape, max(16, min(fields.shape[0] // 16 * 4, 400)), random)
     height += 0.25 * smooth_noise(fields.shape, 16, random)
     height -= np.quantile(height[::8, ::8], 1 - cloud_share) if cloud_share else 99
@@ -29,13 +32,11 @@ def optical(
     green = reflectance["B08"] > 2.5 * reflectance["B04"]
     classes = np.where(green, _VEGETATION, _BARE).astype(np.uint8)[fields]
     shadow = np.roll(height > 0, (-12, -8), (0, 1))
-    classes[shadow], classes[height > 0], classes[height > 0.3] = (
-        _SHADOW,
-        _MEDIUM_CLOUD,
-        _HIGH_CLOUD,
-    )
+    classes[shadow] = _SHADOW
+    classes[height > 0] = _MEDIUM_CLOUD
+    classes[height > 0.3] = _HIGH_CLOUD
     yield "SCL", classes
-    # Thin haze reaches beyond what the scene classes flag.
+    # Thin haze reaches beyond what the cloud mask flags.
     opacity = ((height + 0.1) * 1.5).clip(0, 1)
     light = texture * np.where(shadow, np.float32(0.5), np.float32(1)) * (1 - opacity)
     for band in bands:
@@ -48,6 +49,7 @@ def optical(
 def radar(
     landscape: Landscape, fields: np.ndarray, day: int, random: np.random.Generator
 ) -> Iterator[tuple[str, np.ndarray]]:
+    """Each polarisation's linear power, with speckle."""
     moisture = 10 ** (random.normal(0, 0.6) / 10)
     for band, power in landscape.backscatter(day).items():
         speckle = random.standard_gamma(_LOOKS, fields.shape, np.float32)
