@@ -66,7 +66,7 @@ def _from_geoparquet(path: Path, table: pa.Table, geo: dict) -> StoredFeatures:
     # The boxes that speed up spatial filters, and pandas' row numbers, are not the user's columns.
     boxes = described.get("covering", {}).get("bbox", {}).get("xmin", [None])[0]
     kept = [each for each in table.column_names if each not in (name, boxes, "__index_level_0__")]
-    return StoredFeatures(path, table.select(kept), wkb, CRS.from_user_input(crs))
+    return StoredFeatures(table.select(kept), wkb, CRS.from_user_input(crs), path)
 
 
 def _tidied(table: pa.Table) -> pa.Table:
@@ -108,4 +108,4 @@ def _with_shapes(path: Path, table: pa.Table) -> StoredFeatures:
         table = table.remove_column(position)
     coordinates.check_degrees(path, lon, lat)
     wkb = pa.chunked_array([pa.array(shapely.to_wkb(shapes), pa.binary())])
-    return StoredFeatures(path, table, wkb, CRS(LON_LAT))
+    return StoredFeatures(table, wkb, CRS(LON_LAT), path)

@@ -14,7 +14,7 @@ from pyproj import CRS
 
 from ..common.errors import CubeError
 from ..common.file_options import FileOptions
-from ..common.tables import pc
+from ..common.tables.shape_table import wkb_type_codes
 from . import shapefile
 from .stored_features import StoredFeatures
 
@@ -122,7 +122,7 @@ def _read(path: Path, layer: _GdalLayer, options: FileOptions, with_key: bool) -
     if _has_curves(wkb):  # Only GDAL's slower reader turns arcs into lines.
         _, _, straightened, _ = pyogrio.raw.read(layer.dataset, **request)
         wkb = pa.chunked_array([pa.array(straightened, pa.binary())])
-    return StoredFeatures(path, table.drop_columns(geometry_name), wkb, CRS(info["crs"]))
+    return StoredFeatures(table.drop_columns(geometry_name), wkb, CRS(info["crs"]), path)
 
 
 def _storage(chunk: Any) -> pa.Array:
@@ -130,5 +130,4 @@ def _storage(chunk: Any) -> pa.Array:
 
 
 def _has_curves(wkb: pa.ChunkedArray) -> bool:
-    type_codes = pc.unique(pc.binary_slice(wkb, 1, 5)).drop_null().to_pylist()
-    return any(int.from_bytes(code, "little") % 1000 > _LAST_LINEAR_WKB_TYPE for code in type_codes)
+    return any(code % 1000 > _LAST_LINEAR_WKB_TYPE for code in wkb_type_codes(wkb))

@@ -36,18 +36,20 @@ def _as_number(value: str) -> int | None:
 class Codes:
     classes: dict[str, str]
     """The class of each code, as typed. It may be DROPPED, and the last code may be REST."""
+    option: str = "--codes"
 
     @classmethod
-    def parse(cls, codes: str | Mapping[Any, str] | None) -> "Codes":
+    def parse(cls, codes: str | Mapping[Any, str] | None, option: str = "--codes") -> "Codes":
+        """From `0=rice,1=maize`, or from a mapping."""
         if isinstance(codes, str):
             codes = codes.translate(_FULL_WIDTH_MARKS)
         classes: dict[str, str] = {}
-        for code, name in parse_pairs(codes, "--codes", _EXAMPLE).items():
+        for code, name in parse_pairs(codes, option, _EXAMPLE).items():
             if isinstance(codes, str) and "=" in name:
-                raise CubeError(f"Cannot read '{code}={name}' in --codes. Write it as {_EXAMPLE}.")
+                raise CubeError(f"Cannot read '{code}={name}' in {option}. Write it as {_EXAMPLE}.")
             if classes.setdefault(spelled(code), spelled(name)) != spelled(name):
-                raise CubeError(f"--codes gives '{code}' two meanings. Keep one.")
-        return cls(classes)
+                raise CubeError(f"{option} gives '{code}' two meanings. Keep one.")
+        return cls(classes, option)
 
     def class_of_number(self, number: float | None) -> str | None:
         """The class that a code of its own gives this number."""
@@ -79,6 +81,13 @@ class Codes:
         names = {key: self.classes[code or REST] for key, code in matched.items()}
         return {key: None if name == DROPPED else name for key, name in names.items()}
 
+    def translate(self, values: Collection[str]) -> dict[str, str | None]:
+        """As `classify`, but a value that no code names is its own class."""
+        own = {value: value for value in values if self._code_of((value,), values) is None}
+        codes = self if REST in self.classes else Codes(own | self.classes, self.option)
+        classes = codes.classify({key: (value,) for key, value in enumerate(values)})
+        return dict(zip(values, classes.values(), strict=True))
+
     def _code_of(self, spellings: tuple[str, ...], every_spelling: Collection[str]) -> str | None:
         """The code that is spelled the same, or else the one that is the same number: 01 for 1."""
         for spelling in spellings:
@@ -91,7 +100,7 @@ class Codes:
             if code in every_spelling:
                 raise CubeError(
                     f"The labels hold both {code} and {spellings[0]}, which may be one code or "
-                    "two. Name each of them in --codes."
+                    f"two. Name each of them in {self.option}."
                 )
             return code
         return None
@@ -114,7 +123,7 @@ class Codes:
         if unmatched:
             raise CubeError(
                 f"No label has the code {listed(unmatched)}, and *={rest} would take these "
-                f"values: {listed(unnamed)}. Correct that code in --codes, or remove it."
+                f"values: {listed(unnamed)}. Correct that code in {self.option}, or remove it."
             )
 
 

@@ -11,8 +11,10 @@ import geopandas
 import pandas as pd
 import pyogrio
 
+from .shape_table import ShapeTable
 
-def write_layers(tables: Mapping[str, pd.DataFrame], path: Path, driver: str) -> None:
+
+def write_layers(tables: Mapping[str, pd.DataFrame | ShapeTable], path: Path, driver: str) -> None:
     """Raises OSError unless every row can be read back: GDAL can miss a full disk."""
     layers = list(tables.items())
     if driver != "GPKG":
@@ -31,30 +33,41 @@ def write_layers(tables: Mapping[str, pd.DataFrame], path: Path, driver: str) ->
         path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
 
 
-def _write_layer(rows: pd.DataFrame, path: Path, name: str, driver: str) -> None:
+def _write_layer(rows: pd.DataFrame | ShapeTable, path: Path, name: str, driver: str) -> None:
     if name.lower().startswith(("gpkg", "sqlite_")) or not name[:1].isalnum():
         name = f"layer_{name}"  # A GeoPackage reserves these names.
-    layer_options = _own_column_names(rows) if driver == "GPKG" else {}
-    pyogrio.write_dataframe(
-        rows.reset_index(drop=True),
-        path,
-        layer=name,
-        driver=driver,
-        layer_options=layer_options,
-        promote_to_multi=False,
-        use_arrow=True,
-    )
+    request: dict[str, Any] = {"layer": name, "driver": driver}
+    if driver == "GPKG":
+        request["layer_options"] = _own_column_names(rows)
+    if isinstance(rows, ShapeTable):
+        pyogrio.write_arrow(
+            rows.to_arrow(),
+            path,
+            geometry_name=rows.geometry_name,
+            geometry_type=rows.geometry_type(),
+            crs=rows.crs.to_wkt(),
+            **request,
+        )
+    else:
+        frame = rows.reset_index(drop=True)
+        pyogrio.write_dataframe(frame, path, promote_to_multi=False, use_arrow=True, **request)
     written: Any = pyogrio.read_info(path, name, force_feature_count=True)
-    needs_index = driver == "GPKG" and isinstance(rows, geopandas.GeoDataFrame)
+    needs_index = driver == "GPKG" and isinstance(rows, geopandas.GeoDataFrame | ShapeTable)
     lacks_index = needs_index and not written["capabilities"]["fast_spatial_filter"]
     if written["features"] != len(rows) or lacks_index:
         raise OSError("the file was not written whole")
 
 
-def _own_column_names(rows: pd.DataFrame) -> dict[str, str]:
+def _own_column_names(rows: pd.DataFrame | ShapeTable) -> dict[str, str]:
     """Names for a GeoPackage's key and geometry. A `fid` column that can be the key is the key."""
-    taken = {str(name).lower() for name, dtype in rows.dtypes.items() if dtype.name != "geometry"}
-    if "fid" in rows and _can_be_key(rows["fid"]):
+    if isinstance(rows, ShapeTable):
+        names = rows.attributes.column_names
+        key = rows.attributes["fid"].to_pandas() if "fid" in names else None
+    else:
+        names = [str(name) for name, dtype in rows.dtypes.items() if dtype.name != "geometry"]
+        key = rows.get("fid")
+    taken = {name.lower() for name in names}
+    if key is not None and _can_be_key(key):
         taken.remove("fid")
     return {"FID": _free_name("fid", taken), "GEOMETRY_NAME": _free_name("geom", taken)}
 

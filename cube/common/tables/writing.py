@@ -1,9 +1,10 @@
 """Writing result tables as CSV, Excel, Parquet, GeoPackage or GeoJSON, by the file's suffix."""
 
 import codecs
+import json
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,11 +16,12 @@ from ..errors import CubeError
 from ..files import staged
 from .cells import FORMULA_START
 from .formats import CSV_SUFFIXES, PARQUET_SUFFIXES, is_parquet
+from .shape_table import ShapeTable
 
 TABLE_SUFFIXES = (*CSV_SUFFIXES, ".xlsx", *PARQUET_SUFFIXES)
 MAP_DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON"}
 EXCEL_ROWS = 1_048_575
-_CSV_PIECE_ROWS = 100_000
+_PIECE_ROWS = 100_000
 
 
 def check_table_path(path: Path, shapes: bool = True, rows: int = 0) -> None:
@@ -61,8 +63,37 @@ def write_tables(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
             first.to_parquet(draft, index=False, compression="zstd")
         else:
             rows = _without_shapes(first)
-            starts = range(0, max(len(rows), 1), _CSV_PIECE_ROWS)
-            _write_csv((rows.iloc[start : start + _CSV_PIECE_ROWS] for start in starts), draft)
+            starts = range(0, max(len(rows), 1), _PIECE_ROWS)
+            _write_csv((rows.iloc[start : start + _PIECE_ROWS] for start in starts), draft)
+
+
+def write_shape_table(table: ShapeTable, path: Path) -> None:
+    """`write_table` for shapes that are held as WKB."""
+    check_table_path(path, rows=len(table))
+    suffix = path.suffix.lower()
+    if suffix in MAP_DRIVERS:
+        from .geopackage import write_layers
+
+        with staged(path) as draft:
+            write_layers({path.stem: table}, draft, MAP_DRIVERS[suffix])
+    elif is_parquet(path):
+        column = {"encoding": "WKB", "geometry_types": [], "crs": table.crs.to_json_dict()}
+        name = table.geometry_name
+        geo = {"version": "1.0.0", "primary_column": name, "columns": {name: column}}
+        write_batches(
+            _pieces(table.to_arrow().replace_schema_metadata({"geo": json.dumps(geo)})), path
+        )
+    else:
+        write_batches(_pieces(table.attributes), path)
+
+
+def _pieces(table: pa.Table) -> Iterator[pa.Table]:
+    for start in range(0, len(table), _PIECE_ROWS):
+        yield table.slice(start, _PIECE_ROWS)
+
+
+def _to_pandas(table: pa.Table) -> pd.DataFrame:
+    return table.to_pandas(date_as_object=False, integer_object_nulls=True, ignore_metadata=True)
 
 
 def write_batches(batches: Iterable[pa.Table], path: Path) -> None:
@@ -73,13 +104,13 @@ def write_batches(batches: Iterable[pa.Table], path: Path) -> None:
         for batch in batches:
             held.append(batch)
             check_table_path(path, rows=sum(map(len, held)))
-        write_table(pa.concat_tables(held).to_pandas(), path)
+        write_table(_to_pandas(pa.concat_tables(held)), path)
         return
     with staged(path) as draft:
         if is_parquet(path):
             _write_parquet(batches, draft)
         else:
-            _write_csv((batch.to_pandas(date_as_object=False) for batch in batches), draft)
+            _write_csv(map(_to_pandas, batches), draft)
 
 
 def _without_shapes(rows: pd.DataFrame) -> pd.DataFrame:

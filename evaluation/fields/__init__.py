@@ -1,0 +1,1 @@
+"""A class map, summed up for each field of a register."""
