@@ -6,19 +6,30 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import parcels
     from .areas.area import area
+    from .areas.change import change
     from .areas.sample import sample
+    from .describe import describe_map
     from .prediction.predict import predict
+    from .reporting.report import report
     from .scoring.evaluate import evaluate
 
-__all__ = ["area", "evaluate", "parcels", "predict", "sample"]
+__all__ = ["area", "change", "describe_map", "evaluate", "parcels", "predict", "report", "sample"]
 
-_HOMES = {"area": "areas", "sample": "areas", "predict": "prediction", "evaluate": "scoring"}
+_MODULES = {
+    "area": ".areas.area",
+    "change": ".areas.change",
+    "describe_map": ".describe",
+    "evaluate": ".scoring.evaluate",
+    "predict": ".prediction.predict",
+    "report": ".reporting.report",
+    "sample": ".areas.sample",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Imported on first use, so that scoring a map does not wait for torch."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name in _HOMES:
-        return getattr(import_module(f".{_HOMES[name]}.{name}", __name__), name)
+    if name in _MODULES:
+        return getattr(import_module(_MODULES[name], __name__), name)
     return import_module(f".{name}", __name__)

@@ -24,18 +24,21 @@ def boundary_counts(
 
     Only `core` is counted. With two pixels of margin around it, the counts of tiles add up.
     """
-    ours, theirs = transitions(predicted, valid), transitions(reference, valid)
+    ours = transitions(predicted, valid)
+    theirs = transitions(reference, valid)
     sets = ours, ours & _widened(theirs), theirs, theirs & _widened(ours)
     return np.array([np.count_nonzero(pixels[core]) for pixels in sets])
 
 
 def boundary_f1(counts: np.ndarray) -> float:
+    """From `boundary_counts`. Undefined (NaN) if the reference has no boundary."""
     predicted, predicted_matched, reference, reference_matched = counts.tolist()
     if not reference:
         return float("nan")
     if not predicted_matched:
         return 0.0
-    precision, recall = predicted_matched / predicted, reference_matched / reference
+    precision = predicted_matched / predicted
+    recall = reference_matched / reference
     return 2 * precision * recall / (precision + recall)
 
 

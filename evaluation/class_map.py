@@ -6,21 +6,32 @@ from dataclasses import dataclass
 from datetime import date
 from enum import IntEnum
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import rasterio
+import rasterio.windows
 from odc.geo.geobox import GeoBox
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
+from rasterio.enums import ColorInterp, MaskFlags
 
 from ..cube.common.errors import CubeError
 from ..cube.geo.cog import GDAL_CACHE_BYTES
-from ..cube.geo.rasters import class_names, open_raster, place_of, read_window
+from ..cube.geo.grid import box, in_lon_lat
+from ..cube.geo.projection import LON_LAT, apply, transformer
+from ..cube.geo.rasters import PROVENANCE_TAG, class_names, open_raster, place_of, read_window
 from ..cube.geo.warp import Lattice, Warp
 from ..cube.geo.window import Window
+from ..cube.labelling.codes import REST, Codes, spelled
 from ..cube.legend import NO_LABEL, Legend
 
-PROVENANCE_TAG = "CROPCUBE"
 TILE = 2048
+_BLOCK = 512
+_LARGEST_READ = 16 * TILE**2
+
+CodesOption = str | Mapping[Any, str]
+"""`--codes`, as the command line or Python gives it."""
 
 
 class Quality(IntEnum):
@@ -89,7 +100,7 @@ class ClassMap:
     path: Path
     raster: rasterio.DatasetReader
     legend: Legend
-    codes: dict[int, int]
+    positions: dict[int, int]
     """The position in the legend of each pixel value. Other values are unmapped."""
     provenance: Provenance | None
     lattice: Lattice
@@ -97,8 +108,8 @@ class ClassMap:
 
     @classmethod
     @contextmanager
-    def open(cls, path: str | Path, names: Mapping[int, str] | None = None) -> Iterator["ClassMap"]:
-        """Any GeoTIFF of whole numbers. `names` replaces those that the file gives its values."""
+    def open(cls, path: str | Path, codes: CodesOption | None = None) -> Iterator["ClassMap"]:
+        """Any GeoTIFF of whole numbers. `codes` names its values, or renames its classes."""
         path = Path(path).expanduser()
         with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES), open_raster(path) as raster:
             lattice = Lattice(place_of(raster)[0].crs, raster.transform)
@@ -106,11 +117,24 @@ class ClassMap:
                 raise CubeError(
                     f"{path} is not a class map. Give a raster with one band of classes."
                 )
-            names = names or class_names(raster.tags(1)) or _numbers_as_names(raster)
-            names = dict(sorted(names.items()))
+            names = dict(sorted((class_names(raster.tags(1)) or _numbers_as_names(raster)).items()))
+            if codes:
+                names = _renamed(path, names, Codes.parse(codes))
             legend = Legend.of(names.values())
-            codes = {code: legend.position(name) for code, name in names.items()}
-            yield cls(path, raster, legend, codes, _provenance(raster), lattice)
+            positions = {value: legend.position(name) for value, name in names.items()}
+            yield cls(path, raster, legend, positions, read_provenance(raster), lattice)
+
+    @property
+    def colours(self) -> tuple[str, ...]:
+        """The file's own, as a GIS shows them, if they tell its classes apart."""
+        if self.raster.colorinterp[0] != ColorInterp.palette:
+            return self.legend.colours
+        palette = self.raster.colormap(1)
+        colours: dict[int, str] = {}
+        for value, position in self.positions.items():
+            colours.setdefault(position, "#" + bytes(palette.get(value, (0, 0, 0))[:3]).hex())
+        is_distinct = len(set(colours.values())) == len(self.legend)
+        return tuple(colours.values()) if is_distinct else self.legend.colours
 
     @property
     def grid(self) -> GeoBox:
@@ -123,35 +147,81 @@ class ClassMap:
     def tiles(self) -> list[Window]:
         return self.whole.tiles(TILE)
 
+    def overlaps(self, grid: GeoBox) -> bool:
+        """Compared in degrees, since one grid's projection may not reach the other's place."""
+        ours = in_lon_lat(box(self.whole), self.grid)
+        return ours.intersection(in_lon_lat(box(Window.whole(grid.shape.yx)), grid)).area > 0
+
     def read(self, window: Window) -> np.ndarray:
         """Positions in the legend; NO_LABEL where unmapped or beyond the edge."""
         inside = window & self.whole
         pixels = np.full(window.shape, NO_LABEL, np.uint8)
         if inside.pixels:
-            pixels[inside.within(window)] = self._positions(read_window(self.raster, inside.slices))
+            classes = self._as_positions(read_window(self.raster, inside.slices))
+            np.copyto(pixels[inside.within(window)], classes, where=_unmasked(self.raster, inside))
         return pixels
 
     def read_on(self, target: Lattice, window: Window) -> np.ndarray:
         """The class under the centre of each pixel in a window of another grid."""
         warp = Warp(self.lattice, target, window)
-        return np.ascontiguousarray(warp(self.read(warp.source_window)))
+        source = warp.source_window
+        if not (source & self.whole).pixels:
+            return np.full(window.shape, NO_LABEL, np.uint8)
+        if source.pixels <= _LARGEST_READ or window.pixels == 1:
+            return np.ascontiguousarray(warp(self.read(source)))
+        # The map's pixels are much the finer, and would not fit in memory at once.
+        pixels = np.empty(window.shape, np.uint8)
+        for part in window.tiles(max(window.shape) // 2):
+            pixels[part.within(window)] = self.read_on(target, part)
+        return pixels
 
-    def _positions(self, values: np.ndarray) -> np.ndarray:
-        if values.dtype == np.uint8:
-            is_position = all(code == position for code, position in self.codes.items())
-            if is_position and self.provenance:
-                return values
-            return self._look_up(np.arange(256))[values]
+    def read_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The classes of single pixels."""
+        classes = np.empty(rows.shape, np.uint8)
+        blocks = (rows // _BLOCK << 32) + columns // _BLOCK
+        order = np.argsort(blocks, axis=None)
+        firsts = np.unique(blocks.flat[order], return_index=True)[1]
+        for chosen in np.split(order, firsts)[1:]:
+            y = rows.flat[chosen]
+            x = columns.flat[chosen]
+            window = Window(int(y.min()), int(x.min()), int(y.max()) + 1, int(x.max()) + 1)
+            classes.flat[chosen] = self.read(window)[y - window.top, x - window.left]
+        return classes
+
+    def _as_positions(self, values: np.ndarray) -> np.ndarray:
+        as_written = {value: value for value in class_names(self.raster.tags(1))}
+        if self.provenance and self.positions == as_written:
+            return values
+        if values.dtype.kind == "u" and values.dtype.itemsize <= 2:
+            return self._look_up(np.arange(256**values.dtype.itemsize))[values]
         return self._look_up(values)
 
     def _look_up(self, values: np.ndarray) -> np.ndarray:
-        codes = np.array(list(self.codes))
-        positions = np.array(list(self.codes.values()), np.uint8)
-        nearest = np.searchsorted(codes, values).clip(max=len(codes) - 1)
-        return np.where(codes[nearest] == values, positions[nearest], np.uint8(NO_LABEL))
+        known = np.array(list(self.positions))
+        positions = np.array(list(self.positions.values()), np.uint8)
+        nearest = np.searchsorted(known, values).clip(max=len(known) - 1)
+        return np.where(known[nearest] == values, positions[nearest], np.uint8(NO_LABEL))
 
 
-def _provenance(raster: rasterio.DatasetReader) -> Provenance | None:
+def pixels_at(lattice: Lattice, places: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The row and column of each `lon` and `lat`; -1 where the CRS does not reach."""
+    lon_lat = places[["lon", "lat"]].to_numpy().T
+    ground = transformer(LON_LAT, lattice.crs).transform(*lon_lat)
+    with np.errstate(invalid="ignore"):
+        found = np.floor(apply(~lattice.transform, *ground))
+    columns, rows = np.where(np.abs(found) < 2**31, found, -1).astype(np.int64)
+    return rows, columns
+
+
+def pixel_centres(
+    lattice: Lattice, rows: np.ndarray, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """In longitude and latitude."""
+    ground = apply(lattice.transform, columns + 0.5, rows + 0.5)
+    return transformer(lattice.crs, LON_LAT).transform(*ground)
+
+
+def read_provenance(raster: rasterio.DatasetReader) -> Provenance | None:
     tag = raster.tags().get(PROVENANCE_TAG)
     try:
         return Provenance.model_validate_json(tag) if tag else None
@@ -165,10 +235,8 @@ def _numbers_as_names(raster: rasterio.DatasetReader) -> dict[int, str]:
     """A map made elsewhere may have only numbers for names."""
     present: set[float] = set()
     for tile in Window.whole(raster.shape).tiles(TILE):
-        values = read_window(raster, tile.slices)
-        if values.dtype == np.uint8:
-            values = np.flatnonzero(np.bincount(values.ravel()))
-        present.update(np.unique(values[np.isfinite(values)]).tolist())
+        values = pd.unique(read_window(raster, tile.slices)[_unmasked(raster, tile)].ravel())
+        present.update(values[np.isfinite(values)].tolist())
         present.discard(raster.nodata)
         if len(present) >= NO_LABEL or any(value % 1 for value in present):
             raise CubeError(
@@ -178,3 +246,25 @@ def _numbers_as_names(raster: rasterio.DatasetReader) -> dict[int, str]:
     if not present:
         raise CubeError(f"{raster.name} has no mapped pixel: all of it is nodata.")
     return {int(value): str(int(value)) for value in present}
+
+
+def _unmasked(raster: rasterio.DatasetReader, window: Window) -> np.ndarray | bool:
+    """Some files mark their empty pixels with a mask, in place of a nodata value."""
+    if MaskFlags.per_dataset not in raster.mask_flag_enums[0]:
+        return True
+    return raster.read_masks(1, window=rasterio.windows.Window.from_slices(*window.slices)) > 0
+
+
+def _renamed(path: Path, names: dict[int, str], codes: Codes) -> dict[int, str]:
+    """A class that has a name keeps it, unless a code or `*` gives another."""
+    spellings = {value: (str(value), spelled(name)) for value, name in names.items()}
+    if REST not in codes.classes:
+        named = {name: name for number, name in spellings.values() if name != number}
+        codes = Codes(named | codes.classes)
+    try:
+        classes = codes.classify(spellings)
+    except CubeError as error:
+        raise CubeError(f"In {path}: {error}") from None
+    if not any(classes.values()):
+        raise CubeError(f"--codes drops every class of {path}. Name some of them.")
+    return {value: name for value, name in classes.items() if name}

@@ -12,8 +12,8 @@ BOOTSTRAP_DRAWS = 1000
 class Confusion:
     """Counts shaped (..., reference, predicted). Scores keep any leading axes.
 
-    A class that the reference lacks has undefined (NaN) scores and stays out of the means;
-    predicting it still counts against the true class.
+    A class that the reference lacks stays out of the means. Its recall, F1 and IoU are undefined
+    (NaN). Predicting it gives it a precision of 0, and counts against the true class.
     """
 
     counts: np.ndarray
@@ -21,10 +21,9 @@ class Confusion:
     @classmethod
     def of(cls, reference: np.ndarray, predicted: np.ndarray, classes: int) -> "Confusion":
         """Count pairs of class indices, leaving out those where either is `classes` or more."""
-        reference, predicted = np.ravel(reference), np.ravel(predicted)
         side = classes + 1
-        pairs = np.minimum(reference, classes).astype(np.uint16) * np.uint16(side)
-        pairs += np.minimum(predicted, classes).astype(np.uint16)
+        pairs = np.minimum(np.ravel(reference), classes).astype(np.uint16) * np.uint16(side)
+        pairs += np.minimum(np.ravel(predicted), classes).astype(np.uint16)
         return cls(np.bincount(pairs, minlength=side**2).reshape(side, side)[:-1, :-1])
 
     def __add__(self, other: "Confusion") -> "Confusion":
@@ -44,7 +43,7 @@ class Confusion:
 
     @property
     def precision(self) -> np.ndarray:
-        return self._where_present(_ratio(self.correct, self.predicted))
+        return _ratio(self.correct, self.predicted)
 
     @property
     def recall(self) -> np.ndarray:
@@ -52,7 +51,8 @@ class Confusion:
 
     @property
     def f1(self) -> np.ndarray:
-        return self._where_present(_ratio(2 * self.correct, self.support + self.predicted))
+        scores = _ratio(2 * self.correct, self.support + self.predicted)
+        return np.where(self.support > 0, scores, np.nan)
 
     @property
     def iou(self) -> np.ndarray:
@@ -79,9 +79,6 @@ class Confusion:
         total = self.support.sum(-1, keepdims=True)
         chance = (_ratio(self.support, total) * _ratio(self.predicted, total)).sum(-1)
         return _ratio(self.oa - chance, 1 - chance)
-
-    def _where_present(self, scores: np.ndarray) -> np.ndarray:
-        return np.where(self.support > 0, scores, np.nan)
 
 
 def block_interval(

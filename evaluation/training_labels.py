@@ -11,11 +11,10 @@ import pandas as pd
 from pyarrow import ArrowException
 
 from ..cube.common.errors import CubeError
-from ..cube.geo.projection import LON_LAT, apply, transformer
 from ..cube.legend import NO_LABEL
 from ..cube.store.schema import SUBSETS
 from ..cube.store.store import Store
-from .class_map import ClassMap, Provenance, side_files
+from .class_map import ClassMap, Provenance, pixel_centres, side_files
 
 # More than this is a label map. Reference points may lie on one without having trained anything.
 _MOST_PIXELS = 250_000
@@ -38,8 +37,7 @@ def training_labels(run: Path, store: Store, provenance: Provenance) -> pd.DataF
             trained &= store.split(held_out[0]).read(tile) != SUBSETS.index("test")
         found.append(np.argwhere(trained) + np.array([tile.top, tile.left]))
     rows, columns = np.concatenate(found).T
-    centres = apply(store.lattice.transform, columns + 0.5, rows + 0.5)
-    lon, lat = transformer(store.lattice.crs, LON_LAT).transform(*centres)
+    lon, lat = pixel_centres(store.lattice, rows, columns)
     return pd.DataFrame({"lon": lon, "lat": lat})
 
 

@@ -1,66 +1,16 @@
 """`cube area`: mapped hectares and, from a reference sample, error-adjusted ones."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-import shapely
-from pydantic import BaseModel
-from rich.console import RenderableType
-
-from ...cube.common.console import Report, table
-from ...cube.common.errors import CubeError
+from ...cube.common.file_options import FileOptions
 from ...cube.common.runner import Runner
-from ...cube.geo.window import Window
-from ..class_map import ClassMap
+from ..class_map import ClassMap, CodesOption
+from ..reporting.page import report_page
+from ..result_files import checked_report, checked_table, map_files
 from ..zones import Zones
-from .estimators import Estimate, StratifiedSample
-from .ground import census
-from .points import read_reference
-
-# With fewer, a normal interval covers the truth well under 95% of the time.
-_FEWEST_POINTS = 10
-
-
-class ClassArea(BaseModel):
-    mapped_hectares: float
-    adjusted_hectares: Estimate | None = None
-    users_accuracy: Estimate | None = None
-    producers_accuracy: Estimate | None = None
-
-
-class Areas(Report):
-    classes: dict[str, ClassArea]
-    zones: dict[str, dict[str, ClassArea]]
-    points: int = 0
-    overall_accuracy: Estimate | None = None
-
-    def lines(self) -> Iterator[RenderableType]:
-        adjusted = bool(self.overall_accuracy)
-
-        def cells(area: ClassArea) -> list[str]:
-            mapped = f"{area.mapped_hectares:,.1f}"
-            return [mapped, _shown(area.adjusted_hectares, ",.1f")] if adjusted else [mapped]
-
-        def accuracies(area: ClassArea) -> list[str]:
-            return [_shown(area.users_accuracy), _shown(area.producers_accuracy)] * adjusted
-
-        columns = ["Mapped ha", *["Adjusted ha"] * adjusted]
-        yield table(
-            ["Class", *columns, *["User's", "Producer's"] * adjusted],
-            ([name, *cells(area), *accuracies(area)] for name, area in self.classes.items()),
-        )
-        if self.zones:
-            yield ""
-            rows = (
-                [z, name, *cells(a)] for z, areas in self.zones.items() for name, a in areas.items()
-            )
-            yield table(["Zone", "Class", *columns], rows)
-        if adjusted:
-            overall = _shown(self.overall_accuracy)
-            yield f"Overall accuracy {overall}, from {self.points} points; ± is a 95% interval."
-        else:
-            yield "Mapped area includes the map's errors. To adjust for them, see `cube sample`."
+from .measure import Reference, measure
+from .results import Areas, write_areas
 
 
 def area(
@@ -70,6 +20,15 @@ def area(
     zones: str | Path | None = None,
     column: str | None = None,
     reference: str | Path | None = None,
+    extra_classes: str | Sequence[str] | None = None,
+    codes: CodesOption | None = None,
+    layer: str | None = None,
+    where: str | None = None,
+    encoding: str | None = None,
+    reference_layer: str | None = None,
+    out: str | Path | None = None,
+    report: str | Path | None = None,
+    overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Areas:
@@ -85,60 +44,29 @@ def area(
         The column that names the zones. Features of one name make one zone.
     reference
         The labelled points of `cube sample`, for error-adjusted areas and accuracies.
-    workers
-        Local worker threads. By default, one per core.
-    scheduler
-        The address of a Dask scheduler to use instead.
+    extra_classes
+        Reference classes that the map lacks, and that are no other name for one of its own.
+    codes
+        Names for a map that has only numbers, as 1=rice,2=maize,*=other.
+    reference_layer
+        The layer or sheet of --reference. With --zones, --layer and --where go with the zones.
+    out
+        A .csv, .xlsx or, with --zones, .gpkg file for the areas.
+    report
+        An HTML file for the map and its areas.
+    overwrite
+        Replace the files at --out and --report.
     """
-    with Runner(workers, scheduler) as runner, ClassMap.open(map) as opened:
-        whole = Window.whole(opened.raster.shape)
-        areas = Zones.read(zones, column, opened.lattice, whole) if zones else None
-        points, legend = None, opened.legend
-        if reference:
-            points, legend = read_reference(Path(reference).expanduser(), opened)
-        counted = census(opened, areas, runner)
-
-    def mapped(hectares: np.ndarray) -> dict[str, ClassArea]:
-        padded = np.pad(hectares, (0, len(legend) - len(hectares)))
-        return {n: ClassArea(mapped_hectares=h) for n, h in zip(legend.names, padded, strict=True)}
-
-    classes = mapped(counted.total)
-    by_zone = {name: mapped(hectares) for name, hectares in counted.zone_hectares.items()}
-    if points is None:
-        return Areas(classes=classes, zones=by_zone)
-
-    drawn = StratifiedSample(
-        counted.total, points["mapped"].to_numpy(), points["reference"].to_numpy()
-    )
-    pixels = np.sum(list(counted.pixels.values()), 0)
-    if (scarce := np.bincount(drawn.mapped, minlength=len(pixels)) < np.minimum(pixels, 2)).any():
-        raise CubeError(
-            f"{reference} has fewer than two points mapped as {legend.names[scarce.argmax()]}, so "
-            "that class's errors are unknown. Draw the sample with `cube sample`."
-        )
-    for label, each in enumerate(classes.values()):
-        each.adjusted_hectares = drawn.area(drawn.reference == label)
-        each.users_accuracy = drawn.users_accuracy(label)
-        each.producers_accuracy = drawn.producers_accuracy(label)
-    for shape, (name, zone) in zip(areas.shapes if areas else (), by_zone.items(), strict=True):
-        inside = shapely.contains_xy(shape, points["column"], points["row"])
-        for label, each in enumerate(zone.values()):
-            if np.count_nonzero(inside & (drawn.reference == label)) >= _FEWEST_POINTS:
-                hectares = counted.zone_hectares[name]
-                each.adjusted_hectares = drawn.area_within(inside, hectares, label)
-    return Areas(
-        classes=classes,
-        zones=by_zone,
-        points=len(points),
-        overall_accuracy=drawn.overall_accuracy(),
-    )
-
-
-def _shown(estimate: Estimate | None, form: str = ".3f") -> str:
-    if estimate is None:
-        return "too few points"
-    return (
-        "undefined"
-        if np.isnan(estimate.value)
-        else f"{estimate.value:{form}} ± {estimate.margin:{form}}"
-    )
+    inputs = [*map_files(map), zones, reference]
+    table_path = checked_table(out, overwrite, inputs, shapes=bool(zones)) if out else None
+    page_path = checked_report(report, inputs) if report else None
+    options = FileOptions(layer, where, encoding)
+    named_zones = Zones.read(zones, column, options)
+    points = Reference.given(reference, extra_classes, reference_layer, options, bool(zones))
+    with Runner(workers, scheduler) as runner, ClassMap.open(map, codes) as opened:
+        areas = measure(opened, named_zones, points, runner)
+        if page_path:
+            report_page(opened, areas, named_zones, None).publish(page_path, overwrite)
+    if table_path:
+        write_areas(areas, named_zones, table_path)
+    return areas

@@ -1,18 +1,19 @@
-"""The true ground area of a map's classes."""
+"""The true ground area of a map's pixels, by value, tile and zone."""
 
-from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from pyproj import Geod
 
 from ...cube.common.runner import Runner
 from ...cube.geo.projection import LON_LAT, apply, transformer
 from ...cube.geo.warp import Lattice
 from ...cube.geo.window import Window
-from ...cube.legend import NO_LABEL
 from ..class_map import ClassMap
-from ..zones import Zones
+from ..row_spans import EncodedTile
+from ..zones import ZoneShapes
 
 _ELLIPSOID = Geod(ellps="WGS84")
 # Within this distance a pixel's area changes by about 0.01%.
@@ -21,15 +22,48 @@ _UNIFORM_METRES = 640
 
 @dataclass
 class Census:
-    """Hectares and pixels, each shaped (class,), by tile and by zone."""
+    """Tables of `value`, `pixels` and `hectares`, with a row for each value that occurs."""
 
-    hectares: dict[Window, np.ndarray]
-    pixels: dict[Window, np.ndarray]
-    zone_hectares: dict[str, np.ndarray]
+    by_tile: pd.DataFrame
+    """`tile` is a position among the map's tiles."""
+    by_zone: pd.DataFrame
+    """`zone` is a position among the zones' names."""
 
-    @property
-    def total(self) -> np.ndarray:
-        return np.sum(list(self.hectares.values()), 0)
+
+def census(
+    map: ClassMap,
+    read: Callable[[Window], np.ndarray],
+    zones: ZoneShapes | None,
+    runner: Runner,
+    tiles: list[Window] | None = None,
+) -> Census:
+    """Measure the 16-bit values that `read` gives on the map's grid, by default on all of it."""
+
+    def load(tile: Window) -> tuple[Window, np.ndarray, ZoneShapes | None]:
+        return tile, read(tile), zones.near(tile) if zones else None
+
+    tiles = tiles or map.tiles()
+    found = dict(runner.map(_measure, map.lattice, tiles, title="Measuring", load=load))
+    # In order, so that sums do not depend on which worker was faster.
+    by_tile = pd.concat([found[tile][0].assign(tile=number) for number, tile in enumerate(tiles)])
+    in_zones = [part for tile in tiles for part in found[tile][1]]
+    by_zone = pd.concat(in_zones) if in_zones else by_tile[:0].rename(columns={"tile": "zone"})
+    return Census(by_tile, by_zone.groupby(["zone", "value"], sort=True).sum().reset_index())
+
+
+def cross_table(
+    rows: np.ndarray | pd.Series,
+    columns: np.ndarray | pd.Series,
+    amounts: pd.Series,
+    shape: tuple[int, int],
+) -> np.ndarray:
+    """Sums of `amounts`. Those beyond the last row or column, as unmapped pixels are, drop out."""
+    rows = np.asarray(rows)
+    columns = np.asarray(columns)
+    kept = (rows < shape[0]) & (columns < shape[1])
+    table = np.zeros(shape, amounts.to_numpy().dtype)
+    np.add.at(table, (rows[kept], columns[kept]), amounts.to_numpy()[kept])
+    return table
 
 
 def pixel_hectares(lattice: Lattice, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -38,64 +72,36 @@ def pixel_hectares(lattice: Lattice, rows: np.ndarray, columns: np.ndarray) -> n
     x, y = np.meshgrid(columns, rows)
 
     def side(dx: float, dy: float) -> tuple[np.ndarray, np.ndarray]:
-        start, end = (
-            to_lon_lat(*apply(lattice.transform, x + s * dx, y + s * dy)) for s in (-1, 1)
-        )
+        start = to_lon_lat(*apply(lattice.transform, x - dx, y - dy))
+        end = to_lon_lat(*apply(lattice.transform, x + dx, y + dy))
         bearing, _, metres = _ELLIPSOID.inv(*start, *end)
         return np.radians(bearing), metres
 
-    (across, width), (down, height) = side(0.5, 0), side(0, 0.5)
-    return width * height * np.abs(np.sin(down - across)) / 1e4
+    across, width = side(0.5, 0)
+    down, height = side(0, 0.5)
+    # The corners of a map of the world may lie off the globe.
+    return np.nan_to_num(width * height * np.abs(np.sin(down - across)) / 1e4)
 
 
-def census(map: ClassMap, zones: Zones | None, runner: Runner) -> Census:
-    def load(tile: Window) -> tuple[Window, np.ndarray | None, Zones | None]:
-        classes = map.read(tile)
-        return tile, classes if classes.min() != NO_LABEL else None, zones and zones.near(tile)
-
-    classes, tiles = len(map.legend), map.tiles()
-    found = dict(runner.map(_count, (map.lattice, classes), tiles, title="Measuring", load=load))
-    by_zone = defaultdict(lambda: np.zeros(classes))
-    for tile in tiles:  # In order, so that sums do not depend on which worker was faster.
-        for name, hectares in found[tile][2].items():
-            by_zone[name] += hectares
-    return Census(
-        {tile: found[tile][0] for tile in tiles},
-        {tile: found[tile][1] for tile in tiles},
-        {name: by_zone[name] for name in (zones.names if zones else ())},
-    )
+def pixel_metres(map: ClassMap) -> float:
+    """The side of a square as large as the map's middle pixel."""
+    row, column = np.array(map.raster.shape)[:, None] / 2
+    return float(np.sqrt(pixel_hectares(map.lattice, row, column).item() * 1e4))
 
 
-def _count(
-    shared: tuple[Lattice, int], job: tuple[Window, np.ndarray | None, Zones | None]
-) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-    (lattice, count), (tile, classes, zones) = shared, job
-    if classes is None:
-        return np.zeros(count), np.zeros(count, int), {}
-    middle = pixel_hectares(lattice, np.array([tile.top]), np.array([tile.left])).item()
-    step = int(np.clip(_UNIFORM_METRES / np.sqrt(middle * 1e4), 1, 256))
-    edges = [
-        np.append(np.arange(a, b, step), b)
-        for a, b in ((tile.top, tile.bottom), (tile.left, tile.right))
-    ]
-    areas = pixel_hectares(lattice, *((each[1:] + each[:-1]) / 2 for each in edges))
+def _measure(
+    lattice: Lattice, job: tuple[Window, np.ndarray, ZoneShapes | None]
+) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+    tile, values, zones = job
+    corner_hectares = pixel_hectares(lattice, np.array([tile.top]), np.array([tile.left])).item()
+    cell = int(np.clip(_UNIFORM_METRES / np.sqrt(max(corner_hectares * 1e4, 1)), 1, 256))
+    rows = _cell_centres(tile.top, tile.bottom, cell)
+    columns = _cell_centres(tile.left, tile.right, cell)
+    encoded = EncodedTile(values, pixel_hectares(lattice, rows, columns), cell)
+    in_zones = [encoded.sums_within(spans) for spans in zones.spans(tile)] if zones else []
+    return encoded.sums(), in_zones
 
-    def measure(pixels: np.ndarray, part: Window) -> tuple[np.ndarray, np.ndarray]:
-        part = part.shifted(-tile.top, -tile.left)
-        cells = np.arange(part.left, part.right) // step * (count + 1)
-        hectares, totals = np.zeros(count), np.zeros(count, int)
-        for strip in part.tiles(step, 1 << 30):
-            keys = cells + np.minimum(pixels[strip.within(part)], count)
-            counts = np.bincount(keys.ravel(), minlength=areas.shape[1] * (count + 1))
-            counts = counts.reshape(-1, count + 1)[:, :-1]
-            hectares += areas[strip.top // step] @ counts
-            totals += counts.sum(0)
-        return hectares, totals
 
-    by_zone = {}
-    for name, part, beyond in zones.masks(tile) if zones else ():
-        pixels = classes[part.within(tile)]
-        by_zone[name] = measure(
-            pixels if beyond is None else np.where(beyond, np.uint8(NO_LABEL), pixels), part
-        )[0]
-    return *measure(classes, tile), by_zone
+def _cell_centres(start: int, end: int, cell: int) -> np.ndarray:
+    edges = np.append(np.arange(start, end, cell), end)
+    return (edges[1:] + edges[:-1]) / 2

@@ -1,29 +1,22 @@
 """`cube evaluate`: a map against a cube's labels."""
 
-import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal
 
-import numpy as np
-
-from ...cube.common.errors import CubeError, unknown
+from ...cube.common.errors import CubeError
+from ...cube.common.file_options import FileOptions
 from ...cube.common.runner import Runner
-from ...cube.geo.window import Window
-from ...cube.labelling.stack import LabelStack
-from ...cube.legend import NO_LABEL, Legend
-from ...cube.store.schema import SUBSETS
 from ...cube.store.store import Store
-from ..class_map import TILE, ClassMap
+from ..areas.measure import doubtful_land, measure
+from ..class_map import ClassMap, CodesOption
+from ..reporting.page import report_page
+from ..reporting.pictures import Comparison, picture_step
+from ..result_files import checked_report, checked_table, map_files
 from ..zones import Zones
-from . import native as native_grid
-from .report import report_page, write_report
+from .score_tables import write_scores
 from .scores import Evaluation
-from .tally import MARGIN, Scorer, Tally, TileInput
-
-_THUMBNAIL_SIDE = 1000
-_BLOCKS_A_SIDE = 8
+from .scoring import ScoreOptions, Subset, score
 
 
 def evaluate(
@@ -32,13 +25,21 @@ def evaluate(
     /,
     *,
     against: str | Sequence[str] | None = None,
-    subset: Literal["test", "validation", "all"] = "test",
+    subset: Subset = "test",
+    split: str | None = None,
+    codes: CodesOption | None = None,
     native: bool = False,
     zones: str | Path | None = None,
     column: str | None = None,
+    layer: str | None = None,
+    where: str | None = None,
+    encoding: str | None = None,
     strata: bool = False,
     min_crop_cover: float | None = None,
     baseline: str | Path | None = None,
+    baseline_codes: CodesOption | None = None,
+    any_season: bool = False,
+    out: str | Path | None = None,
     report: str | Path | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -49,13 +50,17 @@ def evaluate(
     Parameters
     ----------
     map
-        The class map that `cube predict` wrote.
+        A class map: one that `cube predict` wrote, or any other GeoTIFF of classes.
     cube
-        The cube's path or s3:// URL.
+        The cube's path or URL.
     against
         The label source, or several to fuse. By default, those that the run was trained on.
     subset
         The blocks to score. `all` includes those that the run was trained on.
+    split
+        The split whose blocks to score, for a map that was made elsewhere.
+    codes
+        Names for a map that has only numbers, as 1=rice,2=maize,*=other.
     native
         Score on the label map's own, coarser grid, by area-weighted voting.
     zones
@@ -68,132 +73,40 @@ def evaluate(
         Score only patches with this share of crops and 30% of labels. The papers use 0.1.
     baseline
         Another map, to report differences from with paired intervals.
+    baseline_codes
+        As --codes, for the baseline.
+    any_season
+        Score a map or baseline although it is of another season than the cube.
+    out
+        A .csv, .xlsx or, with --zones, .gpkg file for the scores.
     report
-        An HTML file for the map, the matrix and the error map.
+        An HTML file for the map, its areas, its scores and where it errs.
     overwrite
-        Replace the report.
-    workers
-        Local worker threads. By default, one per core.
-    scheduler
-        The address of a Dask scheduler to use instead.
+        Replace the files at --out and --report.
     """
-    if subset not in ("test", "validation", "all"):
-        raise unknown("subset", subset, ("test", "validation", "all"))
     if native and (zones or strata or report or min_crop_cover is not None):
         raise CubeError(
             "--native goes with none of --zones, --strata, --min-crop-cover and --report."
         )
-    if min_crop_cover is not None and not 0 <= min_crop_cover <= 1:
-        raise CubeError("--min-crop-cover is a share from 0 to 1, such as 0.1.")
-    if report and Path(report).suffix.lower() not in (".html", ".htm"):
-        raise CubeError(f"Cannot write a report to {report}. Give a file name that ends in .html.")
+    inputs = [*map_files(map, baseline), zones]
+    table_path = checked_table(out, overwrite, inputs, shapes=bool(zones)) if out else None
+    page_path = checked_report(report, inputs) if report else None
     store = Store.open(cube)
-    with ExitStack() as held:
-        runner = held.enter_context(Runner(workers, scheduler))
-        maps = [held.enter_context(ClassMap.open(path)) for path in (map, baseline) if path]
-        if not maps[0].grid.extent.to_crs(store.manifest.crs).intersects(store.grid.extent):
-            raise CubeError(f"{map} lies outside {cube}. Give the cube of the same place.")
-        stack = _reference(store, maps[0], against)
-        split = None if subset == "all" else _split(store, maps)
-        made, shape = maps[0].provenance, store.manifest.shape
-        scorer = Scorer(
-            stack,
-            Legend.of(name for each in (*maps, stack) for name in each.legend.names),
-            split,
-            SUBSETS.index(subset) if split else 0,
-            store.manifest.splits[split].block if split else _block_side(shape),
-            tuple(m for m in store.months() if not made or m in made.months),
-            strata,
-            min_crop_cover,
-            math.ceil(max(shape) / _THUMBNAIL_SIDE) if report else None,
-        )
-        areas = Zones.read(zones, column, store.lattice, Window.whole(shape)) if zones else None
-        tally, thumbnail = _count(scorer, maps, areas, native, runner)
-    if not tally.blocks:
-        raise CubeError(
-            f"No labelled pixel of the {subset} subset is mapped. Check that the map is of this "
-            "cube, or try --subset all."
-        )
-    about = {"against": stack.names, "subset": subset, "native": native}
-    result = Evaluation.of(tally, scorer.legend, areas.names if areas else [], **about)
-    if report:
-        page = report_page(Path(map).name, result, scorer.legend, thumbnail)
-        write_report(page, Path(report).expanduser(), overwrite)
-    return result
-
-
-def _reference(store: Store, map: ClassMap, against: str | Sequence[str] | None) -> LabelStack:
-    trained_on = map.provenance.labels if map.provenance else ()
-    if not against and set(trained_on) <= store.manifest.labels.keys():
-        against = trained_on
-    stack = LabelStack.chosen(store, against, "--against")
-    if not set(stack.legend.names) & set(map.legend.names):
-        raise CubeError(
-            f"The map ({', '.join(map.legend.names)}) and the labels "
-            f"({', '.join(stack.legend.names)}) share no class name. Give the labels the map's "
-            "names with `cube labels --codes`, or train again on these labels."
-        )
-    return stack
-
-
-def _split(store: Store, maps: list[ClassMap]) -> str:
-    """The cube's split that every map's run held out."""
-    wanted = {each.provenance and each.provenance.split_fingerprint for each in maps}
-    for name, split in store.manifest.splits.items():
-        if wanted == {split.fingerprint}:
-            return name
-    if len(wanted) > 1:
-        splits = (each.provenance.split if each.provenance else "none" for each in maps)
-        raise CubeError(
-            f"The map and the baseline come from different splits ({' and '.join(splits)}), so "
-            "they share no test blocks. Train both with one --split, or use --subset all."
-        )
-    raise CubeError(
-        "The map was not made with a split of this cube, so these test blocks may have been "
-        "trained on. Use the cube that the run was trained on, or --subset all."
-    )
-
-
-def _block_side(shape: tuple[int, int]) -> int:
-    return int(
-        np.clip(2 ** round(math.log2(math.sqrt(math.prod(shape)) / _BLOCKS_A_SIDE)), 8, 4096)
-    )
-
-
-def _count(
-    scorer: Scorer, maps: list[ClassMap], zones: Zones | None, native: bool, runner: Runner
-) -> tuple[Tally, np.ndarray]:
-    """The maps are read here, since workers may share nothing with us but the cube."""
-    store, step = (
-        scorer.stack.store,
-        scorer.thumbnail_step or max(scorer.stack.store.manifest.shape),
-    )
-    voter = native_grid.NativeScorer.of(scorer) if native else None
-
-    def load(tile: Window) -> Any:
-        around = tile.padded(voter.margin if voter else MARGIN)
-        pixels = np.stack(
-            [
-                each.legend.translate(each.read_on(store.lattice, around), scorer.legend)
-                for each in maps
-            ]
-        )
-        return (
-            voter.load(tile, pixels)
-            if voter
-            else TileInput(tile, pixels, zones and zones.near(tile))
-        )
-
-    total = Tally()
-    thumbnail = np.full(
-        (2, *(-(-size // step) for size in store.manifest.shape)), NO_LABEL, np.uint8
-    )
-    tiles = store.tiles(native_grid.TILE if voter else TILE)
-    counter: Any = voter or scorer
-    for tile, (tally, sampled) in runner.map(
-        type(counter).__call__, counter, tiles, title="Scoring", load=load
-    ):
-        total.add(tally)
-        if sampled is not None:
-            thumbnail[:, *Window(*(-(-edge // step) for edge in tile)).slices] = sampled
-    return total, thumbnail
+    step = picture_step(store.manifest.shape) if report else None
+    options = ScoreOptions(against, subset, split, native, strata, min_crop_cover, any_season, step)
+    named_zones = Zones.read(zones, column, FileOptions(layer, where, encoding))
+    with ExitStack() as opened:
+        runner = opened.enter_context(Runner(workers, scheduler))
+        maps = [opened.enter_context(ClassMap.open(map, codes))]
+        if baseline:
+            maps.append(opened.enter_context(ClassMap.open(baseline, baseline_codes)))
+        scores, pixels = score(maps, store, named_zones, options, runner)
+        areas = measure(maps[0], named_zones, None, runner) if page_path else None
+        quality = areas.quality if areas else doubtful_land(maps[0], runner)
+        scores = scores.model_copy(update={"quality": quality})
+        if page_path and areas:
+            comparison = Comparison(scores, store.grid, pixels)
+            report_page(maps[0], areas, named_zones, comparison).publish(page_path, overwrite)
+    if table_path:
+        write_scores(scores, named_zones, table_path)
+    return scores

@@ -8,13 +8,12 @@ import numpy as np
 
 from ...cube.common.errors import CubeError
 from ...cube.geo.projection import apply, transformer
-from ...cube.geo.rasters import open_raster, place_of, read_window
+from ...cube.geo.rasters import is_raster, open_raster, place_of, read_window
 from ...cube.geo.warp import Lattice, Warp
 from ...cube.geo.window import Window
-from ...cube.labelling.sources import is_raster
 from ...cube.legend import NO_LABEL
 from ..confusion import Confusion
-from .tally import Scorer, Tally
+from .tally import ScoreCounts, TileScorer, window_holds
 from .voting import vote
 
 TILE = 512
@@ -30,7 +29,7 @@ class NativeInput(NamedTuple):
 
 @dataclass
 class NativeScorer:
-    scorer: Scorer
+    scorer: TileScorer
     path: Path
     lattice: Lattice
     place: Window
@@ -38,8 +37,9 @@ class NativeScorer:
     """Enough pixels around a tile to hold every cell whose centre is in it."""
 
     @classmethod
-    def of(cls, scorer: Scorer) -> "NativeScorer":
-        store, (name, *others) = scorer.stack.store, scorer.stack.names
+    def of(cls, scorer: TileScorer) -> "NativeScorer":
+        store = scorer.stack.store
+        name, *others = scorer.stack.names
         path = Path(store.manifest.labels[name].source)
         if others or not is_raster(path) or not path.exists():
             raise CubeError(
@@ -66,31 +66,29 @@ class NativeScorer:
                 labels[codes == code] = position
         return NativeInput(tile, maps, cells, stack.legend.translate(labels, self.scorer.legend))
 
-    def __call__(self, job: NativeInput) -> tuple[Tally, None]:
+    def __call__(self, job: NativeInput) -> tuple[ScoreCounts, None]:
         tile, maps, cells, labels = job
-        around, classes, side = tile.padded(self.margin), len(self.scorer.legend), self.scorer.block
-        maps = np.where(self.scorer.in_subset(around), maps, np.uint8(NO_LABEL))
+        around = tile.padded(self.margin)
+        may_be_scored = self.scorer.in_subset(around) & self.scorer.untrained(around)
+        maps = np.where(may_be_scored, maps, np.uint8(NO_LABEL))
+        counts = ScoreCounts()
         if not cells.pixels or maps.min() == NO_LABEL:
-            return Tally(), None
+            return counts, None
+        classes = len(self.scorer.legend)
         x, y = self._corners(cells)
         voted = np.stack([vote(each, classes, x - around.left, y - around.top) for each in maps])
-        rows, columns = (np.floor((c[1:, 1:] + c[:-1, :-1]) / 2).astype(int) for c in (y, x))
-        own = (
-            (rows >= tile.top)
-            & (rows < tile.bottom)
-            & (columns >= tile.left)
-            & (columns < tile.right)
-        )
-        own &= (labels != NO_LABEL) & (voted.max(0) != NO_LABEL)
-        tally = Tally()
-        for block in tile.cells(side):
-            key = block.top // side, block.left // side
-            if (chosen := own & (rows // side == key[0]) & (columns // side == key[1])).any():
-                counts = [
-                    Confusion.of(labels[chosen], each[chosen], classes).counts for each in voted
-                ]
-                tally.blocks[key] = np.stack(counts)
-        return tally, None
+        # A cell belongs to the tile and the block that hold its centre.
+        rows = np.floor((y[1:, 1:] + y[:-1, :-1]) / 2)
+        columns = np.floor((x[1:, 1:] + x[:-1, :-1]) / 2)
+        is_scored = (labels != NO_LABEL) & (voted.max(0) != NO_LABEL)
+        side = self.scorer.block
+        for block in tile.tiles(side):
+            chosen = is_scored & window_holds(block, rows, columns)
+            if chosen.any():
+                matrices = [Confusion.of(labels[chosen], each[chosen], classes) for each in voted]
+                key = block.top // side, block.left // side
+                counts.blocks[key] = np.stack([matrix.counts for matrix in matrices])
+        return counts, None
 
     def _corners(self, cells: Window) -> tuple[np.ndarray, np.ndarray]:
         """In the cube's pixels."""

@@ -10,16 +10,24 @@ from rich.console import RenderableType
 
 from ...cube.common.console import Report, table
 from ...cube.legend import Legend
+from ..areas.results import abridged_table
 from ..boundary import boundary_f1
 from ..confusion import Confusion, block_interval
-from .tally import Tally
+from ..map_and_cube import OUT_OF_DATE
+from ..quality import DoubtfulLand
+from .tally import ScoreCounts
 
 SCORES = {"oa": "OA", "aa": "AA", "kappa": "Kappa", "macro_f1": "Macro F1", "miou": "mIoU"}
+CROSS_VALIDATION = "cross-validation"
+UNTRAINED = "untrained"
+"""Two subsets besides a split's, for runs that trained on every label: those labels, each held out
+in turn; and other labels, less the pixels that trained."""
 
-_WIDEST_TABLE = 9  # A larger matrix is left to --json and --report.
+_MOST_PRINTED_CLASSES = 8  # A larger matrix is left to --json, --out and --report.
+# No error among n pixels still allows for three, at 95%.
+_UNSEEN_ERRORS = 3
 
 Interval = tuple[float, float] | None
-Rows = tuple[list[str], list[list[Any]]]
 
 
 class ClassScores(BaseModel):
@@ -40,10 +48,11 @@ class Summary(BaseModel):
     confusion: list[list[int]]
     """Rows are the reference, and columns the map."""
 
-    @staticmethod
-    def fields_of(matrix: Confusion) -> dict[str, Any]:
+    @classmethod
+    def of_matrix(cls, counts: np.ndarray) -> "Summary":
+        matrix = Confusion(counts)
         scores = {name: float(getattr(matrix, name)) for name in SCORES}
-        return scores | {"pixels": int(matrix.counts.sum()), "confusion": matrix.counts.tolist()}
+        return Summary(**scores, pixels=int(counts.sum()), confusion=counts.tolist())
 
 
 class Difference(BaseModel):
@@ -65,99 +74,156 @@ class Evaluation(Summary, Report):
     blocks: int
     intervals: dict[str, Interval]
     unmapped: int
-    """Labelled pixels that the map leaves blank; they are in no score."""
+    """Labelled pixels that the map or the baseline leaves blank; they are in no score."""
+    left_out: dict[str, int]
+    """All the labelled pixels of the subset that are in no score, by the reason."""
+    min_crop_cover: float | None = None
     zones: dict[str, Summary]
     strata: dict[str, dict[str, Summary]]
     baseline: dict[str, Difference]
+    quality: DoubtfulLand | None = None
+    out_of_date: bool | None = None
+    caveat: str = ""
     by_block: dict[str, list[list[int]]] = Field(exclude=True)
     """Each block's matrix, by its row and column."""
 
     @classmethod
-    def of(cls, tally: Tally, legend: Legend, zone_names: list[str], **about: Any) -> "Evaluation":
-        blocks = np.stack([tally.blocks[key] for key in sorted(tally.blocks)])
-        both = Confusion(blocks.sum(0))
-        matrix = Confusion(both.counts[0])
-        strata: dict[str, dict[str, Summary]] = {}
-        for (kind, name), counts in sorted(
-            tally.groups.items(), key=lambda g: (len(g[0][1]), g[0])
-        ):
-            if counts.any():
-                strata.setdefault(kind, {})[name] = Summary(**Summary.fields_of(Confusion(counts)))
-        zones = strata.pop("zone", {})
-
-        def interval(name: str, weights: tuple[int, ...]) -> Interval:
-            chosen, score = blocks[:, : len(weights)], attrgetter(name)
-            return block_interval(chosen, lambda sums: score(Confusion(sums)) @ weights)
-
-        edges = boundary_f1(tally.boundary)
+    def of(
+        cls, counts: ScoreCounts, legend: Legend, zone_names: list[str], **about: Any
+    ) -> "Evaluation":
+        keys = sorted(counts.blocks)
+        blocks = np.stack([counts.blocks[key] for key in keys])
+        matrix = Confusion(blocks[:, 0].sum(0))
+        edges = boundary_f1(counts.boundary)
+        nothing = Summary.of_matrix(np.zeros_like(matrix.counts))
+        zones = dict.fromkeys(zone_names, nothing)
+        for zone, zone_counts in counts.zones.items():
+            zones[zone_names[zone]] = Summary.of_matrix(zone_counts)
         return cls(
-            **Summary.fields_of(matrix) | about,
-            classes={
-                name: ClassScores(
-                    **{key: getattr(matrix, key)[k] for key in ClassScores.model_fields}
-                )
-                for k, name in enumerate(legend.names)
-            },
+            **vars(Summary.of_matrix(matrix.counts)),
+            **about,
+            classes=dict(zip(legend.names, class_scores(matrix), strict=True)),
             boundary_f1=edges,
             boundary_iou=edges / (2 - edges),
             blocks=len(blocks),
-            by_block={f"{r},{c}": tally.blocks[r, c][0].tolist() for r, c in sorted(tally.blocks)},
-            intervals={name: interval(name, (1,)) for name in SCORES},
-            unmapped=tally.unmapped,
-            zones={name: zones[name] for name in zone_names if name in zones},
-            strata=strata,
-            baseline={
-                name: Difference(
-                    difference=getattr(both, name) @ (1, -1), interval=interval(name, (1, -1))
-                )
-                for name in (SCORES if len(both.counts) > 1 else ())
-            },
+            by_block={"{},{}".format(*key): counts.blocks[key][0].tolist() for key in keys},
+            intervals={name: _interval(blocks[:, 0], name) for name in SCORES},
+            unmapped=counts.left_out["unmapped"] + counts.left_out["unmapped_by_baseline"],
+            left_out=dict(sorted((+counts.left_out).items())),
+            zones=zones,
+            strata=_strata(counts),
+            baseline={name: _difference(blocks, name) for name in SCORES if blocks.shape[1] > 1},
         )
 
     @property
     def headline(self) -> str:
-        where = (
-            "all labelled land, training blocks included"
-            if self.subset == "all"
-            else f"the {self.subset} blocks"
-        )
+        labels = " + ".join(self.against)
         unit = "cells of its own grid" if self.native else "pixels"
         extent = f"{self.pixels:,} {unit} in {self.blocks} blocks"
-        return f"Agreement with {' + '.join(self.against)} on {where}: {extent}"
-
-    def tables(self) -> dict[str, Rows]:
-        overall = [
-            [title, getattr(self, n), _span(self.intervals[n])] for n, title in SCORES.items()
-        ]
-        overall += [["Boundary F1", self.boundary_f1, ""], ["Boundary IoU", self.boundary_iou, ""]]
-        names = list(self.classes)
-        result: dict[str, Rows] = {
-            "Scores": (["Score", "Value", "95% interval"], overall),
-            "Classes": (
-                ["Class", "Precision", "Recall", "F1", "IoU", "Pixels"],
-                [[name, *scores.model_dump().values()] for name, scores in self.classes.items()],
-            ),
-            "Confusion matrix": (
-                ["Reference \\ map", *names],
-                [[name, *row] for name, row in zip(names, self.confusion, strict=True)],
-            ),
+        if self.subset == CROSS_VALIDATION:
+            return f"Spatial cross-validation of the run, which trained on all its labels: {extent}"
+        places = {
+            "all": "all labelled land, training blocks included",
+            UNTRAINED: "the labelled land that did not train the map",
         }
-        for kind, groups in ({"zone": self.zones} | self.strata).items():
-            if rows := [[name, s.oa, s.macro_f1, s.miou, s.pixels] for name, s in groups.items()]:
-                result[f"By {kind}"] = [kind.capitalize(), "OA", "Macro F1", "mIoU", "Pixels"], rows
-        if rows := [[SCORES[n], d.difference, _span(d.interval)] for n, d in self.baseline.items()]:
-            result["Against the baseline"] = ["Map minus baseline", "Value", "95% interval"], rows
-        return result
+        where = places.get(self.subset, f"the {self.subset} blocks")
+        return f"Agreement with {labels} on {where}: {extent}"
 
     def lines(self) -> Iterator[RenderableType]:
         yield self.headline
-        for columns, rows in self.tables().values():
-            if len(columns) <= _WIDEST_TABLE:
+        yield ""
+        overall = [
+            [title, getattr(self, name), interval_text(self.intervals[name])]
+            for name, title in SCORES.items()
+        ]
+        if not np.isnan(self.boundary_f1):
+            overall.append(["Boundary F1", self.boundary_f1, ""])
+            overall.append(["Boundary IoU", self.boundary_iou, ""])
+        yield table(["Score", "Value", "95% interval"], overall)
+        yield ""
+        rows = ([name, *vars(scores).values()] for name, scores in self.classes.items())
+        yield table(["Class", "Precision", "Recall", "F1", "IoU", "Pixels"], rows)
+        if len(self.classes) <= _MOST_PRINTED_CLASSES:
+            yield ""
+            rows = ([name, *row] for name, row in zip(self.classes, self.confusion, strict=True))
+            yield table(["Reference \\ map", *self.classes], rows)
+        for kind, groups in ({"zone": self.zones} | self.strata).items():
+            if groups:
                 yield ""
-                yield table(columns, rows)
-        if self.unmapped:
-            yield f"{self.unmapped:,} labelled pixels are unmapped, and count in no score."
+                columns = [kind.capitalize(), "OA", "Macro F1", "mIoU", "Pixels"]
+                yield from abridged_table(columns, summary_rows(groups), names=1)
+        if self.baseline:
+            yield ""
+            yield table(["Map minus baseline", "Value", "95% interval"], self.baseline_rows(SCORES))
+        yield from self.omissions()
+        if self.caveat:
+            yield self.caveat
+        if self.quality:
+            yield self.quality.sentence
+        if self.out_of_date:
+            yield OUT_OF_DATE
+
+    def baseline_rows(self, titles: dict[str, str]) -> Iterator[list[object]]:
+        for name, each in self.baseline.items():
+            yield [titles[name], each.difference, interval_text(each.interval)]
+
+    def omissions(self) -> Iterator[str]:
+        """A sentence for each kind of labelled pixel that was left out."""
+        reasons = {
+            "unmapped": "are unmapped",
+            "unmapped_by_baseline": "are unmapped in the baseline",
+            "low_crop_cover": f"lie in patches with under {100 * (self.min_crop_cover or 0):g}% "
+            "crops, or few labels",
+            "training": "trained the model",
+        }
+        total = self.pixels + sum(self.left_out.values())
+        for reason, pixels in self.left_out.items():
+            share = f"{pixels / total:.1%}"
+            yield f"{pixels:,} labelled pixels ({share}) {reasons[reason]}, and count in no score."
 
 
-def _span(interval: Interval) -> str:
+def class_scores(matrix: Confusion) -> list[ClassScores]:
+    columns = {name: getattr(matrix, name) for name in ClassScores.model_fields}
+    return [
+        ClassScores(**dict(zip(columns, values, strict=True)))
+        for values in zip(*columns.values(), strict=True)
+    ]
+
+
+def summary_rows(groups: dict[str, Summary]) -> Iterator[list[object]]:
+    for name, scores in groups.items():
+        yield [name, scores.oa, scores.macro_f1, scores.miou, scores.pixels]
+
+
+def interval_text(interval: Interval) -> str:
     return "{:.3f} to {:.3f}".format(*interval) if interval else "undefined"
+
+
+def _strata(counts: ScoreCounts) -> dict[str, dict[str, Summary]]:
+    strata: dict[str, dict[str, Summary]] = {}
+    # Shorter names first puts numbers in order.
+    for kind, name in sorted(counts.strata, key=lambda stratum: (len(stratum[1]), stratum)):
+        if counts.strata[kind, name].any():
+            strata.setdefault(kind, {})[name] = Summary.of_matrix(counts.strata[kind, name])
+    return strata
+
+
+def _interval(blocks: np.ndarray, name: str) -> Interval:
+    """Resampling finds no error that the labels do not show, so the low end allows for a few."""
+    score = attrgetter(name)
+    interval = block_interval(blocks, lambda sums: score(Confusion(sums)))
+    if interval is None:
+        return None
+    counts = blocks.sum(0)
+    errors = np.roll(np.diag(counts.sum(1) / counts.sum()), 1, axis=1)
+    with_errors = float(score(Confusion(counts + _UNSEEN_ERRORS * errors)))
+    return min(interval[0], with_errors), interval[1]
+
+
+def _difference(blocks: np.ndarray, name: str) -> Difference:
+    def difference(sums: np.ndarray) -> np.ndarray:
+        return getattr(Confusion(sums), name) @ (1, -1)
+
+    return Difference(
+        difference=float(difference(blocks.sum(0))), interval=block_interval(blocks, difference)
+    )

@@ -1,6 +1,9 @@
 """What one tile adds to an evaluation. Every count is additive, so tiles cannot change a score."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -8,141 +11,201 @@ import numpy as np
 from ...cube.geo.window import Window
 from ...cube.labelling.fusion import CONFLICTS, Agreement, hard_labels
 from ...cube.labelling.stack import LabelStack
-from ...cube.legend import NO_LABEL, OTHER, Legend
+from ...cube.legend import NO_LABEL, Legend
+from ...cube.periods import Period
 from ...cube.sensors import S2
-from ...cube.store import schema
 from ...cube.store.manifest import CHUNK
 from ..boundary import boundary_counts
 from ..confusion import Confusion
-from ..zones import Zones
+from ..row_spans import EncodedTile, paired
+from ..zones import ZoneShapes
+from .crop_cover import CROP_COVER_PERCENTS, crop_cover
 
 MARGIN = 2
 """Pixels around a tile that its boundary counts need."""
-CROP_COVER_PERCENTS = (0, 5, 10, 20)
-_LEAST_LABELLED = 0.3
+# Below this, a tile's labels are points or small fields, and a picture must show every one.
+_SPARSE_PIXELS = 20_000
 
-Group = tuple[str, str]
+Stratum = tuple[str, str]
 """A kind of stratum, and its name."""
 
 
 @dataclass
-class Tally:
+class ScoreCounts:
     blocks: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
     """For each spatial block, one confusion matrix for each map."""
-    groups: dict[Group, np.ndarray] = field(default_factory=dict)
+    strata: dict[Stratum, np.ndarray] = field(default_factory=dict)
+    zones: dict[int, np.ndarray] = field(default_factory=dict)
     boundary: np.ndarray = field(default_factory=lambda: np.zeros(4, int))
-    unmapped: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    """Labelled pixels of the subset that are in no score, by the reason."""
 
-    def add(self, other: "Tally") -> None:
-        for own, theirs in ((self.blocks, other.blocks), (self.groups, other.groups)):
-            for key, counts in theirs.items():
-                own[key] = own.get(key, 0) + counts  # pyright: ignore[reportArgumentType, reportCallIssue]
+    def add(self, other: "ScoreCounts") -> None:
+        _add_matrices(self.blocks, other.blocks)
+        _add_matrices(self.strata, other.strata)
+        _add_matrices(self.zones, other.zones)
         self.boundary += other.boundary
-        self.unmapped += other.unmapped
+        self.left_out.update(other.left_out)
+
+
+class ScoredPixels(NamedTuple):
+    """Enough of the pixels that were scored to draw them, on the cube's grid."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    reference: np.ndarray
+    predicted: np.ndarray
 
 
 class TileInput(NamedTuple):
     tile: Window
     maps: np.ndarray
     """The map and any baseline, in the shared legend, over the tile and its margin."""
-    zones: Zones | None
+    zones: ZoneShapes | None
 
 
 @dataclass
-class Scorer:
+class TileScorer:
     stack: LabelStack
     legend: Legend
     split: str | None
     subset: int
     block: int
-    months: tuple[str, ...]
-    strata: bool
+    training_pixels: np.ndarray
+    """The rows and the columns of labels that trained a map although no split set them apart."""
+    strata_periods: tuple[Period, ...] | None
+    """The map's periods, if it is to be scored by strata."""
     min_crop_cover: float | None
-    thumbnail_step: int | None
+    picture_step: int | None
+
+    def __call__(self, job: TileInput) -> tuple[ScoreCounts, ScoredPixels | None]:
+        tile, maps, zones = job
+        around = tile.padded(MARGIN)
+        core = tile.within(around)
+        counts = ScoreCounts()
+        reference, agreement = self._reference(around)
+        valid = (reference != NO_LABEL) & self.in_subset(around)
+        for reason, kept in self._screens(around, maps):
+            counts.left_out[reason] = int(np.count_nonzero((valid & ~kept)[core]))
+            valid &= kept
+        if not valid[core].any():
+            return counts, None
+        reference[~valid] = NO_LABEL
+        counts.boundary = boundary_counts(reference, maps[0], valid, core)
+
+        classes = len(self.legend)
+        reference = reference[core]
+        predicted = maps[0][core]
+        counts.blocks = _by_block(reference, maps[:, *core], tile, self.block, classes)
+        if zones:
+            counts.zones = _by_zone(reference, predicted, tile, zones, classes)
+        for stratum, chosen in self._strata(tile, None if agreement is None else agreement[core]):
+            within = np.where(chosen, reference, np.uint8(NO_LABEL))
+            counts.strata[stratum] = Confusion.of(within, predicted, classes).counts
+        return counts, self._pictured(reference, predicted, tile)
 
     def in_subset(self, window: Window) -> np.ndarray | bool:
         return self.split is None or self.stack.store.split(self.split).read(window) == self.subset
 
-    def __call__(self, job: TileInput) -> tuple[Tally, np.ndarray | None]:
-        """The tile's counts, and for a report its map and reference at every so many pixels."""
-        tile, maps, zones = job
-        around, classes = tile.padded(MARGIN), len(self.legend)
-        core = tile.within(around)
-        reference, regions = self._reference(around)
-        labelled = (reference != NO_LABEL) & self.in_subset(around)
+    def untrained(self, window: Window) -> np.ndarray:
+        """False at the training pixels."""
+        rows, columns = self.training_pixels
+        inside = window_holds(window, rows, columns)
+        untrained = np.ones(window.shape, bool)
+        untrained[rows[inside] - window.top, columns[inside] - window.left] = False
+        return untrained
+
+    def _screens(self, window: Window, maps: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        """Each reason to leave pixels out, and those that it keeps."""
+        if self.training_pixels.size:
+            yield "training", self.untrained(window)
         if self.min_crop_cover is not None:
-            labelled &= self._crop_cover(around) >= self.min_crop_cover
-        valid = labelled & (maps.max(0) != NO_LABEL)
-        reference |= (~valid).view(np.uint8) * np.uint8(NO_LABEL)
-        tally = Tally(unmapped=int(np.count_nonzero((labelled & ~valid)[core])))
-        if valid[core].any():
-            tally.boundary = boundary_counts(reference, maps[0], valid, core)
-            reference_core, predicted = reference[core], maps[0][core]
-            tally.blocks = by_block(reference_core, maps[:, *core], tile, self.block, classes)
+            yield "low_crop_cover", self._crop_cover(window) >= self.min_crop_cover
+        for reason, classes in zip(("unmapped", "unmapped_by_baseline"), maps, strict=False):
+            yield reason, classes != NO_LABEL
 
-            def count(group: Group, chosen: np.ndarray | bool, part: Window = tile) -> None:
-                within = part.within(tile)
-                kept = np.where(chosen, reference_core[within], np.uint8(NO_LABEL))
-                tally.groups[group] = Confusion.of(kept, predicted[within], classes).counts
-
-            if regions is not None:
-                count(("sources", "agreement"), regions[core] == Agreement.AGREEMENT)
-                count(("sources", "conflict"), np.isin(regions[core], CONFLICTS))
-            for name, part, beyond in zones.masks(tile) if zones else ():
-                count(("zone", name), True if beyond is None else ~beyond, part)
-            if self.strata:
-                cover = self._crop_cover(tile)
-                for percent in CROP_COVER_PERCENTS:
-                    count(("crop cover", f"{percent}% or more"), cover >= percent / 100)
-                for seen, chosen in self._optical_months(tile):
-                    count(("optical months", str(seen)), chosen)
-        if not (step := self.thumbnail_step):
-            return tally, None
-        sampled = np.s_[-tile.top % step :: step, -tile.left % step :: step]
-        return tally, np.stack([maps[0][core][sampled], reference[core][sampled]])
+    def _strata(
+        self, tile: Window, agreement: np.ndarray | None
+    ) -> Iterator[tuple[Stratum, np.ndarray]]:
+        if agreement is not None:
+            yield ("sources", "agreement"), agreement == Agreement.AGREEMENT
+            yield ("sources", "conflict"), np.isin(agreement, CONFLICTS)
+        if self.strata_periods is None:
+            return
+        cover = self._crop_cover(tile)
+        for percent in CROP_COVER_PERCENTS:
+            yield ("crop cover", f"{percent}% or more"), cover >= percent / 100
+        store = self.stack.store
+        if S2.name in store.manifest.sensors:
+            months = np.zeros(tile.shape, np.uint8)
+            for _, periods in groupby(self.strata_periods, lambda period: period.month):
+                months += store.read_observation_counts(S2, tile, list(periods)).any(axis=0)
+            for number in range(months.max() + 1):
+                yield ("optical months", str(number)), months == number
 
     def _reference(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
+        """The labels and, if they are fused, how their sources agree."""
         sources = self.stack.sources(window)
-        labels, regions = hard_labels(sources) if len(sources) > 1 else (sources[0], None)
-        return self.stack.legend.translate(labels, self.legend), regions
+        labels, agreement = hard_labels(sources) if len(sources) > 1 else (sources[0], None)
+        return self.stack.legend.translate(labels, self.legend), agreement
 
     def _crop_cover(self, window: Window) -> np.ndarray:
         """Of each pixel's 256 px patch."""
         cover = np.empty(window.shape, np.float32)
         for patch in window.cells(CHUNK):
-            held = patch & Window.whole(self.stack.store.manifest.shape)
-            labels = self._reference(patch)[0][held.within(patch)]
+            in_cube = patch & Window.whole(self.stack.store.manifest.shape)
+            labels = self._reference(patch)[0][in_cube.within(patch)]
             cover[(patch & window).within(window)] = crop_cover(labels, self.legend)
         return cover
 
-    def _optical_months(self, tile: Window) -> list[tuple[int, np.ndarray]]:
-        store = self.stack.store
-        if S2.name not in store.manifest.sensors:
-            return []
-        counts = store.array(schema.observations(store.manifest, S2))
-        seen = np.zeros(tile.shape, np.uint8)
-        for month in self.months:
-            seen += counts.read(tile, store.manifest.months.index(month)) > 0
-        return [(number, seen == number) for number in range(len(self.months) + 1)]
+    def _pictured(
+        self, reference: np.ndarray, predicted: np.ndarray, tile: Window
+    ) -> ScoredPixels | None:
+        if not self.picture_step:
+            return None
+        step = 1 if np.count_nonzero(reference != NO_LABEL) < _SPARSE_PIXELS else self.picture_step
+        first_row = -tile.top % step
+        first_column = -tile.left % step
+        rows, columns = np.nonzero(reference[first_row::step, first_column::step] != NO_LABEL)
+        rows = first_row + step * rows
+        columns = first_column + step * columns
+        return ScoredPixels(
+            rows + tile.top, columns + tile.left, reference[rows, columns], predicted[rows, columns]
+        )
 
 
-def crop_cover(labels: np.ndarray, legend: Legend) -> float:
-    """A patch's share of crops; -1 if under 30% of it is labelled."""
-    other = legend.position(OTHER) if OTHER in legend.names else NO_LABEL
-    labelled, pixels = labels != NO_LABEL, max(labels.size, 1)
-    enough = np.count_nonzero(labelled) >= _LEAST_LABELLED * pixels
-    return np.count_nonzero(labelled & (labels != other)) / pixels if enough else -1
+def window_holds(window: Window, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    in_rows = (rows >= window.top) & (rows < window.bottom)
+    return in_rows & (columns >= window.left) & (columns < window.right)
 
 
-def by_block(
+def _add_matrices(own: dict, others: dict) -> None:
+    for key, counts in others.items():
+        own[key] = own.get(key, 0) + counts
+
+
+def _by_block(
     reference: np.ndarray, maps: np.ndarray, tile: Window, side: int, classes: int
 ) -> dict[tuple[int, int], np.ndarray]:
     blocks = {}
     for part in tile.tiles(side):
-        labels = reference[part.within(tile)]
+        within = part.within(tile)
+        labels = reference[within]
         if labels.min() != NO_LABEL:
-            counts = [
-                Confusion.of(labels, each[part.within(tile)], classes).counts for each in maps
-            ]
+            counts = [Confusion.of(labels, each[within], classes).counts for each in maps]
             blocks[part.top // side, part.left // side] = np.stack(counts)
     return blocks
+
+
+def _by_zone(
+    reference: np.ndarray, predicted: np.ndarray, tile: Window, zones: ZoneShapes, classes: int
+) -> dict[int, np.ndarray]:
+    encoded = EncodedTile(paired(reference, predicted))
+    matrices = {}
+    for spans in zones.spans(tile):
+        sums = encoded.sums_within(spans)[["zone", "value", "pixels"]].to_numpy()
+        for zone, value, pixels in sums[sums[:, 1] // 256 != NO_LABEL].tolist():
+            if zone not in matrices:
+                matrices[zone] = np.zeros((classes, classes), int)
+            matrices[zone][divmod(value, 256)] = pixels
+    return matrices

@@ -32,14 +32,18 @@ def class_areas(
     # The border stands for everything beyond the array, where there is no class.
     present = np.pad(classes, 1, constant_values=NO_LABEL)[..., None] == np.arange(count)
     to_the_left = np.cumsum(present, axis=1, dtype=np.int32) - present
-    x, y = x + 1, y + 1
+    x = x + 1
+    y = y + 1
 
     def along(start: tuple[slice, slice], end: tuple[slice, slice]) -> np.ndarray:
-        x0, y0 = x[start][..., None], y[start][..., None]
-        dx, dy = x[end][..., None] - x0, y[end][..., None] - y0
+        x0 = x[start][..., None]
+        y0 = y[start][..., None]
+        dx = x[end][..., None] - x0
+        dy = y[end][..., None] - y0
         ends = np.broadcast_to([0.0, 1.0], (*dx.shape[:2], 2))
         cuts = np.sort(np.concatenate([ends, _crossings(x0, dx), _crossings(y0, dy)], -1))
-        middle, rise = (cuts[..., 1:] + cuts[..., :-1]) / 2, np.diff(cuts) * dy
+        middle = (cuts[..., 1:] + cuts[..., :-1]) / 2
+        rise = np.diff(cuts) * dy
         across = x0 + middle * dx
         column = np.floor(across).astype(np.intp).clip(0, present.shape[1] - 1)
         row = np.floor(y0 + middle * dy).astype(np.intp).clip(0, present.shape[0] - 1)

@@ -1,79 +1,53 @@
+import geopandas
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 import shapely
 from affine import Affine
-from archive import CRS, pixel_box, write_shapes
+from archive import pixel_box, write_raster, write_shapes
+from class_maps import write_map, write_quality
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pyproj import Geod, Transformer
-from runs import write_map
-from scipy import ndimage
+from rasterio.features import geometry_mask
 
 from cropcube import evaluation
 from cropcube.cube import CubeError
-from cropcube.cube.common.runner import Runner
+from cropcube.cube.geo.window import Window
+from cropcube.evaluation.areas.design import Strata
 from cropcube.evaluation.areas.estimators import StratifiedSample
-from cropcube.evaluation.areas.ground import census
-from cropcube.evaluation.areas.sample import allocate, draw
+from cropcube.evaluation.areas.sample import draw
 from cropcube.evaluation.class_map import ClassMap
+from cropcube.evaluation.row_spans import EncodedTile
+from cropcube.evaluation.zones import ZoneShapes
 
 CROPS = ("rice", "maize", "soybean")
 
 
-@pytest.fixture
-def land(tmp_path):
-    """A map whose errors favour rice, its classes, and the true ones."""
-    random = np.random.default_rng(0)
-    noise = ndimage.gaussian_filter(random.normal(size=(300, 300)), 4)
-    truth = np.digitize(noise, np.quantile(noise, [0.25, 0.85]))
-    mistakes = random.choice(3, truth.shape, p=[0.6, 0.2, 0.2])
-    mapped = np.where(random.random(truth.shape) < 0.25, mistakes, truth)
-    return write_map(tmp_path / "map.tif", mapped, CROPS), mapped, truth
-
-
-@pytest.fixture
-def labelled(land, tmp_path):
-    evaluation.sample(land[0], size=400, out=tmp_path / "drawn.csv")
-    points = pd.read_csv(tmp_path / "drawn.csv")
-    x, y = Transformer.from_crs(4326, CRS, always_xy=True).transform(points.lon, points.lat)
-    west, _, _, north = pixel_box(0, 0, 1, 1).bounds
-    places = np.int_((north - y) / 10), np.int_((x - west) / 10)
-    assert (np.take(CROPS, land[1][places]) == points.map_class).all()
-    return points.assign(reference=np.take(CROPS, land[2][places]))
-
-
-def test_olofssons_worked_example():
-    counts = np.array([[66, 0, 5, 4], [0, 55, 8, 12], [1, 0, 153, 11], [2, 1, 9, 313]])
-    mapped, reference = (np.repeat(each, counts.ravel()) for each in np.indices((4, 4)))
-    sample = StratifiedSample(0.09 * np.array([2e5, 1.5e5, 3.2e6, 6.45e6]), mapped, reference)
-    area = sample.area(reference == 0)
-    assert (area.value, area.margin) == pytest.approx((21_158, 6_158), abs=1)
-    accuracies = sample.users_accuracy(0), sample.producers_accuracy(0), sample.overall_accuracy()
-    found = [(round(each.value, 2), round(each.margin, 2)) for each in accuracies]
-    assert found == [(0.88, 0.07), (0.75, 0.21), (0.95, 0.02)]
+def mapped_hectares(classes):
+    return {name: round(area.mapped_hectares) for name, area in classes.items()}
 
 
 def test_intervals_cover_the_truth_in_500_samples(land):
-    path, _, truth = land
-    covered, random = [], np.random.default_rng(1)
-    with Runner() as runner, ClassMap.open(path) as map:
-        counted = census(map, None, runner)
-        sizes = allocate(500, counted.total, sum(counted.pixels.values()))
-        pixel = counted.total.sum() / truth.size
-        west, true_west = (np.bincount(each[:, :75].ravel()) * pixel for each in land[1:])
-        zone_covered = []
+    path, mapped, truth = land
+    random = np.random.default_rng(1)
+    pixels = np.bincount(mapped.ravel())
+    sizes = Strata(pixels * 1.0, pixels).allocate(500)
+    west = np.bincount(mapped[:, :75].ravel())
+    true_areas = np.concatenate([np.bincount(each.ravel()) for each in (truth, truth[:, :75])])
+    covered = []
+    with ClassMap.open(path) as map:
         for _ in range(500):
-            mapped, rows, columns = draw(map, counted, sizes, random)
-            sample = StratifiedSample(counted.total, mapped, truth[rows, columns])
-            areas = [sample.area(sample.reference == k) for k in range(3)]
-            shares = np.bincount(truth.ravel()) / truth.size
-            errors = np.abs([each.value for each in areas] - shares * counted.total.sum())
-            covered.append(errors < [each.margin for each in areas])
+            classes, rows, columns = draw(map, pixels[None] * 1.0, pixels[None], sizes, random)
+            sample = StratifiedSample(pixels * 1.0, classes, truth[rows, columns])
             parts = [sample.area_within(columns < 75, west, k) for k in range(3)]
             assert sum(part.value for part in parts) == pytest.approx(west.sum())
-            errors = np.abs([part.value for part in parts] - true_west)
-            zone_covered.append(errors < [part.margin for part in parts])
-    np.testing.assert_allclose(np.mean(covered, 0), 0.95, atol=0.025)
-    assert np.mean(zone_covered, 0).min() > 0.94
+            estimates = [sample.area(k) for k in range(3)] + parts
+            low, high = np.transpose([each.interval for each in estimates])
+            covered.append((low < true_areas) & (true_areas < high))
+    np.testing.assert_allclose(np.mean(covered, 0)[:3], 0.95, atol=0.025)
+    assert np.mean(covered, 0)[3:].min() > 0.94
 
 
 @pytest.mark.parametrize(
@@ -113,49 +87,86 @@ def test_adjusted_areas_by_zone(land, labelled, tmp_path):
     )
 
 
-def test_a_reference_saved_from_a_spreadsheet(land, labelled, tmp_path):
-    labelled.to_csv(clean := tmp_path / "clean.csv", index=False)
-    typed = labelled.assign(reference=labelled.reference.str.title() + " ").rename(
-        columns=str.upper
-    )
-    text = typed.to_csv(index=False, sep=";", decimal=",", lineterminator="\r\n")
-    (saved := tmp_path / "saved.csv").write_text(f"Survey;;;;\r\n{text};;;;\r\n", "utf-8-sig")
-    assert evaluation.area(land[0], reference=saved) == evaluation.area(land[0], reference=clean)
+@given(st.integers(0, 999), st.sampled_from([17, 64]))
+@settings(max_examples=12)
+def test_zones_hold_the_pixels_that_gdal_gives_them(seed, side):
+    """Rings that overlap, share zones and cross the edges of tiles and of the map."""
+    random = np.random.default_rng(seed)
+    values = random.integers(3, size=(10, 12), dtype=np.uint8).repeat(5, 0).repeat(5, 1)
+    centres = shapely.points(random.uniform(-5, 60, (12, 2)))
+    radii = random.uniform(0.3, 25, 12)
+    rings = shapely.difference(shapely.buffer(centres, radii), shapely.buffer(centres, radii / 3))
+    zones = ZoneShapes(rings, np.sort(random.integers(6, size=12)))
+    found = np.zeros((6, 3), int)
+    for tile in Window.whole(values.shape).tiles(side):
+        for spans in zones.near(tile).spans(tile):
+            sums = EncodedTile(values[tile.slices]).sums_within(spans)
+            np.add.at(found, (sums.zone, sums.value), sums.pixels)
+    for zone in np.unique(zones.zone):
+        inside = ~geometry_mask(rings[zones.zone == zone], values.shape, Affine.identity())
+        assert found[zone].tolist() == np.bincount(values[inside], minlength=3).tolist()
 
 
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda p: p.replace({"reference": {"rice": None}}), "have no reference class"),
-        (lambda p: p.replace({"reference": {"maize": "maze"}}), "If it means 'maize'"),
-        (lambda p: p.replace({"reference": {"maize": "corn"}}), "If they mean the same"),
-        (lambda p: p.assign(map_class="wheat"), "map_class that the map lacks"),
-        (lambda p: p.assign(lon=p.lat, lat=p.lon), "no lon and lat in degrees"),
-        (lambda p: p.round(2), "keep six decimals"),
-        (lambda p: p[p.map_class != "rice"], "fewer than two points mapped as rice"),
-        (lambda p: pd.concat([p, p[:1]]), "listed twice"),
-    ],
-)
-def test_a_reference_that_would_bias_the_estimate(land, labelled, tmp_path, spoil, message):
-    spoil(labelled).to_csv(tmp_path / "points.csv", index=False)
-    with pytest.raises(CubeError, match=message):
-        evaluation.area(land[0], reference=tmp_path / "points.csv")
+def test_any_geotiff_of_whole_numbers_is_a_map(tmp_path):
+    values = np.repeat(np.int16([500, 211, -1, 30]), [50, 30, 10, 10])[:, None].repeat(100, 1)
+    path = write_raster(tmp_path / "map.tif", values, nodata=-1)
+    assert mapped_hectares(evaluation.area(path).classes) == {"30": 10, "211": 30, "500": 50}
+    named = evaluation.area(path, codes="211=wheat,30=none,*=other")
+    assert mapped_hectares(named.classes) == {"wheat": 30, "other": 50}
+    with pytest.raises(CubeError, match="does not name: 30, 500"):
+        evaluation.area(path, codes="211=wheat")
+    with rasterio.open(path, "r+") as file:
+        file.write_mask(values != 500)
+    assert mapped_hectares(evaluation.area(path).classes) == {"30": 10, "211": 30}
+    with pytest.raises(CubeError, match="not a class map"):
+        evaluation.area(write_raster(tmp_path / "ndvi.tif", np.float32(values / 1000)))
 
 
-def test_the_sample_of_a_similar_map_is_refused(land, labelled, tmp_path):
-    labelled.to_csv(points := tmp_path / "points.csv", index=False)
-    similar = land[1].copy()
-    similar[:30] = 2
-    with pytest.raises(CubeError, match="drawn from"):
-        evaluation.area(write_map(tmp_path / "similar.tif", similar, CROPS), reference=points)
+def test_many_classes_keep_the_order_and_colours_of_the_map(tmp_path):
+    names = [f"crop {letter}" for letter in "lkjihgfedcba"]
+    path = write_map(tmp_path / "map.tif", np.arange(144).reshape(12, 12) % 12, names)
+    with rasterio.open(path, "r+") as file:
+        file.write_colormap(1, {value: (value, 0, 255) for value in range(12)})
+    assert list(evaluation.area(path).classes) == names
+    with ClassMap.open(path) as map:
+        assert map.colours[10] == "#0a00ff"
 
 
-def test_a_sample_keeps_text_as_text_and_labels_safe(land, tmp_path):
-    odd = write_map(tmp_path / "odd.tif", land[1], ("=1+1", *CROPS[1:]))
-    evaluation.sample(odd, size=30, out=(out := tmp_path / "points.csv"))
-    points = pd.read_csv(out)
-    assert not points.map_class.str.startswith("=").any()
+def test_the_hectares_in_doubt_are_stated_by_class(tmp_path):
+    classes = np.repeat([0, 1, 255], [40, 40, 20])[:, None].repeat(100, 1)
+    path = write_map(tmp_path / "map.tif", classes, CROPS)
+    assert evaluation.area(path).quality is None
+    write_quality(path, np.repeat([0, 2, 1, 255], [30, 20, 45, 5])[:, None].repeat(100, 1))
+    areas = evaluation.area(path)
+    assert list(vars(areas.quality).values()) == pytest.approx([45, 20, 15], rel=1e-3)
+    assert list(vars(areas.classes["maize"]).values())[:3] == pytest.approx([40, 30, 10], rel=1e-3)
+    assert "45.0 ha with few observations, and 20.0 ha unlike" in str(areas)
+    write_quality(path, np.zeros((5, 5)))
+    with pytest.raises(CubeError, match="another map"):
+        evaluation.area(path)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "gpkg"])
+def test_areas_as_tables(land, labelled, tmp_path, suffix):
+    thirds = [pixel_box(0, left, 300, left + 100) for left in (0, 100, 200)]
+    zones = write_shapes(tmp_path / "zones.gpkg", thirds, county=["东", "007", "东"])
+    geopandas.read_file(zones).to_crs(4326).to_file(zones)
+    labelled.to_csv(tmp_path / "points.csv", index=False)
+    options = {"zones": zones, "column": "County", "reference": tmp_path / "points.csv"}
+    out = tmp_path / f"areas.{suffix}"
+    rice = evaluation.area(land[0], **options, out=out).zones["东"]["rice"]
+    if suffix == "gpkg":
+        rows = geopandas.read_file(out)
+        assert rows.crs == 4326 and list(rows.count_geometries()) == [2, 1]
+        row = rows.rename(columns=lambda name: name.removeprefix("rice ")).iloc[0]
+    else:
+        rows = (pd.read_csv if suffix == "csv" else pd.read_excel)(out)
+        row = rows.set_index(["zone", "class"]).loc["东"].loc["rice"]
+    assert "007" in list(rows.zone)
+    assert row.mapped_hectares == pytest.approx(rice.mapped_hectares)
+    assert row.adjusted_hectares_high == pytest.approx(rice.adjusted_hectares.interval[1])
     with pytest.raises(CubeError, match="--overwrite"):
-        evaluation.sample(odd, size=30, out=out)
-    points.assign(reference=points.map_class).to_csv(out, index=False)
-    assert evaluation.area(odd, reference=out).overall_accuracy.value == 1
+        evaluation.area(land[0], **options, out=out)
+    for each in ("zones", "reference"):
+        with pytest.raises(CubeError, match="also an input"):
+            evaluation.area(land[0], **options, out=options[each], overwrite=True)

@@ -1,41 +1,33 @@
 import json
-import shutil
 
+import geopandas
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 from affine import Affine
-from archive import stored, write_shapes
+from archive import write_shapes
+from class_maps import CROPS, predicted, read, write_map
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from runs import read, write_map
 from sklearn import metrics
 
-from cropcube import cube, evaluation
+from cropcube import evaluation
 from cropcube.cube import CubeError
 from cropcube.cube.store.store import Store
 from cropcube.evaluation.boundary import boundary_counts, boundary_f1
 from cropcube.evaluation.confusion import Confusion, block_interval
 from cropcube.evaluation.scoring.voting import vote
 
-CROPS = ("rice", "maize", "soybean", "other")
 
-
-@pytest.fixture(scope="module")
-def map(trained_run, labelled_cube, tmp_path_factory):
-    out = tmp_path_factory.mktemp("map") / "map.tif"
-    evaluation.predict(trained_run, labelled_cube, out=out, runtime="torch")
-    return out
-
-
-def scikit_learn(reference, predicted):
+def scikit_learn(reference, mapped):
     present = {"labels": np.unique(reference), "average": "macro"}
     return {
-        "oa": metrics.accuracy_score(reference, predicted),
-        "aa": metrics.recall_score(reference, predicted, **present),
-        "kappa": metrics.cohen_kappa_score(reference, predicted),
-        "macro_f1": metrics.f1_score(reference, predicted, **present),
-        "miou": metrics.jaccard_score(reference, predicted, **present),
+        "oa": metrics.accuracy_score(reference, mapped),
+        "aa": metrics.recall_score(reference, mapped, **present),
+        "kappa": metrics.cohen_kappa_score(reference, mapped),
+        "macro_f1": metrics.f1_score(reference, mapped, **present),
+        "miou": metrics.jaccard_score(reference, mapped, **present),
     }
 
 
@@ -44,41 +36,32 @@ def scikit_learn(reference, predicted):
 def test_scores_equal_scikit_learns(seed, classes):
     random = np.random.default_rng(seed)
     reference, guesses = random.integers(classes, size=(2, 60), dtype=np.uint8)
-    predicted = np.where(random.random(60) < 0.6, reference, guesses)
-    matrix = Confusion.of(reference, predicted, classes)
-    for name, value in scikit_learn(reference, predicted).items():
+    mapped = np.where(random.random(60) < 0.6, reference, guesses)
+    matrix = Confusion.of(reference, mapped, classes)
+    for name, value in scikit_learn(reference, mapped).items():
         assert getattr(matrix, name) == pytest.approx(value)
-
-
-def with_margins(precision, recall, support):
-    """A matrix with these class scores, by iterative proportional fitting."""
-    correct = np.multiply(recall, support)
-    errors = 1 - np.eye(len(support))
-    for _ in range(500):
-        errors *= ((support - correct) / errors.sum(1))[:, None]
-        errors *= (correct / precision - correct) / errors.sum(0)
-    return Confusion(errors + np.diag(correct))
-
-
-def test_the_papers_known_answers():
-    f1 = np.array([0.958, 0.944, 0.897, 0.949])
-    maostfnet = with_margins(f1, f1, 1 / (1 - f1))
-    assert (maostfnet.macro_f1, maostfnet.miou) == pytest.approx((0.937, 0.882), abs=1e-3)
-    precision, recall = np.array([[0.617, 0.896, 0.548, 0.895], [0.941, 0.749, 0.673, 0.725]])
-    # The paper gives no supports; these make as many pixels predicted as there are.
-    surplus = recall / precision - 1
-    stlrnet = with_margins(
-        precision, recall, [1, 1.3, 0.3, -(surplus[:3] @ [1, 1.3, 0.3]) / surplus[3]]
+    options = {"labels": range(classes), "average": None, "zero_division": np.nan}
+    np.testing.assert_allclose(
+        matrix.precision, metrics.precision_score(reference, mapped, **options)
     )
-    found = stlrnet.aa, stlrnet.macro_f1, stlrnet.miou
-    assert found == pytest.approx((0.772, 0.742, 0.596), abs=1e-3)
+
+
+def test_scores_of_a_matrix_worked_by_hand():
+    """The last class is predicted, and absent from the reference."""
+    matrix = Confusion(np.array([[8, 1, 1], [3, 2, 0], [0, 0, 0]]))
+    np.testing.assert_allclose(matrix.precision, [8 / 11, 2 / 3, 0])
+    np.testing.assert_allclose(matrix.recall, [8 / 10, 2 / 5, np.nan])
+    np.testing.assert_allclose(matrix.f1, [16 / 21, 1 / 2, np.nan])
+    np.testing.assert_allclose(matrix.iou, [8 / 13, 1 / 3, np.nan])
+    found = matrix.oa, matrix.aa, matrix.macro_f1, matrix.miou, matrix.kappa
+    assert found == pytest.approx((2 / 3, 3 / 5, 53 / 84, 37 / 78, 1 / 4))
 
 
 def test_boundaries_match_within_one_pixel():
     def score(shift):
-        reference, predicted = (np.tile(np.arange(12) > 4 + s, (6, 1)) for s in (0, shift))
+        reference, mapped = (np.tile(np.arange(12) > 4 + s, (6, 1)) for s in (0, shift))
         valid = np.ones((6, 12), bool)
-        return boundary_f1(boundary_counts(reference, predicted, valid, np.s_[:, :]))
+        return boundary_f1(boundary_counts(reference, mapped, valid, np.s_[:, :]))
 
     assert [score(shift) for shift in range(4)] == [1, 1, 0.5, 0]
 
@@ -92,11 +75,8 @@ def test_block_intervals_cover_the_truth_when_errors_cluster():
     assert 0.9 < np.mean(covered) < 0.99
 
 
-def test_the_test_blocks_are_scored_by_default(map, labelled_cube, run):
-    scores, found = (
-        json.loads(run("evaluate", map, labelled_cube, "--json")[1]),
-        stored(labelled_cube),
-    )
+def test_the_test_blocks_are_scored_by_default(map, labelled_cube, found, run):
+    scores = json.loads(run("evaluate", map, labelled_cube, "--json")[1])
     pairs = [each[found["split_default"] == 2] for each in (found["labels_primary"], read(map))]
     assert scores["confusion"] == metrics.confusion_matrix(*pairs).tolist()
     for name, value in scikit_learn(*pairs).items():
@@ -109,15 +89,15 @@ def test_the_test_blocks_are_scored_by_default(map, labelled_cube, run):
 def test_tiles_change_no_score(map, labelled_cube, monkeypatch):
     options = {"against": "primary,secondary", "strata": True}
     whole = evaluation.evaluate(map, labelled_cube, **options)
-    monkeypatch.setattr("cropcube.evaluation.scoring.evaluate.TILE", 100)
+    monkeypatch.setattr("cropcube.evaluation.scoring.scoring.TILE", 100)
     assert (
         evaluation.evaluate(map, labelled_cube, **options).model_dump_json()
         == whole.model_dump_json()
     )
 
 
-def test_zones_conflicts_and_strata(map, labelled_cube, tmp_path):
-    grid, found = Store.open(labelled_cube).grid, stored(labelled_cube)
+def test_zones_conflicts_and_strata(map, labelled_cube, found, tmp_path):
+    grid = Store.open(labelled_cube).grid
     halves = [grid[:, :100].extent.geom, grid[:, 100:].extent.geom]
     zones = write_shapes(tmp_path / "zones.gpkg", halves, name=["west", "east"])
     options = {"subset": "all", "zones": zones, "strata": True}
@@ -132,43 +112,62 @@ def test_zones_conflicts_and_strata(map, labelled_cube, tmp_path):
     assert fused.strata["sources"]["conflict"].pixels == conflicts
 
 
-def test_a_paired_interval_against_a_baseline(map, labelled_cube, tmp_path):
+def test_a_paired_interval_against_a_baseline(map, labelled_cube, found, tmp_path):
     worse = np.where(np.random.default_rng(0).random((256, 256)) < 0.02, 0, read(map))
     transform = Store.open(labelled_cube).grid.transform
     # Its legend is in another order: classes match by name.
     baseline = write_map(tmp_path / "worse.tif", 3 - worse, CROPS[::-1], transform)
     scores = evaluation.evaluate(map, labelled_cube, subset="all", baseline=baseline)
-    truth = stored(labelled_cube)["labels_primary"]
+    truth = found["labels_primary"]
     assert scores.baseline["oa"].difference == pytest.approx(scores.oa - (worse == truth).mean())
     low, high = scores.baseline["oa"].interval
     assert 0 < low < high < low + np.ptp(scores.intervals["oa"]) / 4
 
 
-def test_test_scores_are_refused_against_another_split(map, labelled_cube, tmp_path):
-    root = (other := shutil.copytree(labelled_cube, tmp_path / "cube.zarr")) / "zarr.json"
-    root.write_text(root.read_text().replace(cube.split(other).fingerprint, "another"))
-    with pytest.raises(CubeError, match="may have been trained on"):
-        evaluation.evaluate(map, other)
+def test_a_perfect_score_still_has_an_interval(labelled_cube, found, tmp_path):
+    perfect = predicted(tmp_path / "map.tif", labelled_cube, found["labels_primary"])
+    scores = evaluation.evaluate(perfect, labelled_cube)
+    for name, (low, high) in scores.intervals.items():
+        assert low < getattr(scores, name) == high == 1
 
 
-def test_a_report_is_never_replaced_unasked(map, labelled_cube, tmp_path):
-    for _ in range(2):
-        evaluation.evaluate(map, labelled_cube, report=(report := tmp_path / "report.html"))
-    written = report.read_bytes()
-    with pytest.raises(CubeError, match="--overwrite"):
-        evaluation.evaluate(map, labelled_cube, subset="all", report=report)
-    assert report.read_bytes() == written
-
-
-def test_users_text_stays_text_in_the_report(map, labelled_cube, tmp_path):
-    name = "<b>=1+1</b>$\\frac$"
-    odd = write_map(
-        tmp_path / "a.tif", read(map), (name, *CROPS[1:]), Store.open(labelled_cube).grid.transform
+def test_what_is_left_out_is_counted_by_its_reason(map, labelled_cube, found, tmp_path):
+    masked = read(map)
+    masked[:50] = 255
+    baseline = read(map)
+    baseline[40:70] = 255
+    scores = evaluation.evaluate(
+        predicted(tmp_path / "masked.tif", labelled_cube, masked),
+        labelled_cube,
+        against="truth",
+        subset="all",
+        baseline=predicted(tmp_path / "baseline.tif", labelled_cube, baseline),
     )
-    options = {"against": "truth", "subset": "all", "report": tmp_path / "report.html"}
-    evaluation.evaluate(odd, labelled_cube, **options)
-    page = options["report"].read_text()
-    assert "&lt;b&gt;=1+1" in page and "<b>" not in page and "data:image/png" in page
+    assert scores.left_out == {"unmapped": 50 * 256, "unmapped_by_baseline": 20 * 256}
+    assert scores.unmapped + scores.pixels == 256 * 256
+    assert "5,120 labelled pixels (7.8%) are unmapped in the baseline" in str(scores)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "gpkg"])
+def test_scores_as_tables_hold_every_zone(map, labelled_cube, tmp_path, suffix):
+    grid = Store.open(labelled_cube).grid
+    shapes = [grid.extent.geom, grid.translate_pix(300, 0).extent.geom]
+    zones = write_shapes(tmp_path / "zones.gpkg", shapes, name=["=all", "beyond"])
+    out = tmp_path / f"scores.{suffix}"
+    scores = evaluation.evaluate(map, labelled_cube, zones=zones, out=out)
+    assert scores.zones["=all"].confusion == scores.confusion
+    assert scores.zones["beyond"].pixels == 0
+    if suffix == "gpkg":
+        by_zone = geopandas.read_file(out, layer="zones")
+        assert by_zone.oa[0] == scores.oa and by_zone.geometry[1].equals(shapes[1])
+    else:
+        rows = (pd.read_csv if suffix == "csv" else pd.read_excel)(out)
+        whole = rows[rows.zone == "(whole map)"].set_index(["class", "score"])
+        assert whole.value["maize", "recall"] == pytest.approx(scores.classes["maize"].recall)
+        assert whole.low["(all classes)", "oa"] == pytest.approx(scores.intervals["oa"][0])
+        assert rows.zone.nunique() == 3
+    with pytest.raises(CubeError, match="--overwrite"):
+        evaluation.evaluate(map, labelled_cube, zones=zones, out=out)
 
 
 def overlay(classes, x, y):
@@ -200,8 +199,8 @@ def test_voting_equals_a_polygon_overlay(seed, size, degrees, shift):
     np.testing.assert_array_equal(vote(np.uint8(classes), 3, x, y), overlay(classes, x, y))
 
 
-def test_native_scores_count_whole_cells_of_the_coarse_grid(labelled_cube, tmp_path):
-    found, transform = stored(labelled_cube), Store.open(labelled_cube).grid.transform
+def test_native_scores_count_whole_cells_of_the_coarse_grid(labelled_cube, found, tmp_path):
+    transform = Store.open(labelled_cube).grid.transform
     same = write_map(tmp_path / "same.tif", found["labels_coarse"], CROPS, transform)
     scores = evaluation.evaluate(same, labelled_cube, against="coarse", subset="all", native=True)
     assert scores.oa == 1 and scores.pixels == pytest.approx((256 / 3 - 1) ** 2, rel=0.01)
