@@ -8,20 +8,16 @@ if TYPE_CHECKING:
     from .areas.area import area
     from .areas.change import change
     from .areas.sample import sample
-    from .describe import describe_map
     from .prediction.predict import predict
-    from .reporting.report import report
     from .scoring.evaluate import evaluate
 
-__all__ = ["area", "change", "describe_map", "evaluate", "parcels", "predict", "report", "sample"]
+__all__ = ["area", "change", "evaluate", "parcels", "predict", "sample"]
 
 _MODULES = {
     "area": ".areas.area",
     "change": ".areas.change",
-    "describe_map": ".describe",
     "evaluate": ".scoring.evaluate",
     "predict": ".prediction.predict",
-    "report": ".reporting.report",
     "sample": ".areas.sample",
 }
 

@@ -20,9 +20,14 @@ from .class_map import ClassMap, Provenance, pixel_centres, side_files
 _MOST_PIXELS = 250_000
 
 
-def training_labels(run: Path, store: Store, provenance: Provenance) -> pd.DataFrame | None:
+def training_labels(run: Path | None, store: Store, provenance: Provenance) -> pd.DataFrame | None:
     """The table for a new map of this cube; None unless the labels are points or a few fields."""
     if provenance.cross_validated:
+        if run is None:
+            raise CubeError(
+                "Every label trained this run, and its scores are in its folder. Give that folder, "
+                "or the run that `models.load` read from it."
+            )
         return _read(run / "cross_validation.parquet", "Train the run again.")
     names = training_sources(store, provenance)
     labelled = sum(sum(store.manifest.labels[name].pixels) for name in names)

@@ -52,7 +52,7 @@ class Areas(Report):
         return sum(each.mapped_hectares for each in self.classes.values())
 
     def lines(self) -> Iterator[RenderableType]:
-        yield self.class_table()
+        yield self._class_table()
         if self.zones:
             yield ""
             yield from abridged_table(["Zone", "Class", *self._area_columns()], self._zone_rows())
@@ -68,7 +68,7 @@ class Areas(Report):
         if self.out_of_date:
             yield OUT_OF_DATE
 
-    def class_table(self) -> RenderableType:
+    def _class_table(self) -> RenderableType:
         columns = ["Class", *self._area_columns()]
         if self.points:
             columns += ["User's accuracy", "Producer's accuracy"]

@@ -9,9 +9,9 @@ from ...cube.legend import class_colours
 from ...cube.plotting.styles import DIFFERENCES, QUALITY
 from ..areas.results import Areas, ClassArea, estimate_text
 from ..class_map import ClassMap
-from ..describe import map_info
 from ..html import Page
 from ..map_and_cube import OUT_OF_DATE, map_year
+from ..map_info import map_info
 from ..scoring.scores import Evaluation, interval_text, summary_rows
 from ..zones import Zones
 from .pictures import Comparison, MapFrame, thumbnails

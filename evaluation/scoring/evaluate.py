@@ -7,8 +7,8 @@ from pathlib import Path
 from ...cube.common.errors import CubeError
 from ...cube.common.file_options import FileOptions
 from ...cube.common.runner import Runner
-from ...cube.store.store import Store
-from ..areas.measure import doubtful_land, measure
+from ...cube.store.store import CubeLike, Store
+from ..areas.measure import Reference, doubtful_land, measure
 from ..class_map import ClassMap, CodesOption
 from ..reporting.page import report_page
 from ..reporting.pictures import Comparison, picture_step
@@ -21,7 +21,7 @@ from .scoring import ScoreOptions, Subset, score
 
 def evaluate(
     map: str | Path,
-    cube: str | Path,
+    cube: CubeLike,
     /,
     *,
     against: str | Sequence[str] | None = None,
@@ -41,6 +41,9 @@ def evaluate(
     any_season: bool = False,
     out: str | Path | None = None,
     report: str | Path | None = None,
+    reference: str | Path | None = None,
+    reference_layer: str | None = None,
+    extra_classes: str | Sequence[str] | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -52,7 +55,7 @@ def evaluate(
     map
         A class map: one that `cube predict` wrote, or any other GeoTIFF of classes.
     cube
-        The cube's path or URL.
+        The cube's path or URL; in Python, also an opened cube.
     against
         The label source, or several to fuse. By default, those that the run was trained on.
     subset
@@ -81,6 +84,12 @@ def evaluate(
         A .csv, .xlsx or, with --zones, .gpkg file for the scores.
     report
         An HTML file for the map, its areas, its scores and where it errs.
+    reference
+        The labelled points of `cube sample`, for the report's areas to have intervals.
+    reference_layer
+        As in `cube area`.
+    extra_classes
+        As in `cube area`.
     overwrite
         Replace the files at --out and --report.
     """
@@ -88,20 +97,27 @@ def evaluate(
         raise CubeError(
             "--native goes with none of --zones, --strata, --min-crop-cover and --report."
         )
-    inputs = [*map_files(map, baseline), zones]
+    if reference and not report:
+        raise CubeError(
+            "--reference adjusts the areas in a --report. To check a map at those points without "
+            "one, use `cube area --reference`."
+        )
+    inputs = [*map_files(map, baseline), zones, reference]
     table_path = checked_table(out, overwrite, inputs, shapes=bool(zones)) if out else None
     page_path = checked_report(report, inputs) if report else None
     store = Store.open(cube)
     step = picture_step(store.manifest.shape) if report else None
     options = ScoreOptions(against, subset, split, native, strata, min_crop_cover, any_season, step)
-    named_zones = Zones.read(zones, column, FileOptions(layer, where, encoding))
+    file_options = FileOptions(layer, where, encoding)
+    named_zones = Zones.read(zones, column, file_options)
+    points = Reference.given(reference, extra_classes, reference_layer, file_options, bool(zones))
     with ExitStack() as opened:
         runner = opened.enter_context(Runner(workers, scheduler))
         maps = [opened.enter_context(ClassMap.open(map, codes))]
         if baseline:
             maps.append(opened.enter_context(ClassMap.open(baseline, baseline_codes)))
         scores, pixels = score(maps, store, named_zones, options, runner)
-        areas = measure(maps[0], named_zones, None, runner) if page_path else None
+        areas = measure(maps[0], named_zones, points, runner) if page_path else None
         quality = areas.quality if areas else doubtful_land(maps[0], runner)
         scores = scores.model_copy(update={"quality": quality})
         if page_path and areas:
