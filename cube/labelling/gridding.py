@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,18 +21,13 @@ from .shapes import ShapeLabels
 _MOST_CODES = 5000
 
 
-class PackedTile(NamedTuple):
-    tile: Window
-    runs: np.ndarray
-    """The bytes of `CodeRuns.packed`."""
-
-
 @dataclass(frozen=True)
 class GriddedCodes:
     pixels: Counter[int]
     """The number of pixels of each code."""
     digests: dict[Window, str]
-    tiles: list[PackedTile]
+    packed_runs: dict[Window, np.ndarray]
+    """The bytes of each tile's `CodeRuns.packed`."""
 
 
 @contextmanager
@@ -58,16 +52,15 @@ def gridded(
                 file.raw.close()  # Closing would try to write the rest again.
                 raise cannot_write(tempfile.gettempdir(), error) from None
         kept = np.asarray(np.memmap(file, np.uint8, "r"))
-        tiles = [PackedTile(tile, kept[places[tile]]) for tile, _ in jobs]
-        yield GriddedCodes(pixels, digests, tiles)
+        yield GriddedCodes(pixels, digests, {tile: kept[places[tile]] for tile, _ in jobs})
 
 
-def paint(lookup: dict[int, int], job: PackedTile) -> np.ndarray:
+def paint(lookup: dict[int, int], tile: Window, packed_runs: np.ndarray) -> np.ndarray:
     """A tile's classes, from the stored value of each code."""
-    runs = CodeRuns.unpacked(job.runs)
+    runs = CodeRuns.unpacked(packed_runs)
     codes, values = np.array(sorted(lookup.items())).T
     classes = values.astype(np.uint8)[np.searchsorted(codes, runs.codes)]
-    return classes.repeat(runs.lengths).reshape(job.tile.shape)
+    return classes.repeat(runs.lengths).reshape(tile.shape)
 
 
 def _read_tile(

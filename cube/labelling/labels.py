@@ -17,9 +17,9 @@ from ..common.runner import Runner
 from ..legend import NO_LABEL, OTHER, Legend
 from ..sources.catalog.stac import Catalog
 from ..sources.scenes.reader import Reader
-from ..store import schema
+from ..store.classes import write_labels
 from ..store.manifest import LabelSource
-from ..store.store import Store, checked_name
+from ..store.store import CubeLike, Store, checked_name
 from .code_runs import UNKNOWN, UNLABELLED
 from .codes import DROPPED, Codes, listed, spelled
 from .collection import from_collection
@@ -43,7 +43,7 @@ class LabelReport(Report):
 
 
 def labels(
-    cube: str | Path,
+    cube: CubeLike,
     name: str,
     source: str | Path | None = None,
     /,
@@ -68,7 +68,7 @@ def labels(
     Parameters
     ----------
     cube
-        The cube's path or s3:// URL.
+        The cube's path or URL.
     name
         What to call these labels. crop10m, majorcrop, necrops30m and usda-cdl know their codes.
     source
@@ -116,8 +116,9 @@ def labels(
         record = _record(found, legend, lookup, str(source or collection))
         if isinstance(opened, ShapeLabels):
             record = _with_features(record, opened, lookup, store)
-        if not _holds_already(store, name, record, overwrite):
-            _write(store, name, record, runner, lookup, found)
+        if not overwrite:
+            _refuse_replacing(store, name, record)
+        write_labels(store, name, record, runner, paint, lookup, found.packed_runs)
     return LabelReport(name=name, pixels=dict(zip(record.classes, record.pixels, strict=True)))
 
 
@@ -178,7 +179,8 @@ def _record(
         fingerprint=fingerprint(
             sorted(found.digests.items()), sorted(lookup.items()), legend.names
         ),
-    ).model_copy(update={"geometry": "raster"})
+        geometry="raster",
+    )
 
 
 def _with_features(
@@ -197,36 +199,10 @@ def _with_features(
     return record.model_copy(update={"geometry": geometry, "features": features})
 
 
-def _holds_already(store: Store, name: str, record: LabelSource, overwrite: bool) -> bool:
-    """Whether these very labels are there. Their record then learns where the source is now."""
+def _refuse_replacing(store: Store, name: str, record: LabelSource) -> None:
     existing = store.manifest.labels.get(name)
-    if existing and existing.fingerprint == record.fingerprint:
-        store.save(store.manifest.changed(labels=store.manifest.labels | {name: record}))
-        return True
-    if existing and not overwrite:
+    if existing and existing.fingerprint != record.fingerprint:
         raise CubeError(
             f"The cube already has other labels named '{name}'. Choose another name, or "
             "replace them with --overwrite."
         )
-    return False
-
-
-def _write(
-    store: Store,
-    name: str,
-    record: LabelSource,
-    runner: Runner,
-    lookup: dict[int, int],
-    found: GriddedCodes,
-) -> None:
-    others = {key: value for key, value in store.manifest.labels.items() if key != name}
-    store.save(store.manifest.changed(labels=others))
-    store.storage.delete_folder(schema.labels(store.manifest, name).name)
-    for _ in runner.map(_write_tile, (store, name, lookup), found.tiles, title="Writing labels"):
-        pass
-    store.save(store.manifest.changed(labels=others | {name: record}))
-
-
-def _write_tile(shared: tuple[Store, str, dict[int, int]], job: Any) -> None:
-    store, name, lookup = shared
-    store.labels(name).write(job[0], paint(lookup, job))

@@ -53,16 +53,14 @@ class LabelStack:
     @property
     def features(self) -> int | None:
         """How many points and fields the sources hold; None if one of them is a whole map."""
-        counts = [
-            getattr(self.store.manifest.labels[name], "features", None) for name in self.names
-        ]
+        counts = [self.store.manifest.labels[name].features for name in self.names]
         return None if None in counts else sum(filter(None, counts))
 
     @property
     def is_points(self) -> bool:
         """Whether every label is a single point."""
         sources = self.store.manifest.labels
-        return all(getattr(sources[name], "geometry", None) == "points" for name in self.names)
+        return all(sources[name].geometry == "points" for name in self.names)
 
     def sources(self, window: Window) -> np.ndarray:
         """Shaped (sources, y, x)."""

@@ -2,6 +2,7 @@ import hashlib
 import tracemalloc
 from dataclasses import replace
 from datetime import date
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,14 @@ from stand_in import BLOBS
 
 from cropcube import cube
 from cropcube.cube import CubeError
+from cropcube.cube.common.file_options import FileOptions
 from cropcube.cube.geo.window import Window
+from cropcube.cube.labelling import presets
+from cropcube.cube.labelling.code_runs import CodeRuns
+from cropcube.cube.labelling.codes import Codes
 from cropcube.cube.labelling.dates import LabelSeason
 from cropcube.cube.labelling.mask import open_mask
+from cropcube.cube.labelling.opening import open_file
 from cropcube.cube.labelling.presets import PRESETS
 from cropcube.cube.labelling.stack import LabelStack
 from cropcube.cube.periods import season_periods
@@ -238,3 +244,41 @@ def test_a_mask_is_known_by_its_contents(tmp_path):
     assert masks[0].fingerprint == masks[1].fingerprint != masks[2].fingerprint
     rasters = [open_mask(stripes(tmp_path, [value], "uint8"), grid) for value in (1, 1, 0)]
     assert rasters[0].fingerprint == rasters[1].fingerprint != rasters[2].fingerprint
+
+
+def test_old_labels_stay_whole_if_replacing_them_fails(path, tmp_path, monkeypatch):
+    cube.labels(path, "a", two_fields(tmp_path, crop=["rice", "maize"]))
+    before = stored(path)["labels_a"]
+    monkeypatch.setattr(CodeRuns, "unpacked", Mock(side_effect=CubeError("the disk is full")))
+    with pytest.raises(CubeError, match="disk is full"):
+        cube.labels(path, "a", two_fields(tmp_path, crop=["oats", "rye"]), overwrite=True)
+    np.testing.assert_array_equal(stored(path)["labels_a"], before)
+    assert cube.open(path).labels_a.classes == ["maize", "rice"]
+
+
+def test_labels_on_a_20_m_cube(archive, tmp_path):
+    archive.radar("07-05", 0.1)
+    path = archive.build(resolution=20)
+    codes = np.random.default_rng(0).integers(0, 3, (SIDE, SIDE), np.uint8)
+    cube.labels(path, "map", write_raster(tmp_path / "a.tif", codes), codes="0=a,1=b,2=c")
+    np.testing.assert_array_equal(stored(path)["labels_map"], codes[1::2, 1::2])
+    fields = write_shapes(tmp_path / "a.gpkg", [pixel_box(0, 0, 4, 6)], crop=["rice"])
+    assert cube.labels(path, "fields", fields).pixels == {"rice": 6}
+
+
+def test_swapped_coordinates_that_are_valid_elsewhere_are_named(tmp_path):
+    crs = "EPSG:32631"
+    grid = GeoBox((100, 100), Affine(10, 0, 500_000, 0, -10, 5_650_000), crs)
+    store = Mock(grid=grid, outline=shapely.box(0, 0, 100, 100))
+    lon, lat = Transformer.from_crs(crs, 4326, always_xy=True).transform(500_500, 5_649_500)
+    path = tmp_path / "points.csv"
+    path.write_text(f"x,y,crop\n{lat},{lon},rye\n")
+    with pytest.raises(CubeError, match="swapped"):
+        open_file(path, store, None, Codes({}), FileOptions(), None)
+
+
+def test_a_download_that_is_only_accepted_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(presets.http, "request", lambda url, read, **_: read(Mock(status_code=202)))
+    with pytest.raises(CubeError, match="HTTP 202 with no file"):
+        presets.download("crop10m", 2019)
