@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..cube.geo.parcel_pixels import joined_ranges
+from ..cube.geo.scan_line import joined_ranges
 
 
 class RowSpans(NamedTuple):

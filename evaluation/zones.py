@@ -14,8 +14,8 @@ from ..cube.common.errors import CubeError
 from ..cube.common.file_options import WHOLE_FILE, FileOptions
 from ..cube.common.tables import column_named
 from ..cube.geo.grid import box
-from ..cube.geo.parcel_pixels import pixel_runs
 from ..cube.geo.projection import moved
+from ..cube.geo.scan_line import pixel_runs
 from ..cube.geo.vectors import placed, read_register
 from ..cube.geo.warp import Lattice
 from ..cube.geo.window import Window
