@@ -10,7 +10,8 @@ import numpy as np
 
 from ..common.errors import CubeError
 from ..common.files import fingerprint
-from ..store.store import PROVENANCE, Store
+from ..store.metadata import PROVENANCE
+from ..store.store import Store
 
 Arrays = dict[str, np.ndarray]
 

@@ -12,7 +12,7 @@ from ..legend import NO_LABEL, Legend
 from ..periods import Period
 from ..sensors import NODATA, SENSORS
 from ..store.store import Store
-from .overlap import OtherSplit, deferring_to
+from .overlap import OtherSplit
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class LabelledCube:
     @property
     def labels_identity(self) -> list[object]:
         """Everything that `sources` and `subsets` depend on."""
-        others = [each.store.manifest.splits[each.name].fingerprint for each in self.overlapping]
+        others = [each.split.fingerprint for each in self.overlapping]
         return [self.stack.fingerprint, self.legend.names, self.split_fingerprint, others]
 
     def read_bands(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
@@ -71,5 +71,5 @@ class LabelledCube:
             return np.full(window.shape, NO_LABEL, np.uint8)
         subsets = self.store.split(self.split).read(window)
         for other in self.overlapping:
-            subsets = deferring_to(subsets, other.subsets(self.store, window))
+            subsets = other.hold_out(subsets, self.store, window)
         return subsets

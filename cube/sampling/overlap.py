@@ -5,16 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from odc.geo.overlap import compute_reproject_roi
 from rasterio.warp import reproject
+from scipy import ndimage
 
-from ..geo.grid import apply, outside
+from ..geo.grid import apply
 from ..geo.projection import transformer
 from ..geo.window import Window
 from ..legend import NO_LABEL
-from ..store.schema import TEST
+from ..store.manifest import Split
+from ..store.schema import TRAIN
 from ..store.store import Store
-
-BUFFER = TEST + 1
-"""Inside a cube, but in none of its subsets."""
 
 
 @dataclass(frozen=True)
@@ -24,29 +23,34 @@ class OtherSplit:
     store: Store
     name: str
 
+    @property
+    def split(self) -> Split:
+        return self.store.manifest.splits[self.name]
+
+    @property
+    def margin(self) -> int:
+        """Its buffer in pixels, and one more, since pixels of two grids overlap in part."""
+        return self.split.buffer + 1
+
     def overlaps(self, store: Store) -> bool:
-        footprint = self.store.grid.footprint(store.grid.crs)
+        """Also if the other cube is only within its buffer of `store`."""
+        footprint = self.store.grid.pad(self.margin).footprint(store.grid.crs)
         return bool(footprint.intersects(store.grid.extent))
 
-    def subsets(self, store: Store, window: Window) -> np.ndarray:
-        """On the grid of `store`: a subset, BUFFER, or NO_LABEL beyond the other cube."""
-        theirs = self.store.grid
-        if (theirs.crs, theirs.transform) == (store.grid.crs, store.grid.transform):
-            return self._read(window)
-        ours = store.grid.translate_pix(window.left, window.top).crop(window.shape)
-        rows, columns = compute_reproject_roi(theirs, ours, padding=2).roi_src
-        source = Window(rows.start, columns.start, rows.stop, columns.stop)
-        result = np.full(window.shape, NO_LABEL, np.uint8)
-        if source.pixels:
-            reproject(
-                self._read(source),
-                result,
-                src_transform=theirs[source.slices].transform,
-                src_crs=self.store.manifest.crs,
-                dst_transform=ours.transform,
-                dst_crs=store.manifest.crs,
-                init_dest_nodata=False,
-            )
+    def hold_out(self, own: np.ndarray, store: Store, window: Window) -> np.ndarray:
+        """The subsets `own` of `store`, holding out what this split does, with its buffer.
+
+        A place joins the later of its two subsets.
+        """
+        around = window.padded(self.margin)
+        theirs = self._on_grid(store, around)
+        theirs[theirs == NO_LABEL] = TRAIN
+        if not theirs.any():
+            return own
+        inner = window.within(around)
+        nearby = ndimage.maximum_filter(theirs, 2 * self.margin + 1)[inner]
+        result = np.maximum(own, theirs[inner])
+        result[nearby > result] = NO_LABEL
         return result
 
     def subsets_at(self, store: Store, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -64,21 +68,23 @@ class OtherSplit:
             result[at] = split.read(pixel).item()
         return result
 
-    def _read(self, window: Window) -> np.ndarray:
-        subsets = self.store.split(self.name).read(window)
-        in_buffer = subsets == NO_LABEL
-        beyond = outside(self.store.outline, window)
-        if beyond is not None:
-            in_buffer &= ~beyond
-        subsets[in_buffer] = BUFFER
-        return subsets
-
-
-def deferring_to(own: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """A cube's subsets, such that what another cube holds out is held out here too.
-
-    A place joins the later of its two subsets. The other cube's buffer stays a buffer.
-    """
-    result = np.where(other <= TEST, np.maximum(own, other), own)
-    result[(other == BUFFER) & (own < TEST)] = NO_LABEL
-    return result
+    def _on_grid(self, store: Store, window: Window) -> np.ndarray:
+        split = self.store.split(self.name)
+        theirs = self.store.grid
+        if (theirs.crs, theirs.transform) == (store.grid.crs, store.grid.transform):
+            return split.read(window)
+        ours = store.grid.translate_pix(window.left, window.top).crop(window.shape)
+        rows, columns = compute_reproject_roi(theirs, ours, padding=2).roi_src
+        source = Window(rows.start, columns.start, rows.stop, columns.stop)
+        result = np.full(window.shape, NO_LABEL, np.uint8)
+        if source.pixels:
+            reproject(
+                split.read(source),
+                result,
+                src_transform=theirs[source.slices].transform,
+                src_crs=self.store.manifest.crs,
+                dst_transform=ours.transform,
+                dst_crs=store.manifest.crs,
+                init_dest_nodata=False,
+            )
+        return result

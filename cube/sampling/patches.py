@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +18,7 @@ from ..periods import Months
 from ..sensors import NODATA, Bands
 from ..store.manifest import CHUNK
 from ..store.schema import SUBSETS
-from ..store.store import Store
+from ..store.store import CubeLike, Store
 from .index import observed, patch_index
 from .labelled import LabelledCube
 from .split import DEFAULT_SPLIT
@@ -140,7 +139,7 @@ def index_cell(side: int) -> int:
 
 
 def patches(
-    cube: str | Path,
+    cube: CubeLike,
     /,
     *,
     subset: Literal["train", "validation", "test"] = "train",

@@ -3,13 +3,12 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from rich.console import RenderableType
 
-from ..common.console import Report, table
+from ..common.console import Report, note, table
 from ..common.errors import CubeError
 from ..common.files import fingerprint
 from ..common.runner import Runner
@@ -17,9 +16,12 @@ from ..geo.grid import outside
 from ..geo.window import Window
 from ..labelling.stack import LabelStack
 from ..legend import NO_LABEL
+from ..store import schema
+from ..store.checks import damaged_shards
+from ..store.classes import write_split
 from ..store.manifest import CHUNK, Split
 from ..store.schema import SUBSETS
-from ..store.store import Store, checked_name
+from ..store.store import CubeLike, Store, checked_name
 from .blocks import Blocks, ZoneCounts, assign_by_hash, assign_by_quota
 from .overlap import OtherSplit
 
@@ -56,7 +58,7 @@ class SplitReport(Split, Report):
 
 
 def split(
-    cube: str | Path,
+    cube: CubeLike,
     /,
     *,
     name: str = DEFAULT_SPLIT,
@@ -98,8 +100,11 @@ def split(
                 f"The split '{name}' exists with other settings, and a split never changes. "
                 "Choose another --name."
             )
+        if damaged_shards(store, schema.split(store.manifest, name)):
+            with Runner(workers, scheduler) as runner, Store.edit(cube) as store:
+                _repair(store, name, runner)
     else:
-        with Runner(workers, scheduler) as runner, Store.edit(store.location) as store:
+        with Runner(workers, scheduler) as runner, Store.edit(cube) as store:
             stack = LabelStack.chosen(store, labels or tuple(store.manifest.labels))
             existing = make_split(stack, name, runner, method or "quota", block, buffer, seed)
     return SplitReport(name=name, **existing.model_dump())
@@ -120,13 +125,43 @@ def make_split(
     Where it overlaps the cube of `like`, its blocks follow that split, if no subset ends up empty.
     """
     store = stack.store
-    if name in store.manifest.splits:
-        return store.manifest.splits[name]
+    if name not in store.manifest.splits:
+        made, blocks, assigned = _drawn(stack, runner, method, block, buffer, seed, like)
+        write_split(store, name, made, runner, _paint, (store, blocks, assigned))
+    return store.manifest.splits[name]
+
+
+def _repair(store: Store, name: str, runner: Runner) -> None:
+    """Write a damaged split again, if its labels and settings still give the same blocks."""
+    old = store.manifest.splits[name]
+    stack = LabelStack.chosen(store, old.labels)
+    method = cast(Method, old.method)
+    new, blocks, assigned = _drawn(stack, runner, method, old.block, old.buffer, old.seed)
+    if new.fingerprint != old.fingerprint:
+        raise CubeError(
+            f"The split '{name}' is damaged, and today's labels do not give the same blocks. "
+            "Restore the cube from a copy, or make a split of another --name and train again."
+        )
+    write_split(store, name, old, runner, _paint, (store, blocks, assigned))
+    note(f"Repaired the split '{name}'.")
+
+
+def _drawn(
+    stack: LabelStack,
+    runner: Runner,
+    method: Method,
+    block: int | None = None,
+    buffer: int | None = None,
+    seed: int | None = None,
+    like: OtherSplit | None = None,
+) -> tuple[Split, Blocks, np.ndarray]:
+    """A split's description, its blocks, and the subset of each."""
+    store = stack.store
     seed = DEFAULT_SEED if seed is None else seed
     if seed < 0:
         raise CubeError("--seed must be at least 0.")
     if like and not block:
-        block = max(like.store.manifest.splits[like.name].block, _smallest_block(store))
+        block = max(like.split.block, _smallest_block(store))
     blocks = _blocks(stack, runner, method, block, buffer)
     zones = _count_labels(stack, blocks, runner)
     height, width = store.manifest.shape
@@ -141,7 +176,7 @@ def make_split(
     pixels = zones.by_subset(blocks, assigned, classes)
     if not pixels.any(1).all():
         if like:
-            return make_split(stack, name, runner, method, seed=seed)
+            return _drawn(stack, runner, method, seed=seed)
         raise TooFewBlocks(
             f"The labels lie in {len(labelled)} blocks of {blocks.side} px, which leaves a subset "
             "empty. Add labels in more places, or make a split with a smaller --block or another "
@@ -163,10 +198,7 @@ def make_split(
             for subset, counts in zip(SUBSETS, pixels.tolist(), strict=True)
         },
     )
-    for _ in runner.map(_write, (store, name, blocks, assigned), store.tiles(), title="Splitting"):
-        pass
-    store.save(manifest.changed(splits=manifest.splits | {name: result}))
-    return result
+    return result, blocks, assigned
 
 
 def _smallest_block(store: Store) -> int:
@@ -231,12 +263,12 @@ def _count_tile(shared: tuple[LabelStack, Blocks], tile: Window) -> np.ndarray:
     return np.concatenate(entries, axis=1)
 
 
-def _write(shared: tuple[Store, str, Blocks, np.ndarray], tile: Window) -> None:
-    store, name, blocks, assigned = shared
+def _paint(shared: tuple[Store, Blocks, np.ndarray], tile: Window, _: None) -> np.ndarray:
+    store, blocks, assigned = shared
     rows, down = np.unique(blocks.zones(np.arange(tile.top, tile.bottom)), return_inverse=True)
     columns, across = np.unique(blocks.zones(np.arange(tile.left, tile.right)), return_inverse=True)
     subsets = blocks.subsets(assigned, rows[:, None], columns)[:, across][down]
     beyond = outside(store.outline, tile)
     if beyond is not None:
         subsets[beyond] = NO_LABEL
-    store.split(name).write(tile, subsets)
+    return subsets

@@ -41,7 +41,7 @@ def training_moments(cube: LabelledCube, index: PatchIndex, runner: Runner) -> n
         return {"moments": sum((found[chunk] for chunk in chunks), moments)}
 
     features = cube.feature_set.channels, cube.feature_set.sar_ratio, cube.sensors
-    inputs = cube.store.manifest.revision, cube.periods, features, cube.labels_identity
+    inputs = cube.store.revision(cube.periods), cube.periods, features, cube.labels_identity
     return cached_arrays(cube.store, "moments", inputs, derive)["moments"]
 
 

@@ -165,7 +165,7 @@ def _require_same_kind(card: DenseCard, store: Store) -> None:
         return
     if card.sar_convention != manifest.sar_convention:
         raise refuse("radar convention", card.sar_convention, manifest.sar_convention)
-    orbit = manifest.settings.get("orbit")
+    orbit = manifest.orbit
     if orbit in _DIRECTIONS and card.orbits and not {orbit, "both"} & set(card.orbits):
         remedy = f"Build the cube with --orbit {card.orbits[0]}, or train on this one."
         raise refuse("orbit direction", card.orbits[0], orbit, remedy)

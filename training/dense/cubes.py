@@ -174,7 +174,9 @@ def with_splits(
     for number, cube in enumerate(cubes):
         own = splits.get(number)
         if own:
-            others = [each for each in splits.values() if each is not own]
+            others = [
+                each for each in splits.values() if each.split.fingerprint != own.split.fingerprint
+            ]
             overlapping = tuple(each for each in others if each.overlaps(own.store))
             stack = replace(cube.stack, store=own.store)
             cube = replace(cube, stack=stack, split=own.name, overlapping=overlapping)

@@ -88,7 +88,7 @@ class TrainingPlan:
     def identity(self, settings: dict[str, Any]) -> dict[str, Any]:
         """What decides the run: settings and contents, but no path and nothing of the machine."""
         data = {
-            "imagery": [cube.store.manifest.revision for cube in self.cubes],
+            "imagery": [cube.store.revision(cube.periods) for cube in self.cubes],
             "labels": [[cube.stack.fingerprint, cube.stack.legend.names] for cube in self.cubes],
             "splits": [cube.split_fingerprint for cube in self.cubes],
             "periods": [[period.name for period in cube.periods] for cube in self.cubes],
@@ -111,7 +111,7 @@ class TrainingPlan:
         ]
         sensors = tuple(name for name in SENSORS if name in map(sensor_of, seen))
         periods = [first.periods[time] for time in self.times[self.periods]]
-        orbits = {cube.store.manifest.settings.get("orbit") for cube in self.cubes}
+        orbits = {cube.store.manifest.orbit for cube in self.cubes}
         return DenseCard(
             model=recipe.model,
             options=recipe.options,

@@ -17,7 +17,7 @@ from ...cube.common.recipes import load_recipe
 from ...cube.common.runner import Runner
 from ...cube.labelling.stack import LabelStack
 from ...cube.periods import Months
-from ...cube.store.store import Store
+from ...cube.store.store import CubeLike, Store
 from ...models.bundle import CARD, read_card, save_run
 from ...models.dense.card import DenseCard
 from ...models.dense.run import DenseRun, RunLike
@@ -69,7 +69,7 @@ class TrainReport(Report):
 
 
 def train(
-    *cubes: str | Path,
+    *cubes: CubeLike,
     out: str | Path,
     model: str | None = None,
     recipe: str | Path | None = None,
@@ -184,7 +184,7 @@ class _Session:
         self, plan: TrainingPlan, out: str | Path, overwrite: bool, inputs: list[Any]
     ) -> TrainReport:
         """Claim the folder, fit the model unless the run is up to date, and publish it."""
-        identity = plan.identity(_settings(plan.recipe))
+        identity = plan.identity(recipe_settings(plan.recipe))
         data = self.prepare(plan)
         with ExitStack() as held:
             draft = None
@@ -260,8 +260,8 @@ def _run_to_continue(from_run: RunLike | None, recipe: Recipe) -> DenseRun | Non
     return models.load(from_run, model=recipe.model if is_own_class else None)
 
 
-def _settings(recipe: Recipe) -> dict[str, Any]:
-    """For a model with a trainer of its own, a default is not the same as that value given."""
+def recipe_settings(recipe: Recipe) -> dict[str, Any]:
+    """The recipe as it identifies a run. None stands for a trainer's own default."""
     settings = recipe.model_dump(mode="json")
     if recipe.model in TRAINERS:
         settings |= dict.fromkeys(Optimisation.model_fields.keys() - recipe.model_fields_set)

@@ -39,6 +39,16 @@ def test_a_split_is_balanced_and_never_changes(labelled_cube):
         cube.split(labelled_cube, seed=1)
 
 
+def test_splitting_again_repairs_a_damaged_split(labelled_cube, tmp_path):
+    path = shutil.copytree(labelled_cube, tmp_path / "cube.zarr")
+    (shard,) = (file for file in (path / "split_default" / "c").rglob("*") if file.is_file())
+    shard.unlink()
+    cube.split(path)
+    np.testing.assert_array_equal(
+        stored(path)["split_default"], stored(labelled_cube)["split_default"]
+    )
+
+
 def test_a_class_in_one_block_goes_to_training(archive, tmp_path):
     archive.radar("07-05", 0.1)
     codes = np.ones((SIDE, SIDE), np.uint8)

@@ -1,15 +1,17 @@
 """What every dense network promises."""
 
 import copy
+import re
 
 import pytest
 import torch
+from runs import PAPER_NETWORKS
 from torch.utils.flop_counter import FlopCounterMode
 
 from cropcube import models
 from cropcube.cube.common.errors import CubeError
 
-every_network = pytest.mark.parametrize("name", models.NAMES)
+every_network = pytest.mark.parametrize("name", PAPER_NETWORKS)
 PER_SAMPLE = torch.tensor([[True, False, False, True], [False, True, True, True]])
 
 
@@ -79,7 +81,44 @@ def test_hidden_months_change_neither_outputs_nor_statistics(name, visible):
     assert all(p.grad.isfinite().all() for p in twin.parameters() if p.grad is not None)
 
 
-@pytest.mark.parametrize("name", [name for name in models.NAMES if small(name).temporal])
+@every_network
+def test_every_weight_learns(name):
+    network = small(name, width=8).double()
+    outputs = network.outputs(features().double())
+    parts = [outputs.logits, outputs.boundary, outputs.auxiliary]
+    sum((part * torch.randn_like(part)).sum() for part in parts if part is not None).backward()
+    before = copy.deepcopy(dict(network.named_parameters()))
+    torch.optim.SGD(network.parameters(), 1).step()
+    changes = {key: (each - before[key]).abs().max() for key, each in network.named_parameters()}
+    unchanged = [key for key, change in changes.items() if not change > 1e-10]
+    # Only biases that a softmax cancels stay, and in U-TAE those before a batch norm.
+    cancelled = r"(key|scorer|scorer\.3)\.bias"
+    if name == "utae":
+        cancelled = r"^(attention\.(norm|values|keys|merge\.0)|(decoder|head).*\.0)\.bias"
+    assert [key for key in unchanged if not re.search(cancelled, key)] == []
+
+
+@every_network
+@pytest.mark.parametrize(
+    ("months", "period"), [((6, 7), "10d"), ((*range(9, 13), *range(1, 11)), "month")]
+)
+def test_other_periods_and_channels(name, months, period):
+    network = small(name, 8, months=months, period=period, channels=["B8A", "NDVI", "VH"]).eval()
+    series = torch.randn(1, len(months) * (3 if period == "10d" else 1), 3, 16, 16)
+    assert network(series).shape == (1, 3, 16, 16)
+    if network.temporal:
+        image = series[:, :1]
+        same_month = 1 if period == "10d" else 12
+        assert not torch.equal(network(image, times=[0]), network(image, times=[same_month]))
+
+
+def test_months_name_their_ten_day_periods():
+    network = small("stlrnet", period="10d").eval()
+    july = features(time=3)
+    assert torch.equal(network(july, months=[7]), network(july, times=[3, 4, 5]))
+
+
+@pytest.mark.parametrize("name", [name for name in PAPER_NETWORKS if small(name).temporal])
 def test_a_mask_equals_leaving_the_months_out(name):
     network, images = small(name), features()
     twin = copy.deepcopy(network)
@@ -100,7 +139,7 @@ def test_a_mask_equals_leaving_the_months_out(name):
         assert torch.allclose(together.attention.sum(1), torch.tensor(1.0))
 
 
-@pytest.mark.parametrize("name", [name for name in models.NAMES if small(name).halo])
+@pytest.mark.parametrize("name", [name for name in PAPER_NETWORKS if small(name).halo])
 def test_the_halo_is_enough_and_no_wider_than_needed(name):
     network = small(name, width=2).double().eval()
     halo, stride = network.halo, network.stride
@@ -161,7 +200,7 @@ def test_learns_a_simple_rule(name):
     "name",
     [
         name if name == "maostfnet" else pytest.param(name, marks=pytest.mark.acceptance)
-        for name in models.NAMES
+        for name in PAPER_NETWORKS
     ],
 )
 def test_exports_with_any_multiple_of_the_stride(name):
@@ -184,6 +223,8 @@ def test_exports_with_any_multiple_of_the_stride(name):
         ({"name": "unet", "dropout": "lots"}, "dropout"),
         ({"name": "utae", "width": 6}, "multiple of 4"),
         ({"name": "unet", "months": (0, 1)}, "1 to 12"),
+        ({"name": "late-fusion", "channels": ["NDVI"]}, "needs a channel of Sentinel-1"),
+        ({"name": "unet", "channels": ["VV", "NDVI"]}, "optical ones before"),
         ({"name": "unet", "classes": 0}, "at least one class"),
     ],
 )

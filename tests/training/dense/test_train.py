@@ -7,7 +7,8 @@ import pytest
 import torch
 from archive import pixel_box, write_shapes
 from processes import free_port, program
-from runs import read
+from runs import PAPER_NETWORKS, read, weights
+from safetensors.torch import load_file
 
 from cropcube import cube, evaluation, models, training
 from cropcube.cube import CubeError
@@ -16,7 +17,6 @@ from cropcube.cube.geo.window import Window
 from cropcube.cube.sensors import S1, S2
 from cropcube.cube.store import schema
 from cropcube.cube.store.store import Store
-from cropcube.models.registry import NAMES
 from cropcube.training import loop
 from cropcube.training.dense.recipe import BUILT_IN, Recipe
 
@@ -30,17 +30,15 @@ def train(labelled_cube, tmp_path):
     def train(name="run", cube=labelled_cube, **options):
         usual = {"labels": "primary", "recipe": recipe, "patch": 16, "batch_size": 4}
         usual |= {"epochs": 2, "steps_per_epoch": 3, "validation_steps": 2}
+        if "recipe" not in options:
+            usual["model"] = "maostfnet"
         training.train(cube, out=tmp_path / name, **usual | options)
         return tmp_path / name
 
     return train
 
 
-def weights(folder):
-    return (folder / "weights.safetensors").read_bytes()
-
-
-@pytest.mark.parametrize("model", NAMES)
+@pytest.mark.parametrize("model", PAPER_NETWORKS)
 @pytest.mark.parametrize("full", [False, pytest.param(True, marks=pytest.mark.acceptance)])
 def test_every_model_learns_saves_and_predicts(labelled_cube, run, tmp_path, model, full):
     recipe, out, map = tmp_path / "recipe.toml", tmp_path / "run", tmp_path / "map.tif"
@@ -65,7 +63,6 @@ def test_one_seed_gives_one_result_across_an_interruption(train, monkeypatch):
         return step(trainer, batch, number)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "CHECKPOINT_EVERY_SECONDS", 0)
         patch.setattr(loop._Trainer, "step", interrupted)
         train("resumed", random_months=True)
     resumed = train("resumed", random_months=True)
@@ -79,6 +76,7 @@ def test_one_seed_gives_one_result_across_an_interruption(train, monkeypatch):
 def test_held_out_pixels_reach_neither_weights_nor_normalisation(train, labelled_cube, tmp_path):
     store = Store.open(shutil.copytree(labelled_cube, tmp_path / "spoilt.zarr"))
     store.storage.delete_folder("provenance/cache")
+    store.save(store.manifest.changed(inventories={}))
     whole = Window.whole(store.manifest.shape)
     held_out = np.isin(store.split("default").read(whole), (1, 2))
     arrays = [(store.labels(name), None) for name in ("primary", "coarse")]
@@ -135,15 +133,37 @@ def test_training_reads_a_cube_on_s3(train, labelled_cube, s3):
     assert weights(train("remote", s3)) == weights(train("local"))
 
 
-def test_two_processes_train_one_run(labelled_cube, tmp_path, monkeypatch):
+RANK_SCRIPT = """
+import os, sys
+from safetensors.torch import save_file
+from cropcube import training
+from cropcube.training import loop
+
+def recorded(trainer, batch, number, step=loop._Trainer.step):
+    loss = step(trainer, batch, number)
+    state = {name: each.contiguous() for name, each in trainer.model.named_parameters()}
+    save_file(state | {"batch": batch["sar"]}, f"{os.environ['RANK']}.safetensors")
+    return loss
+
+loop._Trainer.step = recorded
+sizes = {"patch": 16, "batch_size": 8, "epochs": 1, "steps_per_epoch": 30}
+training.train(sys.argv[1], model="unet", recipe="narrow.toml", out="run", **sizes)
+"""
+
+
+def test_two_processes_keep_equal_weights_from_different_patches(small_cube, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    (tmp_path / "rank.py").write_text(RANK_SCRIPT)
+    (tmp_path / "narrow.toml").write_text("learning_rate = 2e-2\n[options]\nwidth = 4")
     launcher = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
-    command = f"-m cropcube.cli train {labelled_cube} --out {tmp_path / 'run'} --labels primary"
-    sizes = "--recipe quick --patch 16 --epochs 1 --steps-per-epoch 40 --json"
-    words = f"{program('torchrun')} {launcher} {command} {sizes}".split()
-    report = json.loads(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout)
-    assert report["validation_macro_f1"] == models.load(tmp_path / "run").card.validation_macro_f1
-    assert report["validation_macro_f1"] > 0.5
+    command = [program("torchrun"), *launcher.split(), "rank.py", small_cube]
+    subprocess.run(command, check=True, cwd=tmp_path)
+    first, second = (load_file(tmp_path / f"{rank}.safetensors") for rank in (0, 1))
+    assert not torch.equal(first.pop("batch"), second.pop("batch"))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    run = models.load(tmp_path / "run")
+    torch.testing.assert_close(dict(run.network.named_parameters()), first, rtol=0, atol=0)
+    assert run.card.validation_macro_f1 > 0.8
 
 
 def test_a_run_is_never_replaced_unasked(train):
@@ -166,6 +186,8 @@ def test_a_run_is_never_replaced_unasked(train):
         ({"months": "5,6"}, "lacks month 5"),
         ({"patch": 20}, "multiple of 8"),
         ({"epochs": 0}, "epochs"),
+        ({"months": "9-6"}, "lacks month"),
+        ({"device": "tpu"}, "Unknown device"),
         ({"recipe": "fast"}, "Unknown recipe"),
         ({"model": "unet", "random_months": True}, "cannot hide months"),
     ],
