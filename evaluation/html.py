@@ -38,7 +38,8 @@ li { margin: .3em 0 }
 img { max-width: 100% }
 figure { margin: 1em 0; break-inside: avoid }
 figcaption { font-weight: 600 }
-.row { display: grid; grid-template-columns: repeat(auto-fit, minmax(320px, 1fr)); gap: 0 1.5em }
+.row { display: grid; grid-template-columns: repeat(auto-fill, minmax(max(320px, 45%), 1fr));
+       gap: 0 1.5em }
 .row img { max-height: 520px }
 .key { list-style: none; padding: 0; margin: .3em 0; font-size: .9em; display: flex;
        flex-wrap: wrap; gap: 0 1.2em }
@@ -52,10 +53,14 @@ th, td { padding: .25em .7em; border-bottom: 1px solid #dde1e3 }
 thead th, tr:first-child th { white-space: normal !important; vertical-align: bottom }
 th:first-child, td:first-child { padding-left: 0; overflow-wrap: anywhere; min-width: 7em }
 .compact { font-size: .9em }
-.compact th, .compact td { padding: .2em .45em; overflow-wrap: anywhere; min-width: 4.5em }
+.compact th, .compact td { padding: .2em .6em; text-align: right; white-space: nowrap }
+.compact .text { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 7em }
+.compact td:has(.swatch) { padding-left: 1.45em }
+.compact .swatch { margin-left: -1.45em }
 .matrix { font-size: .85em }
 .matrix th, .matrix td { text-align: right; padding: .2em .5em }
 .matrix th { overflow-wrap: anywhere; min-width: 4.5em }
+.matrix th + th { width: 11em }
 .matrix tr > :first-child { text-align: left; min-width: 9em; max-width: 24em }
 .matrix tbody th { font-weight: 400 }
 .matrix.numbered :is(td, th + th) { text-align: center; padding: .2em 0; width: 2.3em;
@@ -109,14 +114,14 @@ class Page:
         Only its first and its last `names - 1` columns are text, and may be wrapped.
         """
         is_text = [at == 0 or at > len(columns) - names for at in range(len(columns))]
-        styles = ["left" if text else "right;white-space:nowrap" for text in is_text]
+        kinds = [' class="text"' if text else "" for text in is_text]
         swatches = map(_swatch, colours or ())
 
         def line(tag: str, row: Sequence[object], prefix: str = "") -> str:
             texts = [escape(console.cell_text(value)) for value in row]
             texts[0] = prefix + texts[0]
-            pairs = zip(styles, texts, strict=True)
-            cells = (f'<{tag} style="text-align:{style}">{text}</{tag}>' for style, text in pairs)
+            pairs = zip(kinds, texts, strict=True)
+            cells = (f"<{tag}{kind}>{text}</{tag}>" for kind, text in pairs)
             return f"<tr>{''.join(cells)}</tr>"
 
         body = "".join(line("td", row, next(swatches, "")) for row in rows)

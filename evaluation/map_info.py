@@ -47,9 +47,8 @@ class MapInfo(Report):
         made = self.provenance
         if made:
             facts["Season"] = str(map_year(made))
-            facts["Imagery"] = (
-                f"{describe_periods(map_periods(made))}, in {len(made.periods)} periods"
-            )
+            facts["Imagery"] = describe_periods(map_periods(made))
+            facts["Periods"] = str(len(made.periods))
             if made.last_day:
                 facts["Last day with data"] = made.last_day.isoformat()
             facts["Model"] = made.model

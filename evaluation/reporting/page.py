@@ -18,6 +18,7 @@ from .pictures import Comparison, MapFrame, thumbnails
 from .trust import main_confusion, percent, trust_sentences
 
 _MOST_ZONES = 500
+_SHORT_TABLE = 20
 _SCORES = {
     "oa": "Overall accuracy",
     "aa": "Average accuracy",
@@ -51,19 +52,21 @@ def report_page(
         page.alert(OUT_OF_DATE)
     page.figure(frame.draw(classes, map.colours, large=True), "The map")
     page.key([*map.legend.names, "not mapped"], [*map.colours, "#ffffff"])
-    _add_areas(page, areas, colours)
+    # A long table of areas would bury the few sentences.
+    areas_first = len(areas.classes) <= _SHORT_TABLE
+    if areas_first:
+        _add_areas(page, areas, colours)
     page.heading("How far to trust it")
     page.bullets(trust_sentences(areas, scores))
+    if not areas_first:
+        _add_areas(page, areas, colours)
     if quality is not None or comparison:
         page.heading("Where it may be wrong")
         with page.group(side_by_side=True):
+            if quality is not None:
+                _add_quality(page, frame, quality)
             if comparison:
                 _add_errors(page, comparison, zones, colours)
-            if quality is not None:
-                with page.group():
-                    picture = frame.draw(quality, QUALITY.colours)
-                    page.figure(picture, "The quality layer", "Land in doubt")
-                    page.key(QUALITY.names, QUALITY.colours)
     if areas.points:
         _add_accuracies(page, areas, colours)
     if scores:
@@ -125,6 +128,12 @@ def _area_table(
     rows = [{"Class": name, **dict(cells(area))} for name, area in classes.items()]
     body = [list(row.values()) for row in rows]
     page.class_table(list(rows[0]), body, [colours[name] for name in classes])
+
+
+def _add_quality(page: Page, frame: MapFrame, quality: np.ndarray) -> None:
+    with page.group():
+        page.figure(frame.draw(quality, QUALITY.colours), "The quality layer", "Land in doubt")
+        page.key(QUALITY.names, QUALITY.colours)
 
 
 def _add_errors(

@@ -1,12 +1,12 @@
 """The result of `cube evaluate`."""
 
-from collections.abc import Iterator
-from operator import attrgetter
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, Field
 from rich.console import RenderableType
+from scipy.special import ndtri, stdtrit
 
 from ...cube.common.console import Report, table
 from ...cube.legend import Legend
@@ -107,7 +107,7 @@ class Evaluation(Summary, Report):
             boundary_iou=edges / (2 - edges),
             blocks=len(blocks),
             by_block={"{},{}".format(*key): counts.blocks[key][0].tolist() for key in keys},
-            intervals={name: _interval(blocks[:, 0], name) for name in SCORES},
+            intervals={name: score_interval(blocks[:, 0], name) for name in SCORES},
             unmapped=counts.left_out["unmapped"] + counts.left_out["unmapped_by_baseline"],
             left_out=dict(sorted((+counts.left_out).items())),
             zones=zones,
@@ -208,16 +208,20 @@ def _strata(counts: ScoreCounts) -> dict[str, dict[str, Summary]]:
     return strata
 
 
-def _interval(blocks: np.ndarray, name: str) -> Interval:
-    """Resampling finds no error that the labels do not show, so the low end allows for a few."""
-    score = attrgetter(name)
-    interval = block_interval(blocks, lambda sums: score(Confusion(sums)))
+def score_interval(blocks: np.ndarray, name: str) -> Interval:
+    """From each block's matrix. Resampling finds no error that the labels do not show, so the low
+    end also allows for a few."""
+
+    def score(sums: np.ndarray) -> np.ndarray:
+        return getattr(Confusion(sums), name)
+
+    interval = _widened_interval(blocks, score)
     if interval is None:
         return None
     counts = blocks.sum(0)
     errors = np.roll(np.diag(counts.sum(1) / counts.sum()), 1, axis=1)
-    with_errors = float(score(Confusion(counts + _UNSEEN_ERRORS * errors)))
-    return min(interval[0], with_errors), interval[1]
+    low = min(interval[0], float(score(counts + _UNSEEN_ERRORS * errors)))
+    return (low if name == "kappa" else max(low, 0)), interval[1]
 
 
 def _difference(blocks: np.ndarray, name: str) -> Difference:
@@ -225,5 +229,17 @@ def _difference(blocks: np.ndarray, name: str) -> Difference:
         return getattr(Confusion(sums), name) @ (1, -1)
 
     return Difference(
-        difference=float(difference(blocks.sum(0))), interval=block_interval(blocks, difference)
+        difference=float(difference(blocks.sum(0))), interval=_widened_interval(blocks, difference)
     )
+
+
+def _widened_interval(blocks: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> Interval:
+    """A bootstrap interval from few blocks is too narrow, as a normal one is beside Student's."""
+    interval = block_interval(blocks, score)
+    if interval is None:
+        return None
+    freedom = len(blocks) - 1
+    factor = np.sqrt(len(blocks) / freedom) * stdtrit(freedom, 0.975) / ndtri(0.975)
+    value = score(blocks.sum(0))
+    low, high = np.clip(value + factor * (np.array(interval) - value), -1, 1).tolist()
+    return low, high

@@ -16,7 +16,8 @@ from cropcube import evaluation
 from cropcube.cube import CubeError
 from cropcube.cube.store.store import Store
 from cropcube.evaluation.boundary import boundary_counts, boundary_f1
-from cropcube.evaluation.confusion import Confusion, block_interval
+from cropcube.evaluation.confusion import Confusion
+from cropcube.evaluation.scoring.scores import score_interval
 from cropcube.evaluation.scoring.voting import vote
 
 
@@ -66,11 +67,14 @@ def test_boundaries_match_within_one_pixel():
     assert [score(shift) for shift in range(4)] == [1, 1, 0.5, 0]
 
 
-def test_block_intervals_cover_the_truth_when_errors_cluster():
-    random, covered = np.random.default_rng(0), []
+@pytest.mark.parametrize("blocks", [5, 40])
+def test_block_intervals_cover_the_truth_when_errors_cluster(blocks):
+    random = np.random.default_rng(0)
+    covered = []
     for _ in range(200):
-        right = random.binomial(1000, random.beta(8, 2, 60))
-        low, high = block_interval(right, lambda sums: sums / 60_000)
+        right = random.binomial(1000, random.beta(8, 2, blocks))
+        matrices = np.stack([right, 1000 - right, 1000 - right, right], -1).reshape(-1, 2, 2)
+        low, high = score_interval(matrices, "oa")
         covered.append(low < 0.8 < high)
     assert 0.9 < np.mean(covered) < 0.99
 
