@@ -1,87 +1,114 @@
 """`cube predict`: from a run and a cube to a map."""
 
-import math
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
-import numpy as np
 import torch
 from rich.console import RenderableType
 
-from ... import models
 from ...cube.common.console import Report, note
-from ...cube.common.errors import CubeError, already_exists
-from ...cube.common.files import fingerprint
-from ...cube.common.options import parse_months
+from ...cube.common.errors import CubeError, unknown
+from ...cube.common.file_options import FileOptions
+from ...cube.common.files import check_output, fingerprint, refuse_input
+from ...cube.common.outputs import Claim, Draft, claim_file
 from ...cube.common.runner import Runner
-from ...cube.geo.rasters import open_raster
+from ...cube.common.tables import write_table
 from ...cube.geo.window import Window
-from ...cube.labelling import sources
+from ...cube.labelling.mask import CroplandMask, open_mask
 from ...cube.legend import OTHER
+from ...cube.periods import Months, Period, describe_periods, season_year
 from ...cube.store.manifest import CHUNK
+from ...cube.store.origin import CubeLike
 from ...cube.store.store import Store
-from ...models.bundle import WEIGHTS, weights_fingerprint
-from ...models.dense.compatibility import require_compatible, served_months
-from ..class_map import PROVENANCE_TAG, Provenance
-from .checks import fast_engine
-from .products import LARGEST_MAPPING_UNIT, Mask, Products, product_paths
-from .runtimes import Engine
+from ...models.dense.run import DenseRun, RunLike, load, run_fingerprint
+from ...models.device import choose_device
+from ..areas.measure import doubtful_land
+from ..class_map import ClassMap, Provenance, side_files
+from ..quality import DoubtfulLand
+from ..training_labels import training_labels
+from .compatibility import served_periods
+from .engine import Engine
+from .products import LARGEST_MAPPING_UNIT, FinishedLayers, write_rasters
+from .runtime import Precision, Runtime, choose_runtime
 from .scratch import Scratch
-from .tiles import TilePredictor
+from .stac_item import is_up_to_date, write_item
+from .tiles import FIRST_PROBABILITY, LARGEST_TILE, TilePredictor, tile_side, works_in_pieces
 
-# Months times pixels in a tile: MAOSTFNet needs about 3 GB for these.
-_TILE_PIXEL_MONTHS = 4 * 1024**2
-_LARGEST_TILE = 2048
 _TILES_WORTH_COMPILING = 200
+# A generous guess at a pixel's bytes in one layer: predicted, compressed, and in the final file.
+_BYTES_A_PIXEL_LAYER = 0.7
 
 
 class MapReport(Report):
     files: dict[str, str]
     classes: tuple[str, ...]
     months: tuple[str, ...]
+    periods: tuple[str, ...]
+    last_day: date
+    """The last day from which the map has data."""
+    open_periods: tuple[str, ...]
+    """Those that had not ended when the cube was built."""
+    quality: DoubtfulLand | None
+    precision: str
     int8_agreement: float | None = None
 
     def lines(self) -> Iterator[RenderableType]:
         if self.int8_agreement is not None:
             yield f"int8 agrees with float32 on {self.int8_agreement:.2%} of sampled pixels."
-        yield f"{self.files['classes']}: {', '.join(self.classes)}, from {', '.join(self.months)}"
+        months = describe_periods([Period.named(month) for month in self.months])
+        yield f"{self.files['classes']}: {', '.join(self.classes)}, from {months}"
+        yield f"It has data up to {self.last_day}."
+        if self.open_periods:
+            yield f"Still open, so more scenes will come: {', '.join(self.open_periods)}."
+        if self.quality:
+            yield self.quality.sentence
         beside = (path for name, path in self.files.items() if name != "classes")
         yield f"Beside it: {', '.join(beside)}"
 
 
 def predict(
-    run: str | Path,
-    cube: str | Path,
+    run: RunLike,
+    cube: CubeLike,
     /,
     *,
     out: str | Path,
-    months: str | int | Sequence[int] | None = None,
-    precision: Literal["float32", "int8"] = "float32",
+    months: Months | None = None,
+    precision: Precision = "auto",
     mask: str | Path | None = None,
     all_land: bool = False,
     probabilities: bool = False,
     min_pixels: int = 1,
-    runtime: Literal["auto", "torch"] = "auto",
+    model: str | None = None,
+    device: str | None = None,
+    runtime: Runtime = "auto",
     tile: int | None = None,
+    layer: str | None = None,
+    where: str | None = None,
+    encoding: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> MapReport:
-    """Map a cube with a trained network. Running it again resumes.
+    """Map a cube with a trained model. Running it again resumes.
 
     Parameters
     ----------
     run
         The folder that `cube train` wrote.
     cube
-        The cube's path or s3:// URL. It may be of another year or region.
+        The cube's path or URL. It may be of another year or region.
     out
-        The class map, a .tif file. Its confidence layer and STAC item go beside it.
+        The class map, a .tif file. Its confidence, quality and STAC item go beside it.
     months
-        A subset of the run's months, if it was trained with --random-months.
+        Map from these of the run's months alone.
     precision
-        int8 is faster on a CPU. It is checked against float32, and refused below 99% agreement.
+        auto takes bfloat16 where the processor has it and 99.9% of sampled pixels agree with
+        float32. int8 is refused below 99%.
     mask
         Cropland, as polygons or a raster's positive pixels. Other land is left unmapped.
     all_land
@@ -90,138 +117,221 @@ def predict(
         Also write every class's probability.
     min_pixels
         The minimum mapping unit: smaller patches join their largest neighbour.
+    model
+        For a run of a network of your own: its class, as package.module:Class.
     runtime
-        auto is OpenVINO on a CPU and PyTorch on a GPU.
+        auto is PyTorch on a GPU or a small cube, and otherwise OpenVINO.
     tile
         The side of a tile in pixels; smaller ones need less memory. It does not change the map.
     overwrite
         Replace the map at --out.
-    workers
-        Local worker threads. By default, one per core, as far as memory allows.
-    scheduler
-        The address of a Dask scheduler to use instead.
     """
-    runner, out = Runner(workers, scheduler, bytes_per_worker=4e9), _checked_path(out)
-    store, trained = Store.open(cube), models.load(run := Path(run).expanduser())
-    card, network = trained.card, trained.network
-    numbers = served_months(card, parse_months(months) if months else None)
-    require_compatible(card, store, numbers)
-    _check_options(card.classes, mask, all_land, min_pixels, precision, runtime, tile)
-    cropland = _cropland(Path(mask).expanduser(), store) if mask else None
-    chosen = tuple(store.months([number])[0] for number in numbers)
-    stamp = mask and (Path(mask).name, Path(mask).expanduser().stat().st_mtime_ns)
-    grid = store.manifest.crs, store.manifest.transform, store.manifest.shape
-    inputs = weights_fingerprint(run), card.mean, store.manifest.revision, grid, chosen
-    job = fingerprint(inputs, precision, probabilities)
-    provenance = Provenance(
-        fingerprint=fingerprint(job, stamp, min_pixels),
-        months=chosen,
+    out = _checked_path(out, mask)
+    _check_options(min_pixels, precision, runtime, tile)
+    store = Store.open(cube)
+    trained = load(run, model=model)
+    require_land_rule(trained.card.classes, mask, all_land)
+    served = served_periods(trained.card, store, months)
+    job = _Job(
+        store=store,
+        periods=served.periods,
+        engine=Engine(trained, served.times, device and str(choose_device(device))),
+        cropland=open_mask(mask, store.grid, FileOptions(layer, where, encoding)) if mask else None,
         precision=precision,
-        **card.model_dump(include={"model", "labels", "split", "split_fingerprint"}),
+        runtime=runtime,
+        probabilities=probabilities,
+        min_pixels=min_pixels,
+        tile=tile,
     )
-
-    def report(agreement: float | None = None) -> MapReport:
-        files = {name: str(path) for name, path in product_paths(out).items() if path.exists()}
-        return MapReport(files=files, classes=card.classes, months=chosen, int8_agreement=agreement)
-
-    if not overwrite and _is_done(out, provenance):
-        note("The map is up to date.")
-        return report()
-    engine, agreement = Engine(card, (run / WEIGHTS).read_bytes(), numbers), None
-    with runner:
-        runner.connect()
-        # A remote cluster may have CPU workers even if this machine has a GPU.
-        if runtime == "auto" and (
-            scheduler or precision == "int8" or not torch.cuda.is_available()
-        ):
-            engine, agreement = fast_engine(engine, trained, store, chosen, precision == "int8")
-        side = tile or _tile_side(store, len(chosen), runner.threads)
-        layers = 2 + probabilities * len(card.classes)
-        with Scratch.beside(out, job, store.manifest.shape, side, layers, overwrite) as scratch:
-            tiles = [t for t in store.tiles(scratch.tile) if not cropland or cropland(t).any()]
-            if not tiles:
-                raise CubeError(f"The mask {mask} has no cropland in the cube. Check its place.")
-            engine.compile = len(tiles) >= _TILES_WORTH_COMPILING
-            geometry = network.stride, network.halo, network.window
-            predictor = TilePredictor(store, chosen, engine, *geometry, probabilities)
-            todo = sorted(scratch.pending(tiles), key=lambda tile: tile.shape, reverse=True)
-            note(f"Predicting {len(todo)} of {len(tiles)} tiles.")
-            for done, result in runner.map(
-                TilePredictor.__call__, predictor, todo, title="Predicting", size=lambda t: t.pixels
-            ):
-                scratch.write(done, result)
-            products = Products(store, scratch, card.legend, provenance, cropland, min_pixels)
-            products.write(out, probabilities)
-    return report(agreement)
+    bytes_per_worker = 1e9 if works_in_pieces(job.engine) else 4e9
+    with (
+        Runner(workers, scheduler, bytes_per_worker) as runner,
+        claim_file(out, "map", inputs=[mask]) as claim,
+    ):
+        agreement = None
+        if not overwrite and is_up_to_date(out, job.provenance(out)):
+            note("The map is up to date.")
+        else:
+            runner.connect()
+            agreement = job.make(out, claim, runner, overwrite)
+        return _report(out, job, agreement if precision == "int8" else None)
 
 
-def _checked_path(out: str | Path) -> Path:
-    path = Path(out).expanduser()
-    if "://" in str(out) or path.suffix.lower() not in (".tif", ".tiff") or path.is_dir():
-        raise CubeError(f"Cannot write a map to {out}. Give a local file name that ends in .tif.")
-    return path
-
-
-def _check_options(
-    classes: Sequence[str],
-    mask: str | Path | None,
-    all_land: bool,
-    min_pixels: int,
-    precision: str,
-    runtime: str,
-    tile: int | None,
-) -> None:
+def require_land_rule(classes: tuple[str, ...], mask: str | Path | None, all_land: bool) -> None:
+    """Without an `other` class, the user must say what becomes of land that is no crop."""
     if mask and all_land:
         raise CubeError("Give --mask or --all-land, not both.")
     if OTHER not in classes and not mask and not all_land:
         raise CubeError(
-            f"The run has no `other` class, so it would call forest, water and towns "
+            f"The labels have no `other` class, so forest, water and towns would be called "
             f"{' or '.join(classes[:2])}. Give a cropland --mask, accept that with --all-land, or "
-            "train on labels made with `cube labels --background`."
+            "add `other` to the labels: as samples of its own, or with --background."
         )
+
+
+@dataclass
+class _Job:
+    store: Store
+    periods: tuple[Period, ...]
+    engine: Engine
+    cropland: CroplandMask | None
+    precision: Precision
+    runtime: Runtime
+    probabilities: bool
+    min_pixels: int
+    tile: int | None
+
+    def __post_init__(self) -> None:
+        self.tile_settings = {
+            "run": run_fingerprint(self.run),
+            "imagery": self.store.revision(self.periods),
+            "precision": self.precision,
+            "probabilities": self.probabilities,
+        }
+        """What predicted tiles depend on. The mask and the mapping unit are applied later."""
+
+    @property
+    def run(self) -> DenseRun:
+        return self.engine.run
+
+    def provenance(self, out: Path, precision: str | None = None) -> Provenance:
+        card = self.run.card
+        mask = self.cropland and self.cropland.fingerprint
+        shared = {"model", "labels", "label_fingerprints", "split", "split_fingerprint"}
+        return Provenance(
+            fingerprint=fingerprint(self.tile_settings, mask, self.min_pixels),
+            precision=precision or self.precision,
+            periods=tuple(period.name for period in self.periods),
+            year=season_year(self.periods),
+            last_day=self.store.last_day(self.periods),
+            cube=_seen_from(out, self.store.location),
+            cube_revision=self.tile_settings["imagery"],
+            trained_periods=len(card.periods),
+            **card.model_dump(include=shared | {"test_splits", "cross_validated"}),
+        )
+
+    def make(self, out: Path, claim: Claim, runner: Runner, overwrite: bool) -> float | None:
+        """Predict, write and publish the map. Returns a lower precision's agreement."""
+        draft = claim.draft(self.tile_settings, overwrite=overwrite)
+        layers = FIRST_PROBABILITY + (len(self.run.card.classes) if self.probabilities else 0)
+        side = self.tile or tile_side(self.store, self.engine, runner.threads)
+        scratch = Scratch.of(draft, self.store.manifest.shape, side, layers)
+        tiles = self._tiles(scratch.side)
+        pending = scratch.pending(tiles)
+        pixels = min(self.store.outline.area, sum(tile.pixels for tile in pending))
+        claim.require_space(pixels * (layers - 1) * _BYTES_A_PIXEL_LAYER)
+        with _one_torch_thread(runner):
+            chosen = choose_runtime(
+                self.engine, self.store, self.periods, self.runtime, self.precision, runner.is_local
+            )
+            chosen.engine.compile = len(pending) >= _TILES_WORTH_COMPILING
+            note(f"Predicting {len(pending)} of {len(tiles)} tiles.")
+            workers_see_scratch = self._predict(chosen.engine, scratch, pending, runner)
+        # The mask is a file on this computer, which workers may not have.
+        on_workers = runner.is_local or (workers_see_scratch and not self.cropland)
+        with Runner(local=True) as here:
+            writers = runner if on_workers else here
+            self._write(out, draft, scratch, self.provenance(out, chosen.precision), writers)
+        draft.publish(out.name, remove=[path.name for path in side_files(out).values()])
+        return chosen.agreement
+
+    def _tiles(self, side: int) -> list[Window]:
+        cropland = self.cropland
+        tiles = [tile for tile in self.store.tiles(side) if not cropland or cropland.read(tile).any()]
+        if not tiles:
+            raise CubeError("The mask has no cropland in the cube. Check its place and its CRS.")
+        return tiles
+
+    def _predict(
+        self, engine: Engine, scratch: Scratch, tiles: list[Window], runner: Runner
+    ) -> bool:
+        """Returns whether the workers stored every tile themselves."""
+        scratch.begin()
+        predictor = TilePredictor(self.store, self.periods, engine, scratch)
+        by_shape = sorted(tiles, key=lambda tile: tile.shape, reverse=True)
+        stored_by_workers = bool(tiles)
+        for tile, content in runner.map(
+            TilePredictor.__call__,
+            predictor,
+            by_shape,
+            title="Predicting",
+            size=lambda tile: tile.pixels,
+        ):
+            if content is not None:
+                scratch.write(tile, content)
+                stored_by_workers = False
+        return stored_by_workers
+
+    def _write(
+        self, out: Path, draft: Draft, scratch: Scratch, provenance: Provenance, runner: Runner
+    ) -> None:
+        draft.storage.delete_folder("")  # An earlier attempt may have had other options.
+        drafted = draft.folder / out.name
+        legend = self.run.card.legend
+        layers = FinishedLayers(scratch, self.cropland, self.min_pixels)
+        rasters = write_rasters(drafted, layers, self.store, legend, provenance, runner)
+        labels = training_labels(self.run.folder, self.store, provenance)
+        if labels is not None:
+            write_table(labels, side_files(drafted)["training"])
+        write_item(rasters, self.store, self.periods, legend, provenance)
+        with ClassMap.open(drafted) as written:
+            written.read(Window.square(0, 0, 1))
+
+
+def _report(out: Path, job: _Job, int8_agreement: float | None) -> MapReport:
+    paths = side_files(out) | {"classes": out}
+    with ClassMap.open(out) as written, Runner(local=True) as here:
+        assert written.provenance
+        return MapReport(
+            files={name: str(path) for name, path in paths.items() if path.exists()},
+            classes=job.run.card.classes,
+            months=tuple(dict.fromkeys(period.month for period in job.periods)),
+            periods=written.provenance.periods,
+            last_day=job.store.last_day(job.periods),
+            open_periods=tuple(each.name for each in job.store.open_periods() if each in job.periods),
+            quality=doubtful_land(written, here),
+            precision=written.provenance.precision,
+            int8_agreement=int8_agreement,
+        )
+
+
+def _checked_path(out: str | Path, mask: str | Path | None) -> Path:
+    path = check_output(out, overwrite=True, inputs=[mask])
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        raise CubeError(f"Cannot write a map to {out}. Give a file name that ends in .tif.")
+    for beside in side_files(path).values():
+        refuse_input(beside, [mask])
+    return path
+
+
+def _check_options(min_pixels: int, precision: str, runtime: str, tile: int | None) -> None:
     if not 1 <= min_pixels <= LARGEST_MAPPING_UNIT:
         raise CubeError(f"--min-pixels must be between 1 and {LARGEST_MAPPING_UNIT}.")
-    if precision not in ("float32", "int8") or (precision == "int8" and runtime == "torch"):
-        raise CubeError("--precision must be float32, or int8 with --runtime auto.")
-    if tile is not None and (tile % CHUNK or not CHUNK <= tile <= _LARGEST_TILE):
-        raise CubeError(f"--tile must be a multiple of {CHUNK}, up to {_LARGEST_TILE}.")
+    if precision not in get_args(Precision):
+        raise unknown("precision", precision, get_args(Precision))
+    if runtime not in get_args(Runtime):
+        raise unknown("runtime", runtime, get_args(Runtime))
+    if precision == "int8" and runtime == "torch":
+        raise CubeError("--precision int8 needs OpenVINO. Leave out --runtime.")
+    if tile is not None and (tile % CHUNK or not CHUNK <= tile <= LARGEST_TILE):
+        raise CubeError(f"--tile must be a multiple of {CHUNK}, up to {LARGEST_TILE}.")
 
 
-def _cropland(path: Path, store: Store) -> Mask:
-    if not path.exists():
-        raise CubeError(f"There is no file {path}. Give a raster or vector file as --mask.")
-    is_raster = sources.is_raster(path)
-    source = sources.from_raster(path) if is_raster else sources.from_polygons(path, store)
-
-    def cropland(window: Window) -> np.ndarray:
-        return source.near(store, window).read(store.lattice, window) > 0
-
-    return cropland
+def _seen_from(out: Path, cube: str) -> str:
+    """The cube's place from the map's folder, which holds when both are moved."""
+    if "://" not in cube:
+        with suppress(ValueError):  # On Windows, another drive.
+            return Path(os.path.relpath(cube, out.resolve().parent)).as_posix()
+    return cube
 
 
-def _is_done(out: Path, provenance: Provenance) -> bool:
-    """Whether this very map is there. Anything else in its place is an error."""
-
-    def ours(path: Path) -> bool:
-        try:
-            with open_raster(path) as raster:
-                return raster.tags().get(PROVENANCE_TAG) == provenance.model_dump_json()
-        except CubeError:
-            return False
-
-    for name, path in reversed(product_paths(out).items()):
-        if not path.exists():
-            continue
-        if not (
-            provenance.fingerprint.encode() in path.read_bytes() if name == "item" else ours(path)
-        ):
-            raise already_exists(path)
-    return out.exists()
-
-
-def _tile_side(store: Store, months: int, threads: int) -> int:
-    """As large as memory allows, since each pays for its halo; but enough for every thread."""
-    side = min(_LARGEST_TILE, int(math.sqrt(_TILE_PIXEL_MONTHS / max(months, 3))) // CHUNK * CHUNK)
-    while side > CHUNK and store.outline.area / side**2 < threads:
-        side -= CHUNK
-    return side
+@contextmanager
+def _one_torch_thread(runner: Runner) -> Iterator[None]:
+    """Each local worker has a core. PyTorch's own threads would only fight over them."""
+    threads = torch.get_num_threads()
+    if runner.is_local and runner.threads > 1:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,139 +1,86 @@
-"""The files that a prediction leaves: Cloud-Optimized GeoTIFFs, and a STAC item about them."""
+"""The rasters of a map: classes, confidence, quality and probabilities, from predicted tiles."""
 
-import calendar
-import json
-import re
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import shapely
 from rasterio.features import sieve
-from shapely.geometry import mapping
 
-from ...cube.common.files import write_atomically
-from ...cube.geo.cog import Contents, write_cog
-from ...cube.geo.grid import in_lon_lat
+from ...cube.common.runner import Runner
+from ...cube.geo.cog import Contents, write_cogs
+from ...cube.geo.cog_blocks import TILE
 from ...cube.geo.window import Window
+from ...cube.labelling.mask import CroplandMask
 from ...cube.legend import NO_LABEL, Legend
 from ...cube.store.store import Store
-from ..class_map import PROVENANCE_TAG, TILE, Provenance
+from ..class_map import PROVENANCE_TAG, Provenance, Quality, side_files
 from .scratch import Scratch
+from .tiles import CLASS, CONFIDENCE, FIRST_PROBABILITY, QUALITY
 
 LARGEST_MAPPING_UNIT = 500
-_COG = "image/tiff; application=geotiff; profile=cloud-optimized"
-_EXTENSIONS = [
-    "https://stac-extensions.github.io/projection/v2.0.0/schema.json",
-    "https://stac-extensions.github.io/classification/v2.0.0/schema.json",
-]
-
-Mask = Callable[[Window], np.ndarray]
+_QUALITY_KEY = {
+    Quality.GOOD: ("good", "#f2f2f2"),
+    Quality.FEW_OBSERVATIONS: ("few observations", "#4d7ea8"),
+    Quality.UNLIKE_TRAINING: ("unlike anything in training", "#d1495b"),
+}
 
 
-def product_paths(out: Path) -> dict[str, Path]:
-    layers = {name: out.with_suffix(f".{name}.tif") for name in ("confidence", "probabilities")}
-    return layers | {"item": out.with_suffix(".stac.json"), "classes": out}
+@dataclass(frozen=True)
+class FinishedLayers:
+    """Predicted tiles, masked and with their small patches removed."""
 
-
-@dataclass
-class Products:
-    store: Store
     scratch: Scratch
-    legend: Legend
-    provenance: Provenance
-    cropland: Mask | None
-    mapping_unit: int
+    cropland: CroplandMask | None
+    min_pixels: int
 
-    def write(self, out: Path, probabilities: bool) -> dict[str, Path]:
-        """The class map goes last: where it is, the others are."""
-        paths = product_paths(out)
-        if not probabilities:
-            paths.pop("probabilities").unlink(missing_ok=True)
-        else:
-            layers = range(2, 2 + len(self.legend))
-            self._cog(
-                paths["probabilities"],
-                "probabilities",
-                self.legend.names,
-                lambda w: self._read(w, layers),
-            )
-        self._cog(paths["confidence"], "confidence", ["confidence"], self._confidence)
-        write_atomically(paths["item"], json.dumps(self._item(paths), indent=1).encode())
-        self._cog(out, "classes", ["class"], self._classes)
-        return paths
+    @property
+    def has_probabilities(self) -> bool:
+        return self.scratch.layers > FIRST_PROBABILITY
 
-    def _read(self, window: Window, layers: Sequence[int]) -> np.ndarray:
-        pixels = np.stack([self.scratch.read(window, layer) for layer in layers])
+    def __call__(self, window: Window) -> list[np.ndarray]:
+        """The pixels of each raster, in the order of `write_rasters`."""
+        margin = 2 * self.min_pixels if self.min_pixels > 1 else 0
+        around = window.padded(margin) & Window.whole(self.scratch.shape)
+        layers = self.scratch.read(around)
         if self.cropland:
-            np.copyto(pixels, NO_LABEL, where=~self.cropland(window))
-        return pixels
+            np.copyto(layers, NO_LABEL, where=~self.cropland.read(around))
+        if 1 < self.min_pixels < around.pixels:
+            sieved = sieve(layers[CLASS], self.min_pixels, mask=layers[CLASS] != NO_LABEL)
+            # The confidence was in another class.
+            layers[CONFIDENCE][sieved != layers[CLASS]] = NO_LABEL
+            layers[CLASS] = sieved
+        layers = layers[:, *window.within(around)]
+        rasters = [layers[[layer]] for layer in (CLASS, CONFIDENCE, QUALITY)]
+        if self.has_probabilities:
+            rasters.append(layers[FIRST_PROBABILITY:])
+        return rasters
 
-    def _confidence(self, window: Window) -> np.ndarray:
-        """A pixel that the mapping unit moved to another class has none."""
-        confidence = self._read(window, [1])
-        if self.mapping_unit > 1:
-            confidence[self._classes(window) != self._read(window, [0])] = NO_LABEL
-        return confidence
 
-    def _classes(self, window: Window) -> np.ndarray:
-        if self.mapping_unit < 2:
-            return self._read(window, [0])
-        around = window.padded(2 * self.mapping_unit) & Window.whole(self.store.manifest.shape)
-        (classes,) = self._read(around, [0])
-        if classes.size > self.mapping_unit:
-            classes = sieve(classes, self.mapping_unit, mask=classes != NO_LABEL)
-        return classes[None, *window.within(around)]
+def write_rasters(
+    out: Path,
+    layers: FinishedLayers,
+    store: Store,
+    legend: Legend,
+    provenance: Provenance,
+    runner: Runner,
+) -> dict[str, Path]:
+    """Write the class map and the rasters beside it, and return their paths by name."""
+    tags = {PROVENANCE_TAG: provenance.model_dump_json()}
 
-    def _cog(
-        self, path: Path, layer: str, bands: Sequence[str], read: Callable[[Window], np.ndarray]
-    ) -> None:
-        tags = {PROVENANCE_TAG: self.provenance.model_dump_json()}
-        if layer == "classes":
-            classes = list(zip(self.legend.names, self.legend.colours, strict=True))
-            contents = Contents(bands, classes=classes, tags=tags)
-        else:
-            contents = Contents(bands, units=["percent"] * len(bands), tags=tags | {"LAYER": layer})
-        write_cog(path, self.store.grid, contents, self.store.tiles(TILE), read)
+    def percentages(layer: str, bands: tuple[str, ...]) -> Contents:
+        return Contents(bands, units=["percent"] * len(bands), tags=tags | {"LAYER": layer})
 
-    def _item(self, paths: dict[str, Path]) -> dict[str, Any]:
-        grid, months = self.store.grid, self.provenance.months
-        footprint = in_lon_lat(self.store.outline.convex_hull, grid).simplify(1e-5)
-        last_day = calendar.monthrange(*map(int, months[-1].split("-")))[1]
-        assets: dict[str, Any] = {
-            name: {"href": f"./{path.name}", "type": _COG, "roles": ["data"]}
-            for name, path in paths.items()
-            if name != "item"
-        }
-        assets["classes"]["classification:classes"] = [
-            {
-                "value": k,
-                "name": re.sub(r"[^\w-]", "_", name, flags=re.A),
-                "title": name,
-                "color_hint": colour[1:].upper(),
-            }
-            for k, (name, colour) in enumerate(
-                zip(self.legend.names, self.legend.colours, strict=True)
-            )
-        ]
-        crs = self.store.manifest.crs
-        return {
-            "type": "Feature",
-            "stac_version": "1.1.0",
-            "stac_extensions": _EXTENSIONS,
-            "id": paths["classes"].stem,
-            "geometry": mapping(shapely.orient_polygons(footprint)),
-            "bbox": footprint.bounds,
-            "properties": {
-                "datetime": None,
-                "start_datetime": f"{months[0]}-01T00:00:00Z",
-                "end_datetime": f"{months[-1]}-{last_day}T23:59:59Z",
-                "proj:code" if crs.startswith("EPSG") else "proj:wkt2": crs,
-                "proj:shape": grid.shape.yx,
-                "proj:transform": grid.transform[:6],
-                "cropcube": self.provenance.model_dump(),
-            },
-            "assets": assets,
-            "links": [],
-        }
+    classes = list(zip(legend.names, legend.colours, strict=True))
+    marks = list(_QUALITY_KEY.values())
+    contents = {
+        "classes": Contents(["class"], classes=classes, tags=tags),
+        "confidence": percentages("confidence", ("confidence",)),
+        "quality": Contents(["quality"], classes=marks, tags=tags | {"LAYER": "quality"}),
+    }
+    if layers.has_probabilities:
+        contents["probabilities"] = percentages("probabilities", legend.names)
+    every_path = side_files(out) | {"classes": out}
+    paths = {name: every_path[name] for name in contents}
+    files = {paths[name]: contents[name] for name in contents}
+    write_cogs(files, store.grid, store.tiles(TILE), layers, runner)
+    return paths

@@ -1,65 +1,75 @@
-"""Predicted tiles, in a Zarr store beside the map to be, so that a killed job resumes."""
+"""Predicted tiles, kept in the map's draft so that a killed job resumes."""
 
-import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any
 
+import imagecodecs
 import numpy as np
 
 from ...cube.common.errors import CubeError
-from ...cube.common.lock import LOCK, writing
-from ...cube.common.storage import LocalStorage
+from ...cube.common.outputs import Draft
+from ...cube.common.storage import Storage
 from ...cube.geo.window import Window
 from ...cube.legend import NO_LABEL
-from ...cube.store.schema import group
-from ...cube.store.shards import Layout, ShardedArray
 
-_DONE = "provenance/tiles"
+_TILE_SIDE = "tile-side"
 
 
+@dataclass(frozen=True)
 class Scratch:
-    def __init__(self, storage: LocalStorage, layout: Layout) -> None:
-        self._storage, self.folder, self.tile = storage, storage.folder, layout.tile
-        self._array = ShardedArray(storage, layout)
+    """One object for each tile: its uint8 layers, compressed with a checksum."""
+
+    storage: Storage
+    shape: tuple[int, int]
+    side: int
+    layers: int
 
     @classmethod
-    @contextmanager
-    def beside(
-        cls, out: Path, job: str, shape: tuple[int, int], tile: int, layers: int, overwrite: bool
-    ) -> Iterator["Scratch"]:
-        """Removed when the block ends well. A resumed job keeps its first tile size."""
-        storage = LocalStorage(out.with_name(f"{out.name}.partial").resolve())
-        if storage.folder.exists() and storage.names() and storage.get(LOCK) is None:
-            raise CubeError(f"{storage.folder} is in the way. Move it, or choose another --out.")
-        with writing(storage):
-            saved = json.loads(storage.get("zarr.json") or "{}").get("attributes", {})
-            if saved.get("job") == job:
-                tile = saved["tile"]
-            elif storage.names(_DONE) and not overwrite:
-                raise CubeError(
-                    f"{storage.folder} holds an unfinished map with other settings. Finish that "
-                    "one, choose another --out, or replace it with --overwrite."
-                )
-            else:
-                storage.delete_folder(_DONE)
-                storage.delete_folder("layers")
-            layout = Layout("layers", "uint8", NO_LABEL, shape, tile, times=layers)
-            metadata = layout.metadata(("layer", "y", "x"), {})
-            storage.put("layers/zarr.json", json.dumps(metadata).encode())
-            storage.put("zarr.json", json.dumps(group({"job": job, "tile": tile})).encode())
-            yield cls(storage, layout)
-        shutil.rmtree(storage.folder)
+    def of(cls, draft: Draft, shape: tuple[int, int], side: int, layers: int) -> "Scratch":
+        """A resumed job keeps the side of its first tiles."""
+        saved = draft.scratch.get(_TILE_SIDE) or b""
+        return cls(draft.scratch, shape, int(saved) if saved.isdigit() else side, layers)
+
+    def begin(self) -> None:
+        self.storage.put(_TILE_SIDE, str(self.side).encode())
+
+    def is_visible(self) -> bool:
+        """False on a worker that does not share the client's disk."""
+        return self.storage.exists(_TILE_SIDE)
 
     def pending(self, tiles: list[Window]) -> list[Window]:
-        done = set(self._storage.names(_DONE))
-        return [tile for tile in tiles if f"{tile.top}_{tile.left}" not in done]
+        done = set(self.storage.names())
+        return [tile for tile in tiles if _key(tile) not in done]
 
-    def write(self, tile: Window, layers: np.ndarray) -> None:
-        for number, layer in enumerate(layers):
-            self._array.write(tile, layer, number)
-        self._storage.put(f"{_DONE}/{tile.top}_{tile.left}")
+    def compressed(self, layers: np.ndarray) -> bytes:
+        encode: Any = imagecodecs.lz4f_encode  # Its stubs forget that it takes any buffer.
+        return encode(layers, contentchecksum=True)
 
-    def read(self, window: Window, layer: int) -> np.ndarray:
-        return self._array.read(window, layer)
+    def write(self, tile: Window, content: bytes) -> None:
+        self.storage.put(_key(tile), content)
+
+    def read(self, window: Window) -> np.ndarray:
+        """Shaped (layer, y, x). Tiles that were not predicted hold NO_LABEL."""
+        pixels = np.full((self.layers, *window.shape), NO_LABEL, np.uint8)
+        for cell in window.cells(self.side):
+            tile = cell & Window.whole(self.shape)
+            content = self.storage.get(_key(tile))
+            if content is not None:
+                part = tile & window
+                pixels[:, *part.within(window)] = self._decoded(tile, content)[:, *part.within(tile)]
+        return pixels
+
+    def _decoded(self, tile: Window, content: bytes) -> np.ndarray:
+        try:
+            layers = np.frombuffer(imagecodecs.lz4f_decode(content), np.uint8)
+            return layers.reshape(self.layers, *tile.shape)
+        except (RuntimeError, ValueError):
+            self.storage.delete(_key(tile))
+            raise CubeError(
+                "A tile that an earlier run predicted was damaged, and has been dropped. "
+                "Run the same command again."
+            ) from None
+
+
+def _key(tile: Window) -> str:
+    return f"{tile.top}_{tile.left}"

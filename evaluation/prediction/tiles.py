@@ -6,68 +6,93 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...cube.common.errors import CubeError
+from ...cube.geo.grid import outside
 from ...cube.geo.window import Window
 from ...cube.legend import NO_LABEL
-from ...cube.sensors import NODATA, S1, S2
+from ...cube.periods import Period
+from ...cube.sensors import NODATA, SENSORS
+from ...cube.store.manifest import CHUNK
 from ...cube.store.store import Store
-from .runtimes import Engine
+from ..class_map import Quality
+from .engine import Counts, Engine, Verdict
+from .scratch import Scratch
 
+CLASS, CONFIDENCE, QUALITY, FIRST_PROBABILITY = range(4)
+"""The layers of a predicted tile."""
 OVERLAP = 0.25
+LARGEST_TILE = 2048
+
 _BATCH_PIXELS = 256**2
+_SMALL_HALO = 16
+# A network with a small halo works on pieces that stay in the processor's cache.
+_PIECE = 128
+_COUNTS_BYTES_IN_A_TILE = 320e6
+# Periods times pixels, for a network that takes a tile whole. MAOSTFNet needs 3 GB for these.
+_IMAGE_PIXELS_IN_A_TILE = 4 * 1024**2
 
 
 @dataclass
 class TilePredictor:
     store: Store
-    months: Sequence[str]
+    periods: Sequence[Period]
     engine: Engine
-    stride: int
-    halo: int | None
-    window: int | None
-    probabilities: bool
+    scratch: Scratch
 
-    def __call__(self, tile: Window) -> np.ndarray:
-        """uint8 layers: the class, its probability in percent, then optionally every class's."""
-        around = self._around(tile)
-        optical, sar = self.store.counts(around, self.months)
-        seen = np.zeros(tile.shape, bool)
-        for sensor, counts in ((S2, optical), (S1, sar)):
-            if sensor.name in self.engine.card.sensors:
-                seen |= counts[..., *tile.within(around)].max((0, 1)) != NODATA
-        layers = 2 + self.probabilities * len(self.engine.card.classes)
-        result = np.full((layers, *tile.shape), NO_LABEL, np.uint8)
-        if not seen.any():
-            return result
-        if self.window:
-            scores = self._blended(optical, sar, tile, around, self.window)
-        else:
-            scores = self.engine(optical[None], sar[None])[0]
-        scores = scores[:, *tile.within(around)]
-        result[0], result[1] = scores.argmax(0), np.rint(100 * scores.max(0))
-        if self.probabilities:
-            result[2:] = np.rint(100 * scores)
-        np.copyto(result, NO_LABEL, where=~seen)
-        return result
+    def __call__(self, tile: Window) -> bytes | None:
+        """Store a tile's layers; or return them, if this worker cannot reach the scratch."""
+        content = self.scratch.compressed(self.layers(tile))
+        if not self.scratch.is_visible():
+            return content
+        self.scratch.write(tile, content)
 
-    def _around(self, tile: Window) -> Window:
-        """The pixels that the tile's prediction needs."""
-        if self.window:
-            tops, lefts = self._starts(tile, self.window)
-            return Window(tops[0], lefts[0], tops[-1] + self.window, lefts[-1] + self.window)
-        height, width = self.store.manifest.shape
-        top, bottom = self._with_halo(tile.top, tile.bottom, height)
-        left, right = self._with_halo(tile.left, tile.right, width)
+    def layers(self, tile: Window) -> np.ndarray:
+        network = self.engine.run.network
+        around = self._needed(tile)
+        counts = self.store.read_bands(around, self.periods, self.engine.run.card.bands)
+        observed = observed_pixels(self.engine, [each[..., *tile.within(around)] for each in counts])
+        layers = np.full((self.scratch.layers, *tile.shape), NO_LABEL, np.uint8)
+        for piece in tile.tiles(_PIECE) if works_in_pieces(self.engine) else [tile]:
+            if not observed[piece.within(tile)].any():
+                continue
+            needed = self._needed(piece, _PIECE if works_in_pieces(self.engine) else 0, around)
+            own = [each[..., *needed.within(around)] for each in counts]
+            if network.window:
+                verdict = self._blended(own, piece, needed, network.window)
+            else:
+                verdict = self.engine([each[None] for each in own])
+            inner = Verdict(*(each[0, ..., *piece.within(needed)] for each in verdict))
+            _paint(inner, layers[:, *piece.within(tile)])
+        if not observed.all():
+            np.copyto(layers, NO_LABEL, where=~observed)
+            np.copyto(layers[QUALITY], np.uint8(Quality.FEW_OBSERVATIONS), where=~observed)
+            beyond = outside(self.store.outline, tile)
+            if beyond is not None:
+                np.copyto(layers[QUALITY], np.uint8(Quality.OUTSIDE), where=beyond)
+        return layers
+
+    def _needed(self, part: Window, least_side: int = 0, held: Window | None = None) -> Window:
+        """The pixels that a part's prediction depends on."""
+        network = self.engine.run.network
+        if network.window:
+            tops, lefts = self._window_starts(part, network.window)
+            return Window(tops[0], lefts[0], tops[-1] + network.window, lefts[-1] + network.window)
+        held = held or Window.whole(self.store.manifest.shape)
+        top, bottom = self._with_halo(part.top, part.bottom, least_side, held.top, held.bottom)
+        left, right = self._with_halo(part.left, part.right, least_side, held.left, held.right)
         return Window(top, left, bottom, right)
 
-    def _with_halo(self, first: int, stop: int, size: int) -> tuple[int, int]:
-        """At the image's edge the halo moves inwards, since each new shape needs compiling."""
-        stop, size = (math.ceil(edge / self.stride) * self.stride for edge in (stop, size))
-        halo = self.halo or 0
-        length = min(stop - first + 2 * halo, size)
-        start = min(max(first - halo, 0), size - length)
+    def _with_halo(self, first: int, stop: int, least: int, low: int, high: int) -> tuple[int, int]:
+        """At the edge, `low` or `high`, the halo moves inwards: each new shape needs compiling."""
+        network = self.engine.run.network
+        stop = math.ceil(stop / network.stride) * network.stride
+        high = math.ceil(high / network.stride) * network.stride
+        halo = network.halo or 0
+        length = min(max(stop - first, least) + 2 * halo, high - low)
+        start = min(max(first - halo, low), high - length)
         return start, start + length
 
-    def _starts(self, tile: Window, side: int) -> tuple[list[int], list[int]]:
+    def _window_starts(self, tile: Window, side: int) -> tuple[list[int], list[int]]:
         """The rows and columns where the windows over a tile start. They are fixed on the grid."""
 
         def along(first: int, stop: int, size: int) -> list[int]:
@@ -78,22 +103,74 @@ class TilePredictor:
         height, width = self.store.manifest.shape
         return along(tile.top, tile.bottom, height), along(tile.left, tile.right, width)
 
-    def _blended(
-        self, optical: np.ndarray, sar: np.ndarray, tile: Window, around: Window, side: int
-    ) -> np.ndarray:
+    def _blended(self, counts: Counts, tile: Window, around: Window, side: int) -> Verdict:
+        """Overlapping windows, each of which counts for less towards its edge."""
         ramp = np.minimum(np.arange(side), np.arange(side)[::-1]) + 0.5
         ramp = np.minimum(ramp / (side * OVERLAP), 1).astype(np.float32)
         weight = np.outer(ramp, ramp)
-        tops, lefts = self._starts(tile, side)
-        parts = [Window.square(top, left, side).within(around) for top in tops for left in lefts]
-        total = np.zeros((len(self.engine.card.classes), *around.shape), np.float32)
-        size = min(max(1, _BATCH_PIXELS // side**2), len(parts))
-        for first in range(0, len(parts), size):
-            batch = parts[first : first + size]
-            full = batch + batch[:1] * (size - len(batch))  # One shape needs one compilation.
-            scores = self.engine(
-                *(np.stack([each[..., *p] for p in full]) for each in (optical, sar))
-            )
-            for part, score in zip(batch, scores, strict=False):
-                total[:, *part] += score * weight
-        return total / total.sum(0)
+        tops, lefts = self._window_starts(tile, side)
+        places = [Window.square(top, left, side).within(around) for top in tops for left in lefts]
+        total = np.zeros((len(self.engine.run.card.classes), *around.shape), np.float32)
+        flags = np.zeros((3, *around.shape), bool)
+        size = min(max(1, _BATCH_PIXELS // side**2), len(places))
+        for first in range(0, len(places), size):
+            batch = places[first : first + size]
+            filled = batch + batch[:1] * (size - len(batch))  # One shape needs one compilation.
+            stacks = [np.stack([each[..., *place] for place in filled]) for each in counts]
+            probabilities, *own_flags = self.engine(stacks)
+            for number, place in enumerate(batch):
+                total[:, *place] += probabilities[number] * weight
+                flags[:, *place] |= [each[number] for each in own_flags]
+        total /= total.sum(0)
+        return Verdict(total[None], *flags[:, None])
+
+
+def works_in_pieces(engine: Engine) -> bool:
+    network = engine.run.network
+    small = not network.window and (network.halo or 0) <= _SMALL_HALO
+    return small and _PIECE % network.stride == 0 and not engine.on_accelerator
+
+
+def observed_pixels(engine: Engine, counts: Counts) -> np.ndarray:
+    """Those that one of the run's sensors saw in some period."""
+    observed = np.zeros(counts[0].shape[-2:], bool)
+    for sensor, own in zip(SENSORS, counts, strict=True):
+        for image in own if sensor in engine.run.card.sensors else ():
+            if not observed.all():
+                observed |= image.max(0) != NODATA
+    return observed
+
+
+def tile_side(store: Store, engine: Engine, threads: int) -> int:
+    """As large as memory allows, since each tile pays for its halo; but one for every thread."""
+    periods = len(engine.times)
+    if works_in_pieces(engine):
+        bands = sum(map(len, engine.run.card.bands.values()))
+        pixels = _COUNTS_BYTES_IN_A_TILE / (2 * bands * periods)
+    else:
+        pixels = _IMAGE_PIXELS_IN_A_TILE / max(periods, 3)
+    side = min(LARGEST_TILE, int(math.sqrt(pixels)) // CHUNK * CHUNK)
+    while side > CHUNK and store.outline.area / side**2 < threads:
+        side -= CHUNK
+    return max(side, CHUNK)
+
+
+def _paint(verdict: Verdict, layers: np.ndarray) -> None:
+    """Write a verdict on one image into uint8 layers."""
+    probabilities = verdict.probabilities
+    highest = probabilities.max(0)
+    if not np.isfinite(highest).all():
+        raise CubeError("The network gives values that are not numbers. Train the run again.")
+    # Several times quicker than `argmax` across the first axis. The first of equals wins.
+    for number in reversed(range(len(probabilities))):
+        np.copyto(layers[CLASS], np.uint8(number), where=probabilities[number] == highest)
+    layers[CONFIDENCE] = np.rint(100 * highest)
+    if len(layers) > FIRST_PROBABILITY:
+        layers[FIRST_PROBABILITY:] = np.rint(100 * probabilities)
+    layers[QUALITY] = Quality.GOOD
+    doubtful = verdict.unfamiliar | verdict.few_observations | verdict.unmapped
+    if doubtful.any():
+        np.copyto(layers, NO_LABEL, where=verdict.unmapped)
+        layers[CONFIDENCE][doubtful] = NO_LABEL
+        layers[QUALITY][verdict.unfamiliar] = Quality.UNLIKE_TRAINING
+        layers[QUALITY][verdict.few_observations | verdict.unmapped] = Quality.FEW_OBSERVATIONS
