@@ -20,7 +20,6 @@ from ...cube.common.runner import Runner
 from ...cube.common.tables import write_table
 from ...cube.geo.window import Window
 from ...cube.labelling.mask import CroplandMask, open_mask
-from ...cube.legend import OTHER
 from ...cube.periods import Months, Period, describe_periods, season_year
 from ...cube.store.manifest import CHUNK
 from ...cube.store.origin import CubeLike
@@ -33,6 +32,7 @@ from ..quality import DoubtfulLand
 from ..training_labels import training_labels
 from .compatibility import served_periods
 from .engine import Engine
+from .land_rule import require_land_rule
 from .products import LARGEST_MAPPING_UNIT, FinishedLayers, write_rasters
 from .runtime import Precision, Runtime, choose_runtime
 from .scratch import Scratch
@@ -155,18 +155,6 @@ def predict(
             runner.connect()
             agreement = job.make(out, claim, runner, overwrite)
         return _report(out, job, agreement if precision == "int8" else None)
-
-
-def require_land_rule(classes: tuple[str, ...], mask: str | Path | None, all_land: bool) -> None:
-    """Without an `other` class, the user must say what becomes of land that is no crop."""
-    if mask and all_land:
-        raise CubeError("Give --mask or --all-land, not both.")
-    if OTHER not in classes and not mask and not all_land:
-        raise CubeError(
-            f"The labels have no `other` class, so forest, water and towns would be called "
-            f"{' or '.join(classes[:2])}. Give a cropland --mask, accept that with --all-land, or "
-            "add `other` to the labels: as samples of its own, or with --background."
-        )
 
 
 @dataclass

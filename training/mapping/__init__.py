@@ -1,0 +1,1 @@
+"""`cube map`: the whole job, from a catalog and labels to a map, areas and a report."""
