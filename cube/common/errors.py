@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 _SWITCHES = {
     *("--overwrite", "--all-land", "--background", "--dry-run", "--skip-unreadable"),
-    *("--random-months", "--probabilities", "--keep-clouds"),
+    *("--random-months", "--probabilities", "--keep-clouds", "--any-year", "--map-gaps"),
 }
 
 

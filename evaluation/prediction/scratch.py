@@ -56,7 +56,9 @@ class Scratch:
             content = self.storage.get(_key(tile))
             if content is not None:
                 part = tile & window
-                pixels[:, *part.within(window)] = self._decoded(tile, content)[:, *part.within(tile)]
+                pixels[:, *part.within(window)] = self._decoded(tile, content)[
+                    :, *part.within(tile)
+                ]
         return pixels
 
     def _decoded(self, tile: Window, content: bytes) -> np.ndarray:

@@ -16,7 +16,6 @@ from ...cube.store.manifest import CHUNK
 from ...cube.store.store import Store
 from ..class_map import Quality
 from .engine import Counts, Engine, Verdict
-from .scratch import Scratch
 
 CLASS, CONFIDENCE, QUALITY, FIRST_PROBABILITY = range(4)
 """The layers of a predicted tile."""
@@ -37,21 +36,19 @@ class TilePredictor:
     store: Store
     periods: Sequence[Period]
     engine: Engine
-    scratch: Scratch
-
-    def __call__(self, tile: Window) -> bytes | None:
-        """Store a tile's layers; or return them, if this worker cannot reach the scratch."""
-        content = self.scratch.compressed(self.layers(tile))
-        if not self.scratch.is_visible():
-            return content
-        self.scratch.write(tile, content)
+    layer_count: int = FIRST_PROBABILITY
+    map_gaps: bool = False
+    """Map the pixels that the run would leave unmapped for their gaps."""
 
     def layers(self, tile: Window) -> np.ndarray:
+        """uint8, shaped (layer, y, x)."""
         network = self.engine.run.network
         around = self._needed(tile)
         counts = self.store.read_bands(around, self.periods, self.engine.run.card.bands)
-        observed = observed_pixels(self.engine, [each[..., *tile.within(around)] for each in counts])
-        layers = np.full((self.scratch.layers, *tile.shape), NO_LABEL, np.uint8)
+        observed = observed_pixels(
+            self.engine, [each[..., *tile.within(around)] for each in counts]
+        )
+        layers = np.full((self.layer_count, *tile.shape), NO_LABEL, np.uint8)
         for piece in tile.tiles(_PIECE) if works_in_pieces(self.engine) else [tile]:
             if not observed[piece.within(tile)].any():
                 continue
@@ -62,7 +59,7 @@ class TilePredictor:
             else:
                 verdict = self.engine([each[None] for each in own])
             inner = Verdict(*(each[0, ..., *piece.within(needed)] for each in verdict))
-            _paint(inner, layers[:, *piece.within(tile)])
+            _paint(inner, layers[:, *piece.within(tile)], self.map_gaps)
         if not observed.all():
             np.copyto(layers, NO_LABEL, where=~observed)
             np.copyto(layers[QUALITY], np.uint8(Quality.FEW_OBSERVATIONS), where=~observed)
@@ -155,7 +152,7 @@ def tile_side(store: Store, engine: Engine, threads: int) -> int:
     return max(side, CHUNK)
 
 
-def _paint(verdict: Verdict, layers: np.ndarray) -> None:
+def _paint(verdict: Verdict, layers: np.ndarray, map_gaps: bool) -> None:
     """Write a verdict on one image into uint8 layers."""
     probabilities = verdict.probabilities
     highest = probabilities.max(0)
@@ -170,7 +167,8 @@ def _paint(verdict: Verdict, layers: np.ndarray) -> None:
     layers[QUALITY] = Quality.GOOD
     doubtful = verdict.unfamiliar | verdict.few_observations | verdict.unmapped
     if doubtful.any():
-        np.copyto(layers, NO_LABEL, where=verdict.unmapped)
+        if not map_gaps:
+            np.copyto(layers, NO_LABEL, where=verdict.unmapped)
         layers[CONFIDENCE][doubtful] = NO_LABEL
         layers[QUALITY][verdict.unfamiliar] = Quality.UNLIKE_TRAINING
         layers[QUALITY][verdict.few_observations | verdict.unmapped] = Quality.FEW_OBSERVATIONS

@@ -1,6 +1,5 @@
 """The settings of `cube map`, from its options and a job file."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -98,8 +97,10 @@ class MapJob(BaseModel):
         result = {name: self.options("encoding") for name in _VECTOR_FILES}
         for option, value in self.options("layer", "where").items():
             if not files:
-                raise CubeError(f"--{option} chooses from a vector file or table, and none is given.")
-            faults = {name: _fault(path, result[name] | {option: value}) for name, path in files.items()}
+                raise CubeError(f"--{option} needs a vector file or table to choose from.")
+            faults = {}
+            for name, path in files.items():
+                faults[name] = _fault(path, result[name] | {option: value})
             if all(faults.values()):
                 raise CubeError(" ".join(dict.fromkeys(map(str, faults.values()))))
             for name, fault in faults.items():
@@ -110,17 +111,18 @@ class MapJob(BaseModel):
 
 def _fault(path: Path, options: dict[str, Any]) -> CubeError | None:
     """Why a file has no such layer, or lacks the columns of a filter."""
+    file_options = FileOptions(**options)
     try:
-        read_stored(path, FileOptions(**options))
+        read_stored(path, file_options)
     except CubeError as error:
         # A filter that fits the file and selects nothing is an error in its own command.
-        if not re.match("No row of ", str(error)):
+        if str(error) != str(file_options.nothing_selected(path)):
             return error
 
 
 def _read_job_file(path: Path) -> dict[str, Any]:
     """Its files are found from its own folder."""
-    settings = read_settings(path, "job file")
+    settings = read_settings(path, MapJob, "job file")
 
     def placed(value: Any) -> Any:
         if isinstance(value, list):

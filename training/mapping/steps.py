@@ -81,10 +81,12 @@ class Steps:
         try:
             report = make().model_dump(mode="json", include=set(summary.model_fields))
         except BaseException:
-            if last and self._hashes(files) == found:
+            if self._hashes(files) == found:
                 self._save(name, last)
             raise
-        self._save(name, _Step(inputs=fingerprint(inputs), files=self._hashes(files), report=report))
+        self._save(
+            name, _Step(inputs=fingerprint(inputs), files=self._hashes(files), report=report)
+        )
         self.redone.append(name)
         return summary.model_validate(report)
 
@@ -102,8 +104,10 @@ class Steps:
     def _name(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
 
-    def _save(self, name: str, step: _Step) -> None:
-        self._done[name] = step
+    def _save(self, name: str, step: _Step | None) -> None:
+        self.forget(name)
+        if step:
+            self._done[name] = step
         record = _Record(cropcube_steps=self._done)
         write_atomically(self.folder / RECORD, record.model_dump_json(indent=1).encode())
 
