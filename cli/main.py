@@ -85,7 +85,7 @@ def _app(arguments: list[str]) -> App:
 
 def _as_command(function: Callable[..., Any]) -> Callable[..., int]:
     """Give `function` a `--json` flag, print its report, and turn its errors into one line."""
-    from ..cube.common.console import stdout
+    from ..cube.common.console import stderr, stdout
     from ..cube.common.errors import CubeError
 
     @with_parameters_of(function)
@@ -100,10 +100,11 @@ def _as_command(function: Callable[..., Any]) -> Callable[..., int]:
             return 1
         if "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
             return 0  # Under torchrun, the first process reports for all.
+        is_sound = getattr(report, "sound", True)  # A check that found damage fails.
         if json:
             print(report.model_dump_json(indent=2))
         else:
-            stdout.print(report, soft_wrap=True)
-        return 0
+            (stdout if is_sound else stderr).print(report, soft_wrap=True)
+        return 0 if is_sound else 1
 
     return command

@@ -1,6 +1,7 @@
 """The table of indices. Each formula serves NumPy arrays and torch tensors alike."""
 
 import math
+import operator
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -51,6 +52,10 @@ def _enhanced_vegetation(nir: Any, red: Any, blue: Any) -> Any:
     return 2.5 * ratio(nir - red, 6 * red - 7.5 * blue + nir + 1)
 
 
+def _green_chlorophyll(nir: Any, green: Any) -> Any:
+    return ratio(nir, green) - 1
+
+
 def _power_ratio(vv: Any, vh: Any) -> Any:
     xp = array_library(vv)
     return xp.exp(xp.clip((vv - vh) * (math.log(10) / 10), -50, 50))
@@ -60,11 +65,11 @@ INDICES = {
     "NDVI": Index(("B08", "B04"), normalised_difference, (-1, 1)),
     "EVI": Index(("B08", "B04", "B02"), _enhanced_vegetation, (-2.5, 2.5)),
     "LSWI": Index(("B08", "B11"), normalised_difference, (-1, 1)),
-    "GCVI": Index(("B08", "B03"), lambda nir, green: ratio(nir, green) - 1, (-1, 30)),
+    "GCVI": Index(("B08", "B03"), _green_chlorophyll, (-1, 30)),
     "NDRE": Index(("B08", "B05"), normalised_difference, (-1, 1)),
     "GNDVI": Index(("B08", "B03"), normalised_difference, (-1, 1), by_default=False),
     "NDTI": Index(("B11", "B12"), normalised_difference, (-1, 1), by_default=False),
-    "VV_minus_VH": Index(("VV", "VH"), lambda vv, vh: vv - vh),
+    "VV_minus_VH": Index(("VV", "VH"), operator.sub),
     "VV_over_VH": Index(("VV", "VH"), _power_ratio, (0, 100)),
 }
 DECIBEL_QUOTIENT = Index(("VV", "VH"), ratio, (-10, 10))

@@ -8,17 +8,22 @@ if TYPE_CHECKING:
     from .areas.area import area
     from .areas.change import change
     from .areas.sample import sample
+    from .describe import info, verify
+    from .fields.fields import fields
     from .prediction.predict import predict
     from .scoring.evaluate import evaluate
 
-__all__ = ["area", "change", "evaluate", "parcels", "predict", "sample"]
+__all__ = ["area", "change", "evaluate", "fields", "info", "parcels", "predict", "sample", "verify"]
 
 _MODULES = {
     "area": ".areas.area",
     "change": ".areas.change",
     "evaluate": ".scoring.evaluate",
+    "fields": ".fields.fields",
+    "info": ".describe",
     "predict": ".prediction.predict",
     "sample": ".areas.sample",
+    "verify": ".describe",
 }
 
 

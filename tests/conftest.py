@@ -1,6 +1,7 @@
 import os
 import runpy
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import requests
@@ -12,6 +13,7 @@ GUARD = Path(__file__).parent / "support" / "guard"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = str(GUARD)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["XDG_CACHE_HOME"] = (_CACHE := TemporaryDirectory()).name
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -107,5 +109,5 @@ def trained_run(labelled_cube, tmp_path_factory):
     (folder / "tiny.toml").write_text("learning_rate = 1e-2\n[options]\nwidth = 8\ndropout = 0.0")
     sizes = {"patch": 32, "batch_size": 8, "epochs": 1, "steps_per_epoch": 60}
     options = {"labels": "primary", "recipe": folder / "tiny.toml", "out": folder / "run"}
-    training.train(labelled_cube, **options, **sizes)
+    training.train(labelled_cube, model="maostfnet", **options, **sizes)
     return folder / "run"

@@ -252,10 +252,17 @@ def _template(grid: GeoBox, contents: Contents) -> dict[str, Any]:
         with tifffile.TiffFile(io.BytesIO(memory.read())) as tiff:
             page = tiff.pages.first
             return {
-                "tags": [tag.astuple() for tag in page.tags.values() if tag.code in _GEOTIFF_TAGS],
+                "tags": [_copied(tag) for tag in page.tags.values() if tag.code in _GEOTIFF_TAGS],
                 "photometric": page.photometric,
                 "colormap": page.colormap,
             }
+
+
+def _copied(tag: tifffile.TiffTag) -> tuple[Any, ...]:
+    code, kind, count, value, _ = tag.astuple()
+    if kind == tifffile.DATATYPE.ASCII:  # tifffile ends text with a null of its own.
+        return code, kind, None, bytes(value or b"").rstrip(b"\0"), True
+    return code, kind, count, value, True
 
 
 def _describe(raster: Any, contents: Contents) -> None:

@@ -37,11 +37,13 @@ class Classifier(nn.Module):
     def __init__(self, run: DenseRun, times: Sequence[int]) -> None:
         super().__init__()
         self.network = run.network
-        self.trust = run.trust
+        self.trust = getattr(run, "trust", None)
         self.times = tuple(times)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         logits = self.network(inputs, times=self.times).float()
+        if self.trust is None:
+            return logits.softmax(1), *[logits[:, 0] > 1e30] * 3
         with torch.autocast(inputs.device.type, enabled=False):
             return tuple(self.trust(inputs, logits, self.times))
 

@@ -16,8 +16,7 @@ from ...cube.common.runner import Runner
 from ...cube.labelling.mask import open_mask
 from ...cube.periods import Months, Period, describe_periods
 from ...cube.store.manifest import CHUNK
-from ...cube.store.origin import CubeLike
-from ...cube.store.store import Store
+from ...cube.store.store import CubeLike, Store
 from ...models.dense.run import RunLike, load
 from ...models.device import choose_device
 from ..areas.measure import doubtful_land

@@ -9,11 +9,12 @@ from rasterio.features import sieve
 from ...cube.common.runner import Runner
 from ...cube.geo.cog import Contents, write_cogs
 from ...cube.geo.cog_blocks import TILE
+from ...cube.geo.rasters import PROVENANCE_TAG
 from ...cube.geo.window import Window
 from ...cube.labelling.mask import CroplandMask
 from ...cube.legend import NO_LABEL, Legend
 from ...cube.store.store import Store
-from ..class_map import PROVENANCE_TAG, Provenance, Quality, side_files
+from ..class_map import Provenance, Quality, side_files
 from .scratch import Scratch
 from .tiles import CLASS, CONFIDENCE, FIRST_PROBABILITY, QUALITY
 

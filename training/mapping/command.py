@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from ... import cube, evaluation
-from ...cube.building.writer import OtherSettings
+from ...cube.building.settings import OtherSettings
 from ...cube.common.console import Report
 from ...cube.common.errors import CubeError
 from ...cube.common.files import refuse_input

@@ -35,7 +35,7 @@ def written(path, contents, shape, tiles=None, crs="EPSG:32651"):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("shape", [(1, 1), (40, 531)])
-def test_gdal_reads_what_was_written(tmp_path, kind, shape):
+def test_gdal_reads_what_was_written(tmp_path, caplog, kind, shape):
     contents = KINDS[kind]
     pixels, grid = written(tmp_path / "a.tif", contents, shape, crs="ESRI:102025")
     with rasterio.open(tmp_path / "a.tif") as file:
@@ -52,6 +52,7 @@ def test_gdal_reads_what_was_written(tmp_path, kind, shape):
             assert file.tags(1)["CLASS_0"] == "水稻 <&>"
             assert file.colormap(1)[0] == (43, 131, 186, 255)
     assert [path.name for path in tmp_path.iterdir()] == ["a.tif"]
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("kind", ["classes", "floats"])

@@ -21,7 +21,7 @@ from cropcube.cube import CubeError
 from cropcube.cube.common.storage import storage_at
 from cropcube.cube.simulation import simulate
 from cropcube.cube.store.store import Store
-from cropcube.evaluation.prediction import checks
+from cropcube.evaluation.prediction import runtime as runtime_module
 from cropcube.evaluation.prediction.scratch import Scratch
 
 
@@ -49,7 +49,7 @@ def predict(trained_run, labelled_cube, tmp_path):
     return predict
 
 
-@pytest.mark.parametrize(("model", "runtime"), [("maostfnet", "auto"), ("stlrnet", "torch")])
+@pytest.mark.parametrize(("model", "runtime"), [("maostfnet", "openvino"), ("stlrnet", "torch")])
 def test_tiles_equal_one_pass(predict, trained_run, odd_cube, tmp_path, model, runtime):
     run = untrained(trained_run, odd_cube, tmp_path / "run", model)
     found = read(predict(run=run, cube=odd_cube, tile=256, runtime=runtime))
@@ -82,7 +82,7 @@ def test_the_products(predict, odd_cube):
     np.testing.assert_array_equal(confidence, probabilities.max(0))
     np.testing.assert_array_equal(probabilities[classes[mapped], mapped], confidence[mapped])
     np.testing.assert_allclose(probabilities.sum(0)[mapped], 100, atol=2)
-    assert len(list(out.parent.iterdir())) == 4
+    assert len(list(out.parent.iterdir())) == 5
 
 
 def test_masks_and_the_minimum_mapping_unit(predict, labelled_cube, tmp_path):
@@ -117,9 +117,8 @@ def test_without_an_other_class_a_mask_is_needed(predict, trained_run, tmp_path)
     "change",
     [
         {"sar_convention": "sigma0"},
-        {"resolution": "30 metre"},
+        {"pixel_metres": [30, 30]},
         {"units": {"s2": "1", "s1": "linear"}},
-        {"channels": ["B02"] * 16},
     ],
 )
 def test_a_cube_of_another_kind_is_refused(predict, trained_run, tmp_path, change):
@@ -139,7 +138,7 @@ def test_an_interrupted_map_resumes(predict, odd_cube, monkeypatch, capsys):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Scratch, "write", interrupted)
-        predict(cube=odd_cube, tile=256)
+        predict(cube=odd_cube, tile=256, workers=1)
     resumed = read(predict(cube=odd_cube))
     assert "Predicting 4 of 6 tiles" in capsys.readouterr().err
     assert (resumed == read(predict("whole.tif", cube=odd_cube))).mean() >= 0.9999
@@ -164,8 +163,6 @@ import sys
 contacts = []
 sys.addaudithook(lambda e, _: e in ("socket.connect", "urllib.Request") and contacts.append(1))
 from cropcube import evaluation
-from cropcube.evaluation.prediction import checks
-checks.LEAST_INT8_AGREEMENT = 0.95
 print(evaluation.predict(*sys.argv[1:3], out=sys.argv[3], precision="int8").int8_agreement)
 assert not contacts and not [m for m in sys.modules if m.startswith("openvino_telemetry.")]
 # OpenVINO can leave a freed signal stack behind, on which the next Ctrl-C would crash.
@@ -182,7 +179,7 @@ signal.raise_signal(signal.SIGINT)
 
 
 def test_int8_that_disagrees_is_refused(predict, monkeypatch, tmp_path):
-    monkeypatch.setattr(checks, "LEAST_INT8_AGREEMENT", 1)
+    monkeypatch.setitem(runtime_module.LEAST_AGREEMENT, "int8", 1.01)
     with pytest.raises(CubeError, match="Use --precision float32"):
         predict(precision="int8", runtime="auto")
     assert not list(tmp_path.iterdir())
@@ -194,11 +191,11 @@ def test_a_cluster_on_s3_that_loses_a_worker(predict, odd_cube, s3, tmp_path):
     with dask_cluster(tmp_path) as (address, workers):
 
         def kill_midway():
-            wait_until(lambda: any(tmp_path.glob("*.partial/provenance/tiles/*")))
+            wait_until(lambda: any(tmp_path.glob("*.partial/work/scratch/*_*")))
             workers[0].kill()
 
         Thread(target=kill_midway, daemon=True).start()
-        out = predict("cluster.tif", cube=s3, tile=256, runtime="auto", scheduler=address)
+        out = predict("cluster.tif", cube=s3, tile=256, runtime="openvino", scheduler=address)
         assert workers[0].poll() is not None
         scores = evaluation.evaluate(out, s3, subset="all", scheduler=address)
         areas = evaluation.area(out, scheduler=address)

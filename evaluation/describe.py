@@ -1,0 +1,53 @@
+"""`cube info` and `cube verify`, for whichever kind of result they are given."""
+
+from pathlib import Path
+
+from ..cube.common.console import Report
+from ..cube.store.info import info as describe_cube
+from ..cube.store.store import CubeLike
+from ..cube.store.verify import verify_cube
+
+
+def info(cube: CubeLike, /) -> Report:
+    """Describe a cube, a run or a map.
+
+    Parameters
+    ----------
+    cube
+        A cube's path or URL, a run's folder, or a map's .tif file.
+    """
+    path = _local_path(cube)
+    if path and _is_run(path):
+        from .run_info import describe_run
+
+        return describe_run(path)
+    if path and (path.is_file() or path.suffix.lower() in (".tif", ".tiff")):
+        from .map_info import describe_map
+
+        return describe_map(path)
+    return describe_cube(cube)
+
+
+def verify(cube: CubeLike, /) -> Report:
+    """Read all of a cube or a run, and fail if any of it is missing or damaged.
+
+    Parameters
+    ----------
+    cube
+        A cube's path or URL, or a run's folder.
+    """
+    path = _local_path(cube)
+    if path and _is_run(path):
+        from ..models.verify import verify_run
+
+        return verify_run(path)
+    return verify_cube(cube)
+
+
+def _local_path(given: CubeLike) -> Path | None:
+    return Path(given).expanduser() if isinstance(given, str | Path) else None
+
+
+def _is_run(folder: Path) -> bool:
+    """Told without importing torch."""
+    return any((folder / name).exists() for name in ("card.json", "weights.safetensors"))
