@@ -188,6 +188,7 @@ def test_int8_that_disagrees_is_refused(predict, monkeypatch, tmp_path):
 def test_a_cluster_on_s3_that_loses_a_worker(predict, odd_cube, s3, tmp_path):
     for file in filter(lambda path: path.is_file(), odd_cube.rglob("*")):
         storage_at(s3).put(str(file.relative_to(odd_cube)), file.read_bytes())
+    exactly = {"runtime": "openvino", "precision": "float32"}
     with dask_cluster(tmp_path) as (address, workers):
 
         def kill_midway():
@@ -195,7 +196,7 @@ def test_a_cluster_on_s3_that_loses_a_worker(predict, odd_cube, s3, tmp_path):
             workers[0].kill()
 
         Thread(target=kill_midway, daemon=True).start()
-        out = predict("cluster.tif", cube=s3, tile=256, runtime="openvino", scheduler=address)
+        out = predict("cluster.tif", cube=s3, tile=256, **exactly, scheduler=address)
         assert workers[0].poll() is not None
         scores = evaluation.evaluate(out, s3, subset="all", scheduler=address)
         areas = evaluation.area(out, scheduler=address)
