@@ -81,6 +81,14 @@ class Archive:
         defaults = {"collection": "sentinel-2-l2a", "eo:cloud_cover": 10}
         return self._add(day, layers, asset, **defaults | options)
 
+    def covers(self, day, *covers, plus=0, dtype="uint16", scale=1, asset=None, **options):
+        """A scene of equal strips of ground, each given as its bands' counts and its class."""
+        strips = np.repeat(np.array(covers), self.side // len(covers), axis=0).T
+        strips = np.broadcast_to(strips[:, None], (len(strips), self.side, self.side))
+        values = ((strips[:-1] + plus) * scale).astype(dtype)
+        layers = dict(zip(BANDS, values, strict=True)) | {"SCL": strips[-1].astype("uint8")}
+        return self._add(day, layers, asset, **{"collection": "sentinel-2-l2a"} | options)
+
     def radar(self, day, power, *, dtype="float32", asset=None, **options):
         pixels = np.broadcast_to(np.array(power, dtype), (self.side, self.side))
         defaults = {

@@ -1,4 +1,4 @@
-"""A loopback stand-in for Planetary Computer, Earth Search and any host of scenes."""
+"""A loopback stand-in for the named providers, and for any host of scenes."""
 
 import copy
 import json
@@ -38,6 +38,7 @@ class StandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.items, self.requests, self.tokens, self.downloads = [], [], [], {}
         self.fault = lambda request: None
+        self.drops_links = False
         self.page_overlap = self.bytes_sent = 0
         self.reads_per_token = self.reads_left = float("inf")
         Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -135,7 +136,8 @@ class Handler(BaseHTTPRequestHandler):
         # Earth Search counts its matches, and its last page still links onward.
         if not microsoft:
             page["numberMatched"] = len(found)
-        if stop < len(found) or (page["features"] and not microsoft):
+        has_more = stop < len(found) or (page["features"] and not microsoft)
+        if has_more and not self.server.drops_links:
             onward = {"rel": "next", "method": "POST", "href": url}
             page["links"] = [onward | {"body": body | {cursor: str(stop)}}]
         self.answer(page | {"type": "FeatureCollection"})
@@ -159,7 +161,8 @@ class Handler(BaseHTTPRequestHandler):
             content = (file.seek(start), file.read(last + 1 - start))[1]
         self.server.bytes_sent += len(content)
         span = f"bytes {start}-{start + len(content) - 1}/{path.stat().st_size}"
-        self.answer(content, 206, [("Content-Range", span)])
+        stamps = [("ETag", '"0"'), ("Last-Modified", self.date_time_string(0))]
+        self.answer(content, 206, [("Content-Range", span), *stamps])
 
     def answer(self, content, status=200, headers=()):
         content = content if isinstance(content, bytes) else json.dumps(content).encode()

@@ -2,18 +2,31 @@
 
 import json
 import random
+import re
 import time
 from itertools import count
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import rasterio.shutil
+import shapely
 from archive import BANDS, EARTH_SEARCH_NAMES, assert_same_cube, items_of, stored
 from processes import free_port, running
-from stand_in import BLOBS
+from stand_in import BLOBS, PLANETARY_COMPUTER
 
 from cropcube import cube
 from cropcube.cube import CubeError
 from cropcube.cube.common import http
+from cropcube.cube.periods import season_periods
+from cropcube.cube.sources import providers
 from cropcube.cube.sources.catalog import items, paging, stac
+from cropcube.cube.sources.finding import find_scenes
+from cropcube.cube.sources.providers import Provider
+
+GLOBE = shapely.box(-180, -90, 180, 90)
+JULY = season_periods(2019, 7)
+MOSAICS = "sentinel-1-global-mosaics"
 
 
 @pytest.fixture
@@ -123,11 +136,150 @@ def test_a_read_that_hangs_times_out_and_is_tried_again(scenes, stand_in, monkey
     assert_built_from_all(build(scenes))
 
 
-@pytest.mark.parametrize("prefix", ["file://", "/vsisubfile/0,", ""])
-def test_a_remote_catalog_cannot_name_a_local_file(scenes, stand_in, prefix):
-    stand_in.items[0]["assets"]["B02"]["href"] = f"{prefix}{scenes.folder}/scene0/B02.tif"
-    with pytest.raises(CubeError, match=r"only a catalog on this computer|https://planetary"):
+def test_a_remote_catalog_cannot_name_a_local_file(scenes, stand_in):
+    stand_in.items[0]["assets"]["B02"]["href"] = f"file://{scenes.folder}/scene0/B02.tif"
+    with pytest.raises(CubeError, match="only a catalog on this computer may name local files"):
         build(scenes)
+
+
+@pytest.mark.parametrize("prefix", ["/vsisubfile/0,", ""])
+def test_a_remote_catalogs_paths_lie_on_its_own_server(scenes, stand_in, prefix):
+    path = f"{prefix}{scenes.folder}/scene0/B02.tif"
+    stand_in.items[0]["assets"]["B02"]["href"] = path
+    stand_in.fault = lambda request: 404 if request.path == path else None
+    with pytest.raises(CubeError, match=re.escape(f"https://{PLANETARY_COMPUTER}{path}: HTTP 404")):
+        build(scenes)
+
+
+@pytest.mark.parametrize("catalog", ["planetary-computer", "earth-search"])
+def test_a_search_whose_links_are_dropped_is_still_whole(archive, stand_in, monkeypatch, catalog):
+    item = archive.optical("07-01", 400)
+    for number in range(23):
+        moment = {"datetime": f"2019-07-{1 + number // 5 * 7:02}T02:30:00Z"}
+        archive.items.append(item | {"id": f"copy{number}", "properties": moment})
+    stand_in.offer(archive.items, archive.folder)
+    stand_in.drops_links = True
+    monkeypatch.setattr(paging, "PAGE_SIZES", (4,))
+    assert len(find_scenes(catalog, GLOBE, JULY, sensors="s2").scenes) == 24
+
+
+@pytest.mark.parametrize("status", [202, 429, 503, 504])
+@pytest.mark.parametrize("path", ["/v1", "/search"])
+def test_a_search_outlasts_an_outage_of_a_minute(scenes, stand_in, monkeypatch, path, status):
+    waited = []
+    monkeypatch.setattr(http, "FIRST_WAIT_SECONDS", 0.2)
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=waited.append))
+    stand_in.fault = lambda asked: (
+        status if asked.path.endswith(path) and sum(waited) < 60 else None
+    )
+    assert len(find_scenes("planetary-computer", GLOBE, JULY).scenes) == 6
+    assert sum(waited) >= 60
+
+
+def test_an_empty_202_is_never_taken_for_the_file(stand_in, monkeypatch):
+    monkeypatch.setattr(http, "ATTEMPTS", 3)
+    stand_in.fault = lambda request: 202
+    with pytest.raises(CubeError, match="HTTP 202 Accepted and sent no file"):
+        http.request(f"{stand_in.url}/map.tif", lambda response: response.content)
+
+
+def test_a_region_across_the_date_line_is_searched_on_both_sides(archive, stand_in):
+    for west in (179.5, -180.0, 179.8):
+        item = archive.radar(f"07-0{len(archive.items) + 1}", 0.1)
+        item["geometry"] = shapely.box(west, -17, west + 0.4, -16).__geo_interface__
+    stand_in.offer(archive.items, archive.folder)
+    region = shapely.box(179.7, -17, 180, -16) | shapely.box(-180, -17, -179.9, -16)
+    assert len(find_scenes("planetary-computer", region, JULY, sensors="s1").scenes) == 3
+    boxes = sorted(request.body["bbox"] for request in stand_in.requests if request.body)
+    np.testing.assert_allclose(boxes, [[-180, -17, -179.9, -16], [179.7, -17, 180, -16]])
+
+
+def test_a_provider_is_added_from_outside(archive, stand_in, monkeypatch):
+    names = {"B02": "channel-1"}
+    archive.optical("07-05", 3600, scl=5, names=names, collection="optical", release="05.00")
+    stand_in.offer(archive.items, archive.folder, {"optical": "https://files.example.org"})
+    ours = Provider(
+        name="ours",
+        url="https://stac.example.org/v1",
+        collections={"s2": "optical"},
+        property_names={"s2:processing_baseline": "release"},
+        asset_names=names,
+        file_prefixes=("https://files.example.org/",),
+        sign=lambda url, refused: f"{url}?key=ours",
+    )
+    monkeypatch.setitem(providers.PROVIDERS, "ours", None)  # So that it is forgotten afterwards.
+    providers.register(ours)
+    assert (stored(archive.build(catalog="ours"))["optical"] == 2600).all()
+    assert {request.query for request in stand_in.reads()} == {"key=ours"}
+
+
+@pytest.fixture
+def copernicus(archive, stand_in, monkeypatch):
+    """JPEG 2000 scenes and a monthly radar mosaic, in the Data Space's dialect, on its own S3."""
+    for day in range(1, 4):
+        about = {"processing:version": "05.00", "eopf:datatake_id": f"GS2A_{day}_N05.00"}
+        item = archive.optical(f"07-0{day}", 1300 + 100 * day, **about)
+        assets = {}
+        for band, asset in item["assets"].items():
+            path = archive.folder / asset["href"]
+            options = {"driver": "JP2OpenJPEG", "reversible": "yes", "quality": 100}
+            rasterio.shutil.copy(path, path.with_suffix(".jp2"), **options)
+            units = {} if band == "SCL" else {"raster:scale": 0.0001, "raster:offset": -0.1}
+            assets[f"{band}_60m"] = {"href": "gone.jp2"}
+            assets[f"{band}_20m"] = {"href": str(path.with_suffix(".jp2"))} | units
+        item["assets"] = assets
+    month = {"start_datetime": "2019-07-01T00:00:00Z", "end_datetime": "2019-07-31T23:59:59Z"}
+    mosaic = archive.radar(month["start_datetime"], 0.1, collection=MOSAICS, **month)
+    del mosaic["properties"]["sat:orbit_state"]
+    hosts = dict.fromkeys(("sentinel-2-l2a", MOSAICS), "s3://eodata")
+    stand_in.offer(archive.items, archive.folder, hosts)
+    monkeypatch.setenv("CDSE_S3_ENDPOINT", stand_in.url)
+    monkeypatch.setenv("CDSE_S3_ACCESS_KEY", "copernicus-key")
+    monkeypatch.setenv("CDSE_S3_SECRET_KEY", "secret")
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"):
+        monkeypatch.setenv(f"AWS_{name}", "the-cubes")
+    for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+        monkeypatch.setenv(name, f"{stand_in.url}/the-cubes")
+    return archive
+
+
+def test_the_data_space_is_read_with_its_own_keys_on_four_connections(copernicus, stand_in):
+    waiting = []
+    at_once = []
+
+    def linger(request):
+        waiting.append(request)
+        at_once.append(sum("/files/" in each.path for each in list(waiting)))
+        time.sleep(0.01)
+        waiting.pop()
+
+    stand_in.fault = linger
+    path = copernicus.build(catalog="cdse")
+    found = stored(path)
+    assert (found["optical"] == 500).all() and (found["sar"] == -1000).all()
+    assert "gamma0" in str(cube.info(path)) and 1 < max(at_once) <= 4
+    for request in stand_in.reads():
+        assert "Credential=copernicus-key/" in request.headers["Authorization"]
+        assert "the-cubes" not in f"{request.path} {request.headers}"
+    # Its header, and then the whole file.
+    assert sum(request.path.endswith("scene0/B04.jp2") for request in stand_in.reads()) == 2
+
+
+def test_the_data_space_says_which_keys_it_needs(copernicus, stand_in, monkeypatch):
+    stand_in.fault = lambda request: 403 if "/files/" in request.path else None
+    with pytest.raises(CubeError, match=r"denied. Check CDSE_S3_ACCESS_KEY"):
+        copernicus.build(catalog="cdse", skip_unreadable=True)
+    monkeypatch.delenv("CDSE_S3_SECRET_KEY")
+    copernicus.build(catalog="cdse", dry_run=True)
+    with pytest.raises(CubeError, match=r"set CDSE_S3_ACCESS_KEY and CDSE_S3_SECRET_KEY"):
+        copernicus.build(catalog="cdse")
+
+
+def test_monthly_mosaics_never_stand_for_ten_days(copernicus):
+    periods = season_periods(2019, 7, "10d")
+    assert find_scenes("cdse", GLOBE, periods).sensors == ("s2",)
+    with pytest.raises(CubeError, match=r"monthly mosaics.*--period month"):
+        find_scenes("cdse", GLOBE, periods, sensors="s1")
 
 
 def test_a_dry_run_reads_no_pixels_and_writes_nothing(scenes, stand_in, run):

@@ -150,6 +150,7 @@ def test_a_marker_keeps_its_place_whatever_the_item_claims(archive, properties, 
     "profile",
     [
         {"compress": "lzw"},
+        {"compress": "deflate", "predictor": 3, "tiled": True, "blockxsize": 48, "blockysize": 16},
         {"compress": "zstd", "predictor": 3, "tiled": True, "blockxsize": 16, "blockysize": 16},
         {"compress": "deflate", "predictor": 2, "blockysize": 5, "bigtiff": "yes"},
         {"compress": "deflate", "endianness": "big"},
@@ -175,13 +176,28 @@ def test_raw_grd_is_refused_by_its_item_or_its_pixels(archive):
         archive.build()
 
 
-def test_decibels_must_be_declared(archive):
-    item = archive.radar("07-05", -12)
-    with pytest.raises(CubeError, match="holds decibels"):
-        archive.build()
-    for asset in item["assets"].values():
-        asset["raster:bands"] = [{"unit": "dB"}]
-    assert only_value(stored(archive.build())["sar"]) == -1200
+@pytest.mark.parametrize(
+    ("value", "dtype", "declared"),
+    [
+        pytest.param(-10, "float32", {}, id="undeclared decibels"),
+        pytest.param(-10, "float32", {"unit": "dB"}, id="decibels"),
+        pytest.param(0.1, "float32", {"unit": "dB"}, id="power called decibels"),
+        pytest.param(4000, "uint16", {"scale": 0.01, "offset": -50, "unit": "dB"}, id="packed"),
+        pytest.param(1000, "uint16", {"scale": 1e-4}, id="packed power"),
+    ],
+)
+def test_the_same_ground_has_the_same_backscatter(archive, value, dtype, declared):
+    fill = 65535 if dtype == "uint16" else -9999
+    pixels = np.where(LEFT_HALF, value, fill)
+    archive.radar("07-05", pixels, dtype=dtype, asset={"raster:bands": [declared]})
+    assert (stored(archive.build())["sar"] == np.where(LEFT_HALF, -1000, NODATA)).all()
+
+
+def test_radar_assets_may_be_numbered(archive):
+    item = archive.radar("07-05", 0.1, collection="ours")
+    item["assets"] = {f"0_{key.upper()}": asset for key, asset in item["assets"].items()}
+    del item["properties"]["sar:instrument_mode"]
+    assert only_value(stored(archive.build())["sar"]) == -1000
 
 
 def test_other_collection_and_asset_names(archive):
