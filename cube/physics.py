@@ -27,6 +27,7 @@ LAST_SCENE_CLASS = 11
 _USUAL_FILLS = (-32768, -32767, -10000, -9999, -999, 32767, 65535)
 _POSSIBLE_REFLECTANCE = (-0.5, 3.2)
 _POSSIBLE_DECIBELS = (-90, 39.9)
+_BRIGHTEST_TYPICAL = 1.6
 _FEWEST_VALUES = 50
 # Near infrared minus red, in counts. An offset cancels in it, as it does not in NDVI.
 _LEAFY_CONTRAST = 2000
@@ -64,11 +65,11 @@ def reflectance_scale(values: np.ndarray, source: object, stated: float | None =
     if not sample.size:
         return stated or (1.0 if values.dtype.kind == "f" else COUNT)
     typical, bright = np.percentile(sample, (50, 90))
-    if stated and bright * stated > 0.0002 and typical * stated < 1.6:
-        return stated
-    if values.dtype.kind == "f" and bright > 0.002 and typical < 1.6:
+    if values.dtype.kind == "f" and typical < _BRIGHTEST_TYPICAL and bright < 10:
         return 1.0
-    if values.dtype.itemsize > 1 and bright >= 100 and typical < 16_000:
+    if stated and typical * stated < _BRIGHTEST_TYPICAL:
+        return stated
+    if values.dtype.itemsize > 1 and bright >= 100 and typical * COUNT < _BRIGHTEST_TYPICAL:
         return COUNT
     raise unknown_scale(source, float(typical))
 

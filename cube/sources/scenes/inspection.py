@@ -19,7 +19,7 @@ from ...sensors import S2, SENSORS
 from ..ranges import is_remote
 from .gdal_raster import GdalRaster
 from .radiometry import is_clear, is_measured, scaled
-from .raster import Raster
+from .raster import Block, Raster
 from .reader import Reader
 from .scene import Scene
 
@@ -29,7 +29,9 @@ _CORNERS_AND_CENTRE = ((0.5, 0.5), (0.2, 0.2), (0.2, 0.8), (0.8, 0.2), (0.8, 0.8
 _FRACTIONS = (0.5, 0.3, 0.7, 0.1, 0.9)
 _EVERYWHERE = tuple((down, across) for down in _FRACTIONS for across in _FRACTIONS)
 _PLACES_EXAMINED = 4
+_LAND = (4, 5)
 _LAND_AND_WATER = (4, 5, 6)
+_CLOUD_CLASSES = (3, 8, 9, 10, 11)
 _DULLEST_NEAR_INFRARED = 0.1
 
 
@@ -110,7 +112,7 @@ class _OpticalScene:
         if not chosen:
             return Findings(shows_ground=False)
         classes = _joined(chosen.values())
-        values = self._read(self._first_band, list(chosen))
+        values = self._read(self._first_band, chosen)
         clear = is_clear(classes, self._clear_classes)
         if not physics.is_scene_classification(classes, values):
             return None
@@ -125,14 +127,14 @@ class _OpticalScene:
             return Findings(shows_ground=False)
         classes = _joined(chosen.values())
         clear = is_clear(classes, self._clear_classes)
-        values = {self._first_band: self._read(self._first_band, list(chosen))}
+        values = {self._first_band: self._read(self._first_band, chosen)}
         for band in self._assets.keys() & set(physics.OFFSET_BANDS) - values.keys():
             try:
-                values[band] = self._read(band, list(chosen))
+                values[band] = self._read(band, chosen)
             except ReadError:
                 if band in self._scene.assets:
                     raise
-        land = np.isin(classes, (4, 5))
+        land = np.isin(classes, _LAND)
         scale = self._scale(np.concatenate([each[clear] for each in values.values()]))
         if "B08" in values:
             scale = _scale_of_land(values["B08"][land], scale, self._scene.id)
@@ -155,10 +157,10 @@ class _OpticalScene:
 
     def _scale(self, values: np.ndarray) -> float:
         asset = self._assets[self._first_band]
-        stated = asset.scale or self._default_scale
-        if self._first_raster.dtype.itemsize == 1 and not asset.scale:
-            values = values[np.isfinite(values)].astype(np.uint8)
-            stated = None
+        dtype = self._first_raster.dtype
+        values = values[np.isfinite(values)].astype(dtype)
+        # Eight bits cannot be counts.
+        stated = asset.scale or (self._default_scale if dtype.itemsize > 1 else None)
         return physics.reflectance_scale(values, redacted(asset.href), stated)
 
     def _best_places(
@@ -182,12 +184,19 @@ class _OpticalScene:
             chosen.append(oddest)
         return {place: classes[place] for place in chosen}
 
-    def _read(self, band: str, places: list[Window]) -> np.ndarray:
-        """The band's numbers under the mask's pixels, NaN where nothing was measured."""
+    def _read(self, band: str, places: dict[Window, np.ndarray]) -> np.ndarray:
+        """The band's numbers under the places' pixels, NaN where nothing was measured."""
         asset = self._assets[band]
         (raster,) = self._reader.open([asset.href])
         warps = [Warp(raster.lattice, self._mask.lattice, place) for place in places]
-        sources = self._reader.samples(raster, [warp.source_window for warp in warps])
+
+        def is_not_all_cloud(block: Block) -> bool:
+            under = Warp(self._mask.lattice, raster.lattice, block.window).source_window
+            parts = [each[(under & place).within(place)] for place, each in places.items()]
+            return not all(np.isin(part, _CLOUD_CLASSES).all() for part in parts)
+
+        windows = [warp.source_window for warp in warps]
+        sources = self._reader.samples(raster, windows, is_not_all_cloud)
         pixels = _joined(warp(source) for warp, source in zip(warps, sources, strict=True))
         return np.where(is_measured(pixels, raster, asset), pixels, np.nan).astype(np.float32)
 

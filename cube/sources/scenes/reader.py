@@ -106,12 +106,18 @@ class Reader:
         self.read(reads)
         return arrays
 
-    def samples(self, raster: Raster, windows: Sequence[Window]) -> list[np.ndarray]:
-        """Small windows of one raster, which may share blocks."""
+    def samples(
+        self,
+        raster: Raster,
+        windows: Sequence[Window],
+        is_wanted: Callable[[Block], bool] = lambda block: True,
+    ) -> list[np.ndarray]:
+        """Small windows of one raster, which may share blocks. Unwanted blocks are left zero."""
         arrays = [np.zeros(window.shape, raster.dtype) for window in windows]
         blocks = {block.number: block for window in windows for block in raster.blocks(window)}
         paste = partial(_paste, list(zip(arrays, windows, strict=True)))
-        self.read([Read(raster, list(blocks.values()), paste, blocks, is_sample=True)])
+        wanted = list(filter(is_wanted, blocks.values()))
+        self.read([Read(raster, wanted, paste, blocks, is_sample=True)])
         return arrays
 
     def _together(self, calls: Iterable[tuple[str, Callable[[], Result]]]) -> list[Result]:

@@ -50,6 +50,7 @@ def checked(catalog, outline=GLOBE, known=None, **options):
         pytest.param([LEAVES, *[TURBID_LAKE] * 7], DOUBTFUL, id="farmland by a turbid lake"),
         pytest.param([TURBID_LAKE], DOUBTFUL, id="a turbid lake alone"),
         pytest.param([TURBID_LAKE], {"plus": 1000} | DOUBTFUL, id="the same with the offset"),
+        pytest.param([(1, 1, 1, 1, 1, 1, 1, 6)], OLD, id="black water"),
         pytest.param([HAZY_LEAVES], OLD, id="haze"),
         pytest.param([SAND, SNOW], OLD, id="sand and snow"),
         pytest.param([SAND, CLOUD], {"plus": 1000} | NEW, id="sand with the offset"),
@@ -167,7 +168,7 @@ def test_a_footprint_around_the_globe_gives_way_to_the_files_own(archive):
     far = archive.radar("07-06", 0.01)
     far["geometry"] = shapely.box(-179.9, 43, 179.9, 45).__geo_interface__
     for band in ("vv", "vh"):
-        at_the_line = Affine(10, 0, 260_400, 0, -10, NORTH)
+        at_the_line = Affine(10, 0, 260_200, 0, -10, NORTH)
         power = np.full((SIDE, SIDE), 0.01, "float32")
         write_raster(archive.folder / f"scene1/{band}.tif", power, at_the_line, "EPSG:32601")
     assert (stored(archive.build())["sar"] == -1000).all()
@@ -178,9 +179,9 @@ def test_a_footprint_around_the_globe_gives_way_to_the_files_own(archive):
 def test_a_geotiffs_internal_mask_hides_pixels(archive):
     archive.radar("07-05", 0.1)
     visible = np.broadcast_to(np.arange(SIDE) < 8, (SIDE, SIDE))
-    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True):
-        with rasterio.open(archive.folder / "scene0/vv.tif", "r+") as file:
-            file.write_mask(visible)
+    path = archive.folder / "scene0/vv.tif"
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open(path, "r+") as file:
+        file.write_mask(visible)
     assert (stored(archive.build())["sar"][0, 0] == np.where(visible, -1000, -32768)).all()
 
 

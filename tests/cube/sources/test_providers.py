@@ -113,8 +113,8 @@ def test_a_partial_search_is_never_accepted(scenes, stand_in, monkeypatch):
 
 
 def test_an_unreadable_asset_is_named_and_skipping_it_is_recorded(scenes, stand_in):
-    stand_in.fault = lambda request: 404 if request.path.endswith("scene4/B04.tif") else None
-    with pytest.raises(CubeError, match=r"scene4/B04.tif: HTTP 404") as error:
+    stand_in.fault = lambda request: 404 if request.path.endswith("scene4/B03.tif") else None
+    with pytest.raises(CubeError, match=r"scene4/B03.tif: HTTP 404") as error:
         build(scenes)
     assert "secret" not in str(error.value)
     with pytest.raises(CubeError, match="To finish it: cube build --region"):
