@@ -32,7 +32,7 @@ def monthly_median(values: xr.DataArray) -> xr.DataArray:
     return values.groupby("time.month").map(median)
 
 
-def passes(items: list[pystac.Item], bands: list[str], grid: GeoBox) -> xr.Dataset:
+def acquisitions(items: list[pystac.Item], bands: list[str], grid: GeoBox) -> xr.Dataset:
     chunks: Any = {"x": CHUNK, "y": CHUNK}
     return odc.stac.load(
         items, bands, geobox=grid, chunks=chunks, groupby="time", resampling="nearest"
@@ -46,16 +46,18 @@ def main(catalog: str, out: str, grid_json: str, threads: str) -> None:
     for item in items:
         item.make_asset_hrefs_absolute()
     optical = [item for item in items if item.properties.get("eo:cloud_cover", 100) < 80]
-    scenes = passes(optical, [*BANDS, "SCL"], grid)
+    scenes = acquisitions(optical, [*BANDS, "SCL"], grid)
     offsets = {
-        i.datetime: 1000 * (i.properties["s2:processing_baseline"] >= "04.00") for i in optical
+        item.datetime: 1000 if item.properties["s2:processing_baseline"] >= "04.00" else 0
+        for item in optical
     }
     offset = xr.DataArray(np.float32([offsets[time] for time in sorted(offsets)]), dims="time")
     clear = ~scenes["SCL"].isin([0, 1, 3, 8, 9, 10, 11])
     result = {b: monthly_median(scenes[b].where(clear & (scenes[b] > 0)) - offset) for b in BANDS}
-    radar = passes([item for item in items if "vv" in item.assets], ["vv", "vh"], grid)
-    for band in ("vv", "vh"):
-        result[band.upper()] = monthly_median(1000 * np.log10(radar[band].where(radar[band] > 0)))
+    radar_items = [item for item in items if "vv" in item.assets]
+    if radar_items:
+        for band, power in acquisitions(radar_items, ["vv", "vh"], grid).items():
+            result[str(band).upper()] = monthly_median(1000 * np.log10(power.where(power > 0)))
     packed = xr.Dataset(result).round().fillna(-32768).astype(np.int16).drop_attrs()
     warnings.simplefilter("ignore")
     odc.stac.configure_rio(cloud_defaults=True)

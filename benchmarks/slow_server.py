@@ -1,22 +1,37 @@
-"""Serves a folder on loopback with range requests, a delay, and a count of the bytes sent."""
+"""Serves a folder on loopback with range requests, a delay, a bandwidth and a count of bytes."""
 
+import math
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from threading import Thread
+from threading import Lock, Thread
 
 
 class SlowServer(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, folder: Path, delay: float) -> None:
+    def __init__(self, folder: Path, delay: float, bytes_a_second: float) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.folder, self.delay = folder, delay
+        self.folder = folder
+        self.delay = delay
+        self._bytes_a_second = bytes_a_second
+        self._link_free_at = 0.0
+        self._lock = Lock()
+        self.times: list[float] = []
+        """When each answer had been sent."""
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.sent: list[tuple[Path, int, int]] = []
+
+    def wait_for_link(self, size: int) -> None:
+        """All connections share one link, which carries one answer at a time."""
+        with self._lock:
+            start = max(self._link_free_at, time.monotonic())
+            end = self._link_free_at = start + size / self._bytes_a_second
+            self.times.append(end)
+        time.sleep(max(0, end - time.monotonic()))
 
     def handle_error(self, *arguments: object) -> None:
         """Clients close their idle connections without a word."""
@@ -33,10 +48,14 @@ class _Handler(BaseHTTPRequestHandler):
         if not path.is_file():
             return self.send_error(404)
         size = path.stat().st_size
-        start, stop = 0, size
-        if asked := re.fullmatch(r"bytes=(\d*)-(\d+)", self.headers.get("Range", "")):
-            last = int(asked[2])
-            start, stop = (int(asked[1]), min(last + 1, size)) if asked[1] else (size - last, size)
+        start = 0
+        stop = size
+        asked = re.fullmatch(r"bytes=(\d*)-(\d+)", self.headers.get("Range", ""))
+        if asked and asked[1]:
+            start = int(asked[1])
+            stop = min(int(asked[2]) + 1, size)
+        elif asked:
+            start = size - int(asked[2])
         self.send_response(206 if asked else 200)
         self.send_header("Accept-Ranges", "bytes")
         self.send_header("Last-Modified", self.date_time_string(0))
@@ -47,6 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             self.server.sent.append((path, start, stop))
+            self.server.wait_for_link(stop - start)
             with path.open("rb") as file:
                 self.connection.sendfile(file, start, stop - start)
 
@@ -57,8 +77,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(folder: Path, delay: float) -> Iterator[SlowServer]:
-    with SlowServer(folder, delay) as server:
+def serving(folder: Path, delay: float, bytes_a_second: float = math.inf) -> Iterator[SlowServer]:
+    with SlowServer(folder, delay, bytes_a_second) as server:
         Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import requests
 from requests.adapters import HTTPAdapter
+from requests.structures import CaseInsensitiveDict
+from requests.utils import requote_uri
 from urllib3.exceptions import HTTPError as TransportError
 
 from .errors import ReadError
@@ -140,10 +142,8 @@ def _wait(state: "RetryCallState") -> float:
 def _send(
     method: str, url: str, read: Callable[[requests.Response], Result], options: dict[str, Any]
 ) -> Result:
-    settings = _environment("/".join(url.split("/")[:3])) | options
     try:
-        session = _session(os.getpid())
-        with session.request(method, url, timeout=TIMEOUT_SECONDS, **settings) as response:
+        with _response(method, url, options) as response:
             if response.status_code in (200, 203, 206):
                 return read(response)
             cause = f"HTTP {response.status_code} {response.reason}"
@@ -153,6 +153,23 @@ def _send(
             raise _FailedTry(cause, response.status_code, int(asked) if asked.isdecimal() else 0)
     except (requests.RequestException, TransportError, Truncated) as error:
         raise _in_our_words(error) from None
+
+
+def _response(method: str, url: str, options: dict[str, Any]) -> requests.Response:
+    session = _session(os.getpid())
+    origin = "/".join(url.split("/")[:3])
+    settings = _environment(origin) | {"timeout": TIMEOUT_SECONDS}
+    if "Range" in (options.get("headers") or {}) and "@" not in origin:
+        # A build makes thousands of these, and the session's own work would triple their cost.
+        bare = requests.PreparedRequest()
+        bare.method = method
+        bare.url = requote_uri(url)
+        bare.headers = CaseInsensitiveDict(options["headers"] | {"User-Agent": "cropcube"})
+        response = session.get_adapter(url).send(bare, **settings)
+        if not response.is_redirect:
+            return response
+        response.close()
+    return session.request(method, url, **settings | options)
 
 
 def _in_our_words(error: Exception) -> _FailedTry:

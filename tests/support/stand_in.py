@@ -29,7 +29,7 @@ class Request(NamedTuple):
 
 
 class StandIn(ThreadingHTTPServer):
-    """`fault(request)` may return a status to answer with, "drop" or "cut"."""
+    """`fault(request)` may return a status to answer with, a path to go to, "drop" or "cut"."""
 
     request_queue_size = 256
 
@@ -84,6 +84,8 @@ class Handler(BaseHTTPRequestHandler):
         self.fault = self.server.fault(self.asked)
         if self.fault == "drop":
             self.close_connection = True
+        elif isinstance(self.fault, str) and self.fault.startswith("/"):
+            self.answer({}, 302, [("Location", self.fault)])
         elif isinstance(self.fault, int):
             self.answer({"message": "Internal server error"}, self.fault)
         elif path in self.server.downloads:

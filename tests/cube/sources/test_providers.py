@@ -23,6 +23,7 @@ from cropcube.cube.sources import providers
 from cropcube.cube.sources.catalog import items, paging, stac
 from cropcube.cube.sources.finding import find_scenes
 from cropcube.cube.sources.providers import Provider
+from cropcube.cube.sources.ranges import read_range
 
 GLOBE = shapely.box(-180, -90, 180, 90)
 JULY = season_periods(2019, 7)
@@ -174,6 +175,13 @@ def test_a_search_outlasts_an_outage_of_a_minute(scenes, stand_in, monkeypatch, 
     )
     assert len(find_scenes("planetary-computer", GLOBE, JULY).scenes) == 6
     assert sum(waited) >= 60
+
+
+def test_a_range_follows_a_redirect(stand_in, tmp_path):
+    (tmp_path / "file").write_bytes(b"0123456789")
+    moved = {"/old%20name": f"/files{tmp_path}/file"}
+    stand_in.fault = lambda request: moved.get(request.path)
+    assert read_range(f"{stand_in.url}/old name", 2, 5) == (b"234", 10)
 
 
 def test_an_empty_202_is_never_taken_for_the_file(stand_in, monkeypatch):
