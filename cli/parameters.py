@@ -29,6 +29,8 @@ def with_parameters_of(function: Callable[..., Any]) -> Callable[[Any], Any]:
             annotation = Annotated[annotation, Parameter(help=OPTION_HELP[name])]
         if name in _RESERVED_WORDS:
             annotation = Annotated[annotation, Parameter(name=_RESERVED_WORDS[name])]
+        if _takes_several(hints[name]) and isinstance(parameter.default, str):
+            parameter = parameter.replace(default=[parameter.default])
         parameters.append(parameter.replace(annotation=annotation))
 
     def decorate(command: Any) -> Any:
@@ -40,12 +42,16 @@ def with_parameters_of(function: Callable[..., Any]) -> Callable[[Any], Any]:
     return decorate
 
 
+def _takes_several(hint: Any) -> bool:
+    return Sequence[str | Path] in get_args(hint)
+
+
 def _as_text(hint: Any, has_arguments: bool) -> Any:
     """Where Python takes text or richer objects, the command line takes the text."""
     members = get_args(hint)
     if str not in members:
         return hint
-    if Sequence[str | Path] in members:
+    if _takes_several(hint):
         # `--catalog *.zip` gives several words, unless they could be the command's arguments.
         return Annotated[list[str] | None, Parameter(consume_multiple=not has_arguments)]
     text = str | None if NoneType in members else str

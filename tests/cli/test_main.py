@@ -8,6 +8,7 @@ from processes import program
 
 from cropcube.cli.commands import COMMANDS
 from cropcube.cli.main import _function
+from cropcube.cli.option_help import OPTION_HELP
 
 
 def test_help_imports_nothing_heavy():
@@ -22,7 +23,7 @@ def test_help_imports_nothing_heavy():
 def test_every_option_is_explained(run, command):
     function = _function(command.split())
     explained = {line.strip() for line in function.__doc__.splitlines()}
-    assert set(inspect.signature(function).parameters) <= explained
+    assert set(inspect.signature(function).parameters) <= explained | OPTION_HELP.keys()
     code, out, _ = run(*command.split(), "--help")
     assert code == 0 and "--json" in out
 

@@ -1,5 +1,6 @@
 """`cube map`"""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -14,6 +15,7 @@ from ...cube.common.console import Report
 from ...cube.common.errors import CubeError
 from ...cube.common.files import refuse_input
 from ...cube.common.outputs import claim_folder
+from ...cube.labelling.labels import LabelReport
 from ...cube.labelling.presets import PRESETS
 from ...cube.periods import Months
 from ...cube.store.store import Store
@@ -24,8 +26,6 @@ from ...evaluation.scoring.scores import Evaluation
 from .job import MapJob
 from .steps import Steps, contents_of
 
-_LABELS = "training"
-"""What the cube calls the labels, unless they are a public product."""
 _BUILD_OPTIONS = (
     *("region", "year", "months", "period", "bands", "resolution", "catalog", "sensors", "crs"),
     *("orbit", "collections", "assets", "offset", "skip_unreadable"),
@@ -237,22 +237,25 @@ class _Mapping:
             cube.build(out=self.cube, overwrite=True, **options)
 
     def add_labels(self) -> str:
-        """Returns their name in the cube."""
+        """Returns their name in the cube, which is that of their file."""
         is_product = self.job.labels.lower() in PRESETS
-        name = self.job.labels.lower() if is_product else _LABELS
+        name = re.sub(r"[^a-z0-9]+", "-", Path(self.job.labels).stem.lower()).strip("-")[:60]
+        name = name or "labels"
         source = None if is_product else self.job.labels
         options = self.job.options("codes", "column", "background", "any_year")
         options |= self.file_options["labels"]
         store = Store.open(self.cube)
         grid = (store.manifest.crs, store.manifest.transform, store.manifest.outline_hash)
+        is_ours = (self.steps.last_report("labels") or {}).get("name") == name
+        overwrite = {"overwrite": is_ours or self.overwrite}
         if name not in store.manifest.labels:
             self.steps.forget("labels")
         self.steps.run(
             "labels",
             (name, contents_of(source), options, grid, store.year),
             [],
-            lambda: cube.labels(self.cube, name, source, overwrite=True, **options, **self.workers),
-            _Finished,
+            lambda: cube.labels(self.cube, name, source, **options | overwrite | self.workers),
+            LabelReport,
         )
         return name
 

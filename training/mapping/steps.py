@@ -77,7 +77,8 @@ class Steps:
                     raise self._not_ours(self.folder / file)
         note(f"\n{name.capitalize()}:")
         expected = dict.fromkeys(map(self._name, files), "")
-        self._save(name, _Step(inputs="", files=expected, report=None, replacing=True))
+        begun = _Step(inputs="", files=expected, report=self.last_report(name), replacing=True)
+        self._save(name, begun)
         try:
             report = make().model_dump(mode="json", include=set(summary.model_fields))
         except BaseException:
@@ -89,6 +90,10 @@ class Steps:
         )
         self.redone.append(name)
         return summary.model_validate(report)
+
+    def last_report(self, name: str) -> Any:
+        """What a step kept of its report, when it last finished."""
+        return self._done[name].report if name in self._done else None
 
     def forget(self, name: str) -> None:
         """Have a step done again, whatever its inputs."""
