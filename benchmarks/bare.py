@@ -1,7 +1,7 @@
 """Lets the networks and the training step be imported where only torch and NumPy are installed.
 
-The packages are found in this checkout, without the imports in their `__init__`. pydantic,
-safetensors and rich only check settings, save files and print, so placeholders do for them.
+The packages are found in this checkout, without the imports in their `__init__`. The other
+libraries only check settings, save files and print, so placeholders do for them.
 """
 
 import sys
@@ -19,7 +19,9 @@ def install() -> None:
         sys.modules[name].__path__ = [str(ROOT.joinpath(*name.split(".")[1:]))]
     sys.modules["cropcube.cube.common.console"] = MagicMock(Report=object)
     if not find_spec("pydantic"):
-        sys.modules["pydantic"] = MagicMock(BaseModel=SimpleNamespace, validate_call=lambda f: f)
-    for name, parts in {"safetensors": ["torch"], "rich": ["console"]}.items():
-        if not find_spec(name):
-            sys.modules |= {each: MagicMock() for each in (name, *(f"{name}.{p}" for p in parts))}
+        unchanged = dict.fromkeys(("validate_call", "computed_field"), lambda function: function)
+        sys.modules["pydantic"] = MagicMock(BaseModel=SimpleNamespace, **unchanged)
+    for name in ("safetensors.torch", "rich.console", "psutil", "cloudpickle"):
+        package = name.partition(".")[0]
+        if not find_spec(package):
+            sys.modules[package] = sys.modules[name] = MagicMock()

@@ -12,19 +12,23 @@ from targets import Targets
 
 bare.install()
 
-from cropcube.models.dense.run import DenseCard, DenseRun, channels_last  # noqa: E402
+from cropcube.cube.sensors import default_bands  # noqa: E402
+from cropcube.models.dense.card import DenseCard  # noqa: E402
+from cropcube.models.dense.layout import InputLayout  # noqa: E402
+from cropcube.models.dense.run import DenseRun, channels_last  # noqa: E402
 from cropcube.models.device import (  # noqa: E402
-    best_device,
     can_compile,
+    choose_device,
     has_bfloat16,
     mixed_precision,
 )
 from cropcube.training.dense import losses  # noqa: E402
 from cropcube.training.dense.step import Step  # noqa: E402
 
-DEVICE, MONTHS = best_device(), (6, 7, 8, 9)
+DEVICE = choose_device()
 ON_GPU = DEVICE.type == "cuda"
-TILE, HALO = 1024, 72
+TILE = 1024
+HALO = 72
 
 
 def seconds(*calls: Callable[[], object]) -> list[float]:
@@ -36,17 +40,25 @@ def seconds(*calls: Callable[[], object]) -> list[float]:
         torch.get_device_module(DEVICE).synchronize()
         return time.perf_counter() - started
 
-    warm_up, rounds = (5, 30) if ON_GPU else (2, 15)
-    times = [[once(call) for call in calls] for _ in range(warm_up + rounds)][warm_up:]
-    return [statistics.median(each) for each in zip(*times, strict=True)]
+    warm_up = 5 if ON_GPU else 2
+    rounds = []
+    for _ in range(warm_up + (30 if ON_GPU else 15)):
+        rounds.append([once(call) for call in calls])
+    return [statistics.median(each) for each in zip(*rounds[warm_up:], strict=True)]
 
 
 def fresh_run(model: str) -> DenseRun:
-    unused = dict.fromkeys(("resolution", "sar_convention", "split", "split_fingerprint"), "")
+    layout = InputLayout.of()
+    unused = dict.fromkeys(("sar_convention", "split", "split_fingerprint"), "")
     card = DenseCard(
         model=model,
         classes=tuple("abcd"),
-        months=MONTHS,
+        period=layout.period,
+        periods=layout.periods,
+        channels=layout.channels,
+        bands=default_bands(),
+        pixel_metres=(10, 10),
+        learned_gaps=True,
         any_months=False,
         sar_ratio="linear",
         fill="mean",
@@ -68,6 +80,10 @@ def counts(batch: int, side: int) -> dict[str, torch.Tensor]:
     }
 
 
+def inputs(run: DenseRun, batch: dict[str, torch.Tensor]) -> torch.Tensor:
+    return channels_last(run.standardise(batch["optical"], batch["sar"]))
+
+
 def stepper(network: torch.nn.Module, loss: Callable[[], torch.Tensor], fused: bool) -> Callable:
     optimiser = torch.optim.AdamW(network.train().parameters(), fused=fused or None)
 
@@ -83,15 +99,16 @@ def stepper(network: torch.nn.Module, loss: Callable[[], torch.Tensor], fused: b
 
 
 def training(model: str, size: int, side: int, targets: Targets) -> None:
-    """Our step starts from stored counts, and augments; the peer's gets its features ready."""
-    run, batch = fresh_run(model), counts(size, side)
+    """Our step starts from stored counts, augments and hides; the peer's features are ready."""
+    run = fresh_run(model)
+    batch = counts(size, side)
     plain = copy.deepcopy(run.network).to(DEVICE)
     weights = losses.LossWeights(), torch.ones(4, device=DEVICE)
-    ours = Step(run.to(DEVICE), MONTHS, *weights, None, can_compile(DEVICE), has_bfloat16(DEVICE))
+    ours = Step(run.to(DEVICE), inputs, *weights, None, can_compile(DEVICE), has_bfloat16(DEVICE))
     features = run.standardise(batch["optical"], batch["sar"])
     labels = losses.Targets(batch["labels"].long())
     with torch.no_grad():
-        same = run.network(ours.inputs(run, batch, MONTHS))
+        same = run.network(inputs(run, batch))
         torch.testing.assert_close(same, plain(features), atol=1e-2, rtol=1e-2)
     our_time, their_time = seconds(
         stepper(run.network, lambda: ours(batch), True),
@@ -104,16 +121,19 @@ def training(model: str, size: int, side: int, targets: Targets) -> None:
 @torch.inference_mode()
 def inference(model: str, targets: Targets) -> None:
     """One tile with its halo, against 16 windows of which 192 px square each are new."""
-    run, tile, windows = fresh_run(model), counts(1, TILE + 2 * HALO), counts(16, 256)
-    plain = copy.deepcopy(run.network).to(DEVICE)
-    network = torch.compile(run.to(DEVICE).network) if can_compile(DEVICE) else run.network
+    run = fresh_run(model).to(DEVICE)
+    tile = counts(1, TILE + 2 * HALO)
+    windows = counts(16, 256)
+    plain = fresh_run(model).network.to(DEVICE)
+    network = torch.compile(run.network) if can_compile(DEVICE) else run.network
     features = run.standardise(windows["optical"], windows["sar"])
     with mixed_precision(DEVICE):
         our_time, their_time = seconds(
-            lambda: network(channels_last(run.standardise(tile["optical"], tile["sar"]))),
+            lambda: network(inputs(run, tile)),
             lambda: plain(features),
         )
-    ours, theirs = 1e3 * our_time * (256 / TILE) ** 2, 1e3 * their_time / 16 * (256 / 192) ** 2
+    ours = 1e3 * our_time * (256 / TILE) ** 2
+    theirs = 1e3 * their_time / 16 * (256 / 192) ** 2
     print(f"{model}: {ours:.2f} ms for 256 px square of map, eager {theirs:.2f}")
     targets.at_least("times faster", theirs / ours, 2)
     if model == "maostfnet" and "H100" in torch.cuda.get_device_name():
@@ -124,7 +144,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--patch", type=int, default=256 if ON_GPU else 64)
     parser.add_argument("--batch-size", type=int, default=16 if ON_GPU else 8)
-    arguments, targets = parser.parse_args(), Targets()
+    arguments = parser.parse_args()
+    targets = Targets()
     torch.backends.cudnn.benchmark = True
     for model in ("maostfnet", "stlrnet"):
         training(model, arguments.batch_size, arguments.patch, targets)

@@ -11,10 +11,9 @@ _SIDE = 32
 _BATCH = 2
 
 
-def training_bytes_per_pixel(network: DenseNetwork) -> float:
+def training_bytes_per_pixel(network: DenseNetwork, side: int = _SIDE) -> float:
     """What one training step keeps for its backward pass, in float32, for each pixel of a batch."""
     probe = copy.deepcopy(network).cpu().train()
-    side = min(probe.window or _SIDE, _SIDE)
     layout = probe.layout
     features = torch.zeros(_BATCH, len(layout.periods), len(layout.channels), side, side)
     kept: dict[int, int] = {}

@@ -46,13 +46,18 @@ class OwnNetwork(DenseNetwork):
                 f"{', '.join(GIVEN_ARGUMENTS)} by name; put the rest in the recipe's [options]."
             ) from None
         self.module = module_type(**arguments)
-        self.stride = getattr(self.module, "stride", 1)
-        self.halo = getattr(self.module, "halo", None)
+        self.stride = self._declared("stride") or 1
+        self.halo = self._declared("halo")
         if self.halo is None:
-            self.window = getattr(self.module, "window", window)
+            self.window = self._declared("window") or window
         else:
             self.halo += -self.halo % self.stride
         self.exportable = getattr(self.module, "exportable", False)
+
+    def _declared(self, name: str) -> int | None:
+        """The module's attribute, if it is a number: a convolution's own `stride` is a pair."""
+        value = getattr(self.module, name, None)
+        return value if isinstance(value, int) else None
 
     def run_series(self, series: Tensor) -> Outputs:
         logits = self.module(series.contiguous())

@@ -16,6 +16,7 @@ from ...cube.store.schema import TRAIN, VALIDATION
 from ...evaluation.confusion import Confusion
 from ...models.dense.card import DenseCard
 from ...models.dense.memory import training_bytes_per_pixel
+from ...models.dense.network import DenseNetwork
 from ...models.dense.own import OwnNetwork
 from ...models.dense.run import DenseRun
 from ...models.dense.transfer import transfer
@@ -39,13 +40,11 @@ def fit_on_patches(job: TrainingJob) -> Fitted:
     """The trainer of the papers' networks, and of a user's own."""
     recipe = job.recipe
     probe = DenseRun.of(job.card).network
-    chosen = distributed.broadcast(_sizes(job, training_bytes_per_pixel(probe)))
+    chosen = distributed.broadcast(_sizes(job, probe))
     data = replace(job.data, side=chosen.patch)
     training = data.patches(TRAIN)
     validation = data.patches(VALIDATION)
-    # These see their whole window, so they must predict on the size that they trained on.
-    sees_window = isinstance(probe, OwnNetwork) and probe.halo is None
-    card = _sized_card(job.card, chosen.patch, sees_window or recipe.model in _POOLING_OVER_WINDOW)
+    card = _sized_card(job.card, probe, chosen.patch)
 
     torch.manual_seed(recipe.seed)
     run = DenseRun.of(card)
@@ -84,8 +83,14 @@ def fit_on_patches(job: TrainingJob) -> Fitted:
     return Fitted(card.model_copy(update=scores), run.network.state_dict())
 
 
-def _sizes(job: TrainingJob, pixel_bytes: float) -> Sizes:
+def _sizes(job: TrainingJob, network: DenseNetwork) -> Sizes:
     """Those that suit this machine. Training that resumes keeps its patches and its schedule."""
+    if isinstance(network, OwnNetwork):  # It may take patches of one size only.
+        pixel_bytes = training_bytes_per_pixel(network, job.data.side)
+    else:
+        pixel_bytes = training_bytes_per_pixel(network)
+    if not any(each.requires_grad for each in network.parameters()):
+        raise CubeError(f"{job.card.model} has no weights to train. Choose another --model.")
     side = job.recipe.patch or side_that_fits(job.data.side, pixel_bytes, job.device)
     steps = None
     with suppress(OSError, ValueError, TypeError):
@@ -95,8 +100,11 @@ def _sizes(job: TrainingJob, pixel_bytes: float) -> Sizes:
     return replace(chosen, steps=steps or chosen.steps)
 
 
-def _sized_card(card: DenseCard, side: int, is_window: bool) -> DenseCard:
-    options = {"window": side} | card.options if is_window else card.options
+def _sized_card(card: DenseCard, network: DenseNetwork, side: int) -> DenseCard:
+    options = dict(card.options)
+    # These see their whole window, so they must predict on the size that they trained on.
+    if card.model in _POOLING_OVER_WINDOW or (isinstance(network, OwnNetwork) and network.window):
+        options.setdefault("window", side)
     return card.model_copy(update={"options": options, "recipe": card.recipe | {"patch": side}})
 
 

@@ -149,6 +149,8 @@ def train(
     }
     settings = load_recipe(Recipe, recipe, BUILT_IN, overrides)
     start = _run_to_continue(from_run, settings)
+    if str(recipe).lower() == "quick":
+        settings = _quick(settings, overrides, start)
     settings = continuing(settings, start.card) if start else with_suitable_model(settings)
     stacks = label_stacks([Store.open(cube) for cube in cubes], labels, settings.fusion)
     require_alike(stacks)
@@ -251,6 +253,16 @@ def _calibrated(fitted: Fitted, job: TrainingJob) -> DenseRun:
     run = DenseRun.of(card, fitted.weights)
     run.trust_weights = fitted.trust or {}
     return run
+
+
+def _quick(recipe: Recipe, overrides: dict[str, Any], start: DenseRun | None) -> Recipe:
+    """The recipe `quick` shrinks the papers' networks. The others keep their own options."""
+    model = start.card.model if start else recipe.model
+    if model in TRAINERS:
+        return load_recipe(Recipe, None, BUILT_IN, overrides)
+    if start or model not in models.NAMES:
+        return recipe.model_copy(update={"options": {}})
+    return recipe
 
 
 def _run_to_continue(from_run: RunLike | None, recipe: Recipe) -> DenseRun | None:

@@ -229,7 +229,6 @@ def test_a_registered_module_trains_under_its_name(train_small, own_module):
 
         def __init__(self, classes, channels):
             super().__init__(channels, classes, 3, padding=1)
-            self.stride = 1
 
         def forward(self, features):
             return super().forward(features.mean(1))
