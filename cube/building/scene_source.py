@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import cached_property
 
 from ..common.files import fingerprint
 from ..sensors import SENSORS
@@ -25,7 +24,7 @@ class SceneSource:
     def names(self) -> list[str]:
         return [scene.id for scene in self.scenes]
 
-    @cached_property
+    @property
     def hash(self) -> str:
         return fingerprint(sorted((scene.id, scene.identity) for scene in self.scenes))
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ..common.console import progress_bar
 from ..common.storage import LocalStorage
+from . import schema
 from .inventory import Inventory, inventory_key
 from .layout import Layout
 from .snapshot import CubeDamaged
@@ -19,12 +20,24 @@ def damaged_shards(store: Store, layout: Layout) -> dict[str, str]:
     try:
         inventory = store.inventory(layout)
     except CubeDamaged:
-        return {inventory_key(layout): "damaged"}
+        has_inventory = layout.name in store.manifest.inventories
+        return {inventory_key(layout) if has_inventory else layout.name: "damaged"}
     sizes = store.shard_sizes(layout)
     problems = check_shards(store, layout, inventory, sizes, chunks=True)
     if not store.files.draft:
         problems |= dict.fromkeys(sizes.keys() - inventory.keys(), "not of this cube")
     return problems
+
+
+def require_every_shard(store: Store) -> None:
+    """Raise if a shard of the imagery is missing or has another size. It reads none."""
+    for sensor in store.manifest.sensors:
+        for layout in schema.imagery(store.manifest, sensor):
+            inventory = store.inventory(layout)
+            sizes = store.shard_sizes(layout)
+            for key, seal in inventory.items():
+                if sizes.get(key) != seal.size:
+                    raise store.fault(key, layout, "damaged" if key in sizes else "missing")
 
 
 def check_shards(

@@ -71,7 +71,7 @@ def open_dataset(cube: CubeLike, /) -> "xr.Dataset":
     stored = []
     for name, sensor in SENSORS.items():
         if name in manifest.sensors:
-            packed = dataset[sensor.variable].variable
+            packed: Any = dataset[sensor.variable].variable
             stored.append(packed.data)
             values = packed.data.map_blocks(physical, sensor.scale, meta=_meta("f4"))
             attributes = {"long_name": sensor.long_name, "units": sensor.units}

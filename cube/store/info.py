@@ -10,6 +10,7 @@ from ..common.console import Report, table
 from ..geo.grid import ground_pixel_size, nominal_resolution
 from ..periods import PeriodLength
 from ..sensors import SENSORS
+from .checks import require_every_shard
 from .manifest import Coverage, LabelSource, Split
 from .records import read_records
 from .store import CubeLike, Store
@@ -108,6 +109,8 @@ def info(cube: CubeLike, /) -> CubeInfo:
     manifest = store.manifest
     parts = store.parts()
     periods = store.periods()
+    if manifest.complete:
+        require_every_shard(store)
     return CubeInfo(
         **manifest.model_dump(include=CubeInfo.model_fields.keys() - {"periods"}),
         cube=store.location,

@@ -7,6 +7,7 @@ from typing import Any
 from affine import Affine
 
 from ..common.errors import CubeError
+from ..common.files import fingerprint
 from ..common.http import CONNECTIONS
 from ..common.storage import Storage
 from ..geo.window import Window
@@ -19,7 +20,7 @@ ROOT = "zarr.json"
 PROVENANCE = "provenance"
 OUTLINE = f"{PROVENANCE}/outline.wkb"
 MANIFEST_COPY = f"{PROVENANCE}/manifest.json"
-"""For when the root loses its attributes, as it does if xarray appends a variable."""
+"""For when the root is damaged, or loses its attributes as xarray appends a variable."""
 
 # Other attributes are wording, which varies between releases of cropcube and of PROJ.
 _ESSENTIAL_ATTRIBUTES = ("scale_factor", "_FillValue", "units", "classes", "GeoTransform")
@@ -27,8 +28,11 @@ _ESSENTIAL_ATTRIBUTES = ("scale_factor", "_FillValue", "units", "classes", "GeoT
 
 def read_manifest(files: CubeFiles) -> Manifest | None:
     """None if no cube is there."""
-    in_root = _field(files.get_json(ROOT), "attributes", "cropcube")
-    return _parsed(in_root, files) or _parsed(files.get_json(MANIFEST_COPY), files)
+    return _in_root(files) or _parsed(files.get_json(MANIFEST_COPY), files)
+
+
+def _in_root(files: CubeFiles) -> Manifest | None:
+    return _parsed(_field(files.get_json(ROOT), "attributes", "cropcube"), files)
 
 
 def _parsed(fields: Any, files: CubeFiles) -> Manifest | None:
@@ -37,8 +41,9 @@ def _parsed(fields: Any, files: CubeFiles) -> Manifest | None:
             location = files.storage.location
             raise CubeError(f"{location} was made by a newer cropcube. Upgrade to open it.")
         if fields["format_version"] == 1:
-            fields = format_1.migrated(fields)
-        return Manifest.model_validate(fields)
+            return Manifest.model_validate(format_1.migrated(fields))
+        checksum = fields.pop("checksum")
+        return Manifest.model_validate(fields) if checksum == fingerprint(fields) else None
     except (KeyError, TypeError, ValueError):
         return None
 
@@ -46,6 +51,7 @@ def _parsed(fields: Any, files: CubeFiles) -> Manifest | None:
 def metadata_files(manifest: Manifest, others: schema.Json | None = None) -> dict[str, bytes]:
     """Every file that follows from a manifest. `others` are a user's own arrays in the root."""
     fields = manifest.changed(format_version=FORMAT_VERSION).model_dump(mode="json")
+    fields["checksum"] = fingerprint(fields)
     files = {f"{folder}/{ROOT}": _json(schema.group({})) for folder in (PROVENANCE, OVERVIEWS)}
     for factor in OVERVIEW_FACTORS:
         group = _group_files(_reduced(manifest, factor), {"overview_factor": factor}, {})
@@ -84,7 +90,7 @@ def damaged_metadata(manifest: Manifest, cube: CubeFiles) -> list[str]:
 
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         verdicts = dict(zip(wanted, pool.map(is_sound, wanted), strict=True))
-    verdicts[ROOT] &= _field(cube.get_json(ROOT), "attributes", "cropcube") is not None
+    verdicts[ROOT] &= _in_root(cube) is not None
     if manifest.format_version > 1:
         verdicts[MANIFEST_COPY] = _parsed(cube.get_json(MANIFEST_COPY), cube) == manifest
     return [key for key, sound in verdicts.items() if not sound]

@@ -26,12 +26,9 @@ class Origin(NamedTuple):
 
 def location_of(dataset: Any) -> str:
     """The cube that `cube.open` made this dataset from, provided that it is still all of it."""
-    origin = dataset.encoding.get(ORIGIN)
-    is_whole = origin is not None and all(
-        name in dataset and getattr(dataset[name].data, "name", None) == array
-        for name, array in origin["arrays"].items()
-    )
-    if not is_whole:
+    origin = dataset.encoding.get(ORIGIN, {})
+    arrays = {name: getattr(own.data, "name", None) for name, own in dataset.data_vars.items()}
+    if not origin or not origin["arrays"].items() <= arrays.items():
         raise CubeError(
             "This dataset is a selection from a cube, or was loaded or computed. Give the cube's "
             "path, or what `cube.open` returned, and choose months with --months."

@@ -1,5 +1,6 @@
 """One revision of a cube. A reader gets that revision's pixels, or stops and is told why."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -143,7 +144,10 @@ class Snapshot:
         manifest = self.manifest
         sizes = self.shard_sizes(layout)
         inventory = {key: Seal(size, None) for key, size in sizes.items()}
-        if not (layout.times and manifest.complete and manifest.format_1_revision):
+        if not (manifest.complete and layout.name in manifest.without_checksums):
+            return inventory
+        if not layout.times:
+            self._require_every_class_shard(layout, sizes)
             return inventory
         absent = {}
         for part in self.parts():
@@ -156,6 +160,14 @@ class Snapshot:
             expected = format_1.shards_of(part, records.get(part), manifest, sizes)
             inventory |= {key: expected[key] for key in keys if key in expected}
         return inventory
+
+    def _require_every_class_shard(self, layout: Layout, sizes: Mapping[str, int]) -> None:
+        """Labels and splits have no records. But none is empty, and an overview has its tile."""
+        own = [key for key in sizes if key.startswith(layout.name)]
+        implied = [key[key.index(layout.name) :] for key in sizes]
+        missing = sorted(set(implied) - set(own))
+        if missing or not own:
+            raise self.fault(missing[0] if missing else f"{layout.name}/c", layout, "missing")
 
     def _current_manifest(self) -> Manifest:
         manifest = read_manifest(CubeFiles.of(self.files.storage))

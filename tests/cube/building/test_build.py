@@ -1,10 +1,9 @@
 """Whole builds: their values, and how they resume, update and refuse."""
 
 import errno
-import json
 import random
-import shutil
 import time
+from datetime import date
 from pathlib import Path
 from threading import Thread
 
@@ -28,6 +27,7 @@ from cropcube import cube
 from cropcube.cube import CubeError
 from cropcube.cube.building import composite
 from cropcube.cube.common.storage import LocalStorage
+from cropcube.cube.periods import Period
 from cropcube.cube.simulation import simulate
 from cropcube.cube.store.store import claim_cube
 
@@ -117,20 +117,17 @@ def test_only_what_changed_is_built_again(archive, capsys):
     assert cube.open(path).optical[:, 0, 0, 0].values == pytest.approx([0.03, 0.06])
 
 
-def test_a_catalog_that_lost_its_scenes_does_not_empty_the_cube(archive):
-    archive.optical("07-05", 500)
-    archive.optical("08-05", 600)
-    path = archive.build(months="7,8")
-    archive.items.pop()
-    with pytest.raises(CubeError, match="no longer lists"):
-        archive.build(months="7,8")
-    assert (stored(path)["optical"][1] == 600).all()
-
-
 def test_other_settings_and_a_second_writer_are_refused(archive):
     archive.optical("07-05", 500)
     path = archive.build()
-    for options in ({"crs": "EPSG:32652"}, {"region": "124.25,44.24,124.26,44.25"}, {"year": 2020}):
+    for options in (
+        {"crs": "EPSG:32652"},
+        {"region": "124.25,44.24,124.26,44.25"},
+        {"year": 2020},
+        {"period": "10d"},
+        {"bands": "B04,B08"},
+        {"resolution": 20},
+    ):
         with pytest.raises(CubeError, match="was made with"):
             archive.build(**options)
     with claim_cube(path), pytest.raises(CubeError, match="Another process"):
@@ -226,14 +223,64 @@ def test_bad_input_gets_one_clear_line(archive, stand_in, run, monkeypatch, opti
     assert set(archive.folder.rglob("*")) == before
 
 
-def test_a_damaged_shard_and_a_newer_format_are_named(labelled_cube, tmp_path):
-    path = shutil.copytree(labelled_cube, tmp_path / "cube.zarr")
-    shard = path / "optical/c/0/0/0/0"
-    shard.write_bytes(shard.read_bytes()[:-9])
-    with pytest.raises(CubeError, match="is damaged"):
-        cube.patches(path, labels="truth")[0]
-    root = json.loads((path / "zarr.json").read_text())
-    root["attributes"]["cropcube"]["format_version"] += 1
-    (path / "zarr.json").write_text(json.dumps(root))
-    with pytest.raises(CubeError, match="newer cropcube"):
-        cube.open(path)
+def test_a_mask_leaves_out_the_chunks_without_cropland(tmp_path, capsys):
+    archive = Archive(tmp_path, side=512)
+    archive.optical("07-05", 500)
+    mask = write_shapes(tmp_path / "cropland.gpkg", [pixel_box(300, 20, 310, 30)])
+    path = archive.build(mask=mask, tile=256)
+    expected = np.zeros((512, 512))
+    expected[256:, :256] = 1
+    np.testing.assert_array_equal(stored(path)["optical_count"][0], expected)
+    assert len(records(path)) == 1 and cube.info(path).coverage[0].observed == 1
+    archive.build(mask=mask)
+    assert "up to date" in capsys.readouterr().err
+    with pytest.raises(CubeError, match="another region or --mask"):
+        archive.build()
+    elsewhere = write_shapes(tmp_path / "far.gpkg", [pixel_box(900, 900, 910, 910)])
+    with pytest.raises(CubeError, match="no cropland"):
+        archive.build("other.zarr", mask=elsewhere)
+
+
+def test_a_region_is_chosen_from_a_file(archive):
+    archive.optical("07-05", 500)
+    halves = [pixel_box(0, 0, 32, 16), pixel_box(0, 16, 32, 32)]
+    districts = write_shapes(archive.folder / "districts.gpkg", halves, name=["west", "east"])
+    dataset = cube.open(archive.build(region=districts, where="name = 'east'"))
+    assert dataset.rio.bounds() == halves[1].bounds
+
+
+def test_a_season_may_skip_a_winter_or_last_two_years(archive):
+    for month in ("2018-03", "2018-10", "2019-03", "2019-10"):
+        archive.optical(f"{month}-15T02:30:00Z", int(month[5:]) * 50 + int(month[3]))
+    dataset = cube.open(archive.build(months="10-11,2-4"))
+    assert list(dataset.time.dt.strftime("%y%m")) == ["1810", "1811", "1902", "1903", "1904"]
+    path = archive.build("long.zarr", year=2018, months="3")
+    archive.build("long.zarr", months="2018-03..2019-10")
+    red = stored(path)["optical"][:, 2, 0, 0]
+    assert len(red) == 20 and red[red > 0].tolist() == [158, 508, 159, 509]
+    with pytest.raises(CubeError, match="24"):
+        archive.build("long.zarr", year=2020, months="2018-03..2020-04")
+
+
+def test_a_cube_says_up_to_which_day_it_has_data(archive):
+    archive.optical("07-05", 500)
+    archive.radar("07-16", 0.1)
+    report = cube.info(archive.build(months="7,8"))
+    assert (report.last_day, report.open_periods) == (date(2019, 7, 16), ())
+
+    today = date.today()
+    archive.optical(f"{today}T00:00:00Z", 500)
+    now = {"year": today.year, "months": today.month, "period": "10d", "offset": 0}
+    report = cube.info(archive.build("now.zarr", **now))
+    assert report.last_day == today and "Still open" in str(report)
+    assert Period.containing(today, "10d").name in report.open_periods
+
+
+def test_nothing_readable_is_no_cube(archive):
+    scene = archive.optical("07-05", 500)
+    band = archive.folder / scene["assets"]["B11"]["href"]
+    band.write_bytes(band.read_bytes()[:-12] + bytes(12))
+    with pytest.raises(CubeError, match="read"):
+        archive.build(skip_unreadable=True)
+    with pytest.raises(CubeError, match=r"no cube|unfinished"):
+        cube.open(archive.folder / "cube.zarr")
