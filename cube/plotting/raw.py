@@ -1,4 +1,4 @@
-"""`cube.raw_scenes`: a catalog's passes as a lazy stackstac array.
+"""`cube.raw_scenes`: a catalog's acquisitions as a lazy stackstac array.
 
 stackstac lays out the array, and the build's own reader fills it. So offsets, masks, tokens and
 failed reads are treated exactly as a build treats them.
@@ -6,28 +6,27 @@ failed reads are treated exactly as a build treats them.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import shapely
 from odc.geo.geobox import GeoBox
 from shapely.geometry.base import BaseGeometry
 
-from ..building import plan
 from ..common.errors import CubeError
-from ..common.options import season
-from ..geo.grid import box, grid_for, in_pixels, outside
+from ..common.file_options import FileOptions
+from ..geo.grid import METRES, box, grid_for, in_pixels, outside
 from ..geo.projection import LON_LAT
 from ..geo.region import find_region
 from ..geo.warp import Lattice
 from ..geo.window import Window
-from ..sensors import S2, SENSORS, parse_sensors
-from ..sources.catalog.search import Query, find_all, in_orbit
-from ..sources.catalog.stac import Catalog
+from ..periods import Months, season_periods
+from ..sensors import SENSORS, Sensor, parse_bands, parse_sensors
+from ..sources.finding import FOOTPRINT_MARGIN_DEGREES, CatalogOption, FoundScenes, find_scenes
 from ..sources.scenes.passes import Passes, warped_passes
-from ..sources.scenes.radiometry import settle_offset
 from ..sources.scenes.reader import Reader
 from ..sources.scenes.scene import Scene
 from .extras import notebook_library
@@ -40,42 +39,51 @@ def raw_scenes(
     *,
     region: str | Path | Sequence[float],
     year: int,
-    months: str | int | Sequence[int] = "6-9",
-    catalog: str | Path = "planetary-computer",
+    months: Months = "6-9",
+    catalog: CatalogOption = "planetary-computer",
     sensor: str = "s2",
+    bands: str | Sequence[str] | None = None,
+    resolution: float = METRES,
     crs: str | None = None,
     mask_clouds: bool = True,
     orbit: str = "auto",
     collections: str | Mapping[str, str] | None = None,
     assets: str | Mapping[str, str] | None = None,
     offset: int | None = None,
+    layer: str | None = None,
+    where: str | None = None,
+    encoding: str | None = None,
 ) -> "xr.DataArray":
-    """The passes that `build` would composite, shaped (time, band, y, x) on the grid it would use.
+    """The acquisitions that `build` would composite, shaped (time, band, y, x) on its grid.
 
     Values are reflectance or decibels, and NaN where unobserved. Only the catalog is read until
     they are computed. `sensor` is s2 or s1; the other options are those of `build`.
     """
     stackstac = notebook_library("stackstac")
-    area, orbit, chosen = find_region(region), plan.checked_orbit(orbit), parse_sensors(sensor)
-    grid = grid_for(area.outline, crs)
-    if len(chosen) != 1 or not (epsg := grid.crs and grid.crs.epsg):
+    outline = find_region(region, FileOptions(layer, where, encoding)).outline
+    grid = grid_for(outline, crs, resolution)
+    epsg = grid.crs and grid.crs.epsg
+    name, *other_sensors = parse_sensors(sensor)
+    if other_sensors or not epsg:
         raise CubeError("Raw scenes come one sensor at a time, in a CRS that has an EPSG code.")
-    kind = SENSORS[chosen[0]]
-    query = Query.of(area.outline, season(year, months), collections, assets)
-    scenes = find_all(Catalog(catalog), query, chosen)
-    if kind is not S2:
-        direction = plan.choose_orbit(scenes, area.outline) if orbit == "auto" else orbit
-        scenes = in_orbit(scenes, direction)
-    groups = defaultdict(list)
-    for scene in scenes:
-        groups[scene.pass_id].append(
-            replace(scene, offset=offset) if scene.offset is None else scene
-        )
-    shared = Reader(), grid, in_pixels(area.outline, LON_LAT, grid), mask_clouds
-    passes = [_Pass(group, *shared) for group in groups.values()]
+    chosen = SENSORS[name]
+    band_names = parse_bands(bands)[name]
+    found = find_scenes(
+        catalog,
+        outline,
+        season_periods(year, months),
+        sensors=name,
+        bands={name: band_names},
+        orbit=orbit,
+        collections=collections,
+        assets=assets,
+        offset=offset,
+    )
+    source = _SceneSource(found, chosen, grid, in_pixels(outline, LON_LAT, grid), mask_clouds)
+    acquisitions = _acquisitions(found.scenes)
     stack = stackstac.stack(
-        [_item(number, each.scenes, kind.bands) for number, each in enumerate(passes)],
-        assets=list(kind.bands),
+        [_item(number, scenes, band_names) for number, scenes in enumerate(acquisitions)],
+        assets=list(band_names),
         epsg=epsg,
         resolution=grid.transform.a,
         bounds=tuple(grid.boundingbox),
@@ -85,65 +93,97 @@ def raw_scenes(
         rescale=False,
         band_coords=False,
         xy_coords="center",
-        reader=partial(_BandReader.among, passes),
+        reader=partial(_BandReader.at, source),
     )
-    described = {"units": kind.units, "long_name": "reflectance" if kind is S2 else "backscatter"}
-    return stack.rename(kind.variable).assign_attrs(described)
+    return stack.rename(chosen.variable).assign_attrs(units=chosen.units, long_name=chosen.quantity)
+
+
+def _acquisitions(scenes: Sequence[Scene]) -> list[list[Scene]]:
+    """The scenes of one acquisition count once, as in a build."""
+    groups = defaultdict(list)
+    for scene in scenes:
+        groups[scene.pass_id].append(scene)
+    return list(groups.values())
 
 
 def _item(number: int, scenes: list[Scene], bands: Sequence[str]) -> dict[str, Any]:
-    """A pass as the plain STAC item that stackstac needs. Its scenes count once, as in a build."""
-    edges = np.array([scene.footprint.bounds for scene in scenes])
-    margin = plan.FOOTPRINT_MARGIN_DEGREES
-    first, cloud = scenes[0], float(np.mean([scene.cloud for scene in scenes]))
-    about = {"cloud_cover": cloud} if first.sensor == S2.name else {"orbit": first.orbit}
+    """An acquisition as the plain STAC item that stackstac needs."""
+    first = scenes[0]
+    properties: dict[str, Any] = {"datetime": first.time.isoformat()}
+    if SENSORS[first.sensor].cloud_mask:
+        properties["cloud_cover"] = float(np.mean([scene.cloud for scene in scenes]))
+    else:
+        properties["orbit"] = first.orbit
+    footprint = shapely.box(*shapely.total_bounds([scene.footprint for scene in scenes]))
     return {
         "id": "+".join(scene.id for scene in scenes),
-        "bbox": [*edges[:, :2].min(0) - margin, *edges[:, 2:].max(0) + margin],
-        "properties": {"datetime": first.time.isoformat(), **about},
+        "bbox": list(footprint.buffer(FOOTPRINT_MARGIN_DEGREES).bounds),
+        "properties": properties,
         "assets": {band: {"href": f"{number}/{band}"} for band in bands},
     }
 
 
-@dataclass
-class _Pass:
-    scenes: list[Scene]
-    reader: Reader
-    grid: GeoBox
-    outline: BaseGeometry
-    mask_clouds: bool
+class _SceneSource:
+    """Reads any acquisition. The first read checks all the scenes, since they settle each other."""
 
-    @cached_property
-    def settled(self) -> list[Scene]:
-        return [settle_offset(self.reader, s) if s.offset is None else s for s in self.scenes]
+    def __init__(
+        self,
+        found: FoundScenes,
+        sensor: Sensor,
+        grid: GeoBox,
+        outline: BaseGeometry,
+        mask_clouds: bool,
+    ) -> None:
+        from dask.utils import SerializableLock
 
-    def read(self, band: str, window: Window) -> np.ndarray:
+        self._found = found
+        self._sensor = sensor
+        self._lattice = Lattice(str(grid.crs), grid.transform)
+        self._outline = outline
+        self._mask_clouds = mask_clouds
+        self._reader = Reader()
+        self._checking = SerializableLock()
+        self._checked: list[list[Scene]] = []
+
+    def read(self, number: int, band: str, window: Window) -> np.ndarray:
         values = np.full(window.shape, np.nan, np.float32)
-        if not (wanted := self.outline.intersection(box(window))).area:
+        wanted = self._outline.intersection(box(window))
+        if not wanted.area:
             return values
-        lattice = Lattice(str(self.grid.crs), self.grid.transform)
+        scenes = self._scenes(number)
         passes = Passes(
-            self.reader, self.settled, lattice, window, wanted, mask_clouds=self.mask_clouds
+            self._reader, scenes, self._lattice, window, wanted, mask_clouds=self._mask_clouds
         )
         for pixels in warped_passes(passes.read(band)).values():
             np.copyto(values, pixels, where=pixels > 0)
-        if (beyond := outside(self.outline, window)) is not None:
+        beyond = outside(self._outline, window)
+        if beyond is not None:
             values[beyond] = np.nan
-        return (values - passes.bias) * S2.scale if band in S2.bands else 10 * np.log10(values)
+        if self._sensor.quantity == "reflectance":
+            return (values - passes.bias) * self._sensor.scale
+        return 10 * np.log10(values)
+
+    def _scenes(self, number: int) -> list[Scene]:
+        with self._checking:
+            if not self._checked:
+                self._checked = _acquisitions(self._found.checked(self._reader).scenes)
+        return self._checked[number]
 
 
 @dataclass
 class _BandReader:
     """stackstac's `Reader` protocol."""
 
-    source: _Pass
+    source: _SceneSource
+    acquisition: int
     band: str
 
     @classmethod
-    def among(cls, passes: list[_Pass], *, url: str, **ignored: Any) -> "_BandReader":
+    def at(cls, source: _SceneSource, *, url: str, **ignored: Any) -> "_BandReader":
         number, band = url.split("/")
-        return cls(passes[int(number)], band)
+        return cls(source, int(number), band)
 
     def read(self, window: Any) -> np.ndarray:
         (top, bottom), (left, right) = window.toranges()
-        return self.source.read(self.band, Window(*map(int, (top, left, bottom, right))))
+        wanted = Window(*map(int, (top, left, bottom, right)))
+        return self.source.read(self.acquisition, self.band, wanted)

@@ -11,6 +11,7 @@ from filelock import FileLock
 from ...cube.common.console import note
 from ...cube.common.errors import CubeError
 from ...cube.common.runner import Runner
+from ...models.device import choose_device
 from .plan import Plan
 from .subject import Subject, TrialWorker
 from .trials import Run, Trial
@@ -24,8 +25,10 @@ class StudyJob(NamedTuple):
     work: Callable[[], None]
 
 
-def study_runner(workers: int | None, scheduler: str | None) -> Runner | None:
+def study_runner(workers: int | None, scheduler: str | None, device: str | None) -> Runner | None:
     """Local processes or those of a scheduler. None if the runs take turns in this process."""
+    if not scheduler:
+        choose_device(device)  # A wrong one would fail every job.
     # Sums round differently on other numbers of threads, so each worker gets as many as
     # `cube train` would. They sleep rather than spin, since they share the cores.
     threads = {"OMP_NUM_THREADS": torch.get_num_threads(), "OMP_WAIT_POLICY": "PASSIVE"}

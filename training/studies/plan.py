@@ -35,8 +35,7 @@ class Plan:
             rows += row.expanded(subject.placeholders, subject.lists)
         _check_names(study, rows)
         repeats = [Repeat(seed, fold) for fold, seed in product(subject.folds(study.folds), seeds)]
-        training = merged(subject.base, filled(study.train, subject.placeholders))
-        training = merged(training, subject.options)
+        training = merged(filled(study.train, subject.placeholders), subject.options)
         scoring = filled(study.score, subject.placeholders)
         first_named = {row.name: row for row in reversed(rows)}
 

@@ -186,7 +186,7 @@ class ReportWriter:
                 line["reference"] = trial.result.reference
                 line |= trial.result.whole.values
                 line["run"] = str(trial.run.folder)
-                line["commands"] = " && ".join(self.subject.commands(trial))
+                line["commands"] = " && ".join(self.subject.worker.commands(trial))
                 lines.append(line)
         return pd.DataFrame(lines).dropna(axis=1, how="all")
 

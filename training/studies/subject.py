@@ -4,6 +4,7 @@ import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -14,6 +15,7 @@ from pydantic import BaseModel
 
 from ...cube.common.errors import CubeError, unknown
 from ...cube.common.recipes import load_recipe, merged
+from ...models.device import choose_device
 from .spec import Folds, Settings, Strict
 from .trials import PlannedRow, Repeat, Run, Trial, TrialResult
 
@@ -43,6 +45,10 @@ class TrialWorker(ABC):
 
     @abstractmethod
     def score(self, trial: Trial) -> TrialResult: ...
+
+    @abstractmethod
+    def commands(self, trial: Trial) -> list[str]:
+        """The command lines that give a trial's scores."""
 
     @abstractmethod
     def require_unchanged(self) -> None:
@@ -85,15 +91,23 @@ class Subject(ABC):
     identity: str
     """A hash of the data's contents."""
 
-    def __init__(self, runs: Path, recipe: BaseModel, budget: str, options: Settings) -> None:
+    def __init__(
+        self, runs: Path, recipe: BaseModel, budget: str, options: Settings, device: str | None
+    ) -> None:
         budgets = load_recipe(_Budgets, self.library.with_name("budgets.toml"), self.library, {})
         name = budget.strip().lower()
         if name not in budgets.budget:
             raise unknown("budget", budget, budgets.budget)
         self.runs = runs
         self.options = options
+        self._device_name = device
         self.base = merged(recipe.model_dump(mode="json", exclude_unset=True), budgets.budget[name])
         self.caveat = _CAVEAT.format(name) if budgets.budget[name] else ""
+
+    @cached_property
+    def device(self) -> torch.device:
+        """Of this machine, on which costs are measured."""
+        return choose_device(self._device_name)
 
     def folds(self, asked: Folds) -> Sequence[int | None]:
         """The test folds that a study's `folds` means."""
@@ -109,7 +123,7 @@ class Subject(ABC):
 
     @abstractmethod
     def trial(self, train: Settings, score: Settings, repeat: Repeat, teacher: Run | None) -> Trial:
-        """Checks the settings, and writes nothing."""
+        """`train` overrides `base`. It checks the settings, and writes nothing."""
 
     @abstractmethod
     def prepare(self, trials: Sequence[Trial]) -> None:
@@ -118,10 +132,6 @@ class Subject(ABC):
     @abstractmethod
     def seconds(self, run: Run, to_train: bool, to_score: Sequence[Trial]) -> float:
         """Roughly how long this work takes on this machine."""
-
-    @abstractmethod
-    def commands(self, trial: Trial) -> list[str]:
-        """The command lines that give a trial's scores."""
 
 
 def data_changed(data: object) -> CubeError:

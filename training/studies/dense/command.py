@@ -6,6 +6,7 @@ from typing import Literal
 
 from ....cube.common.options import as_text
 from ....cube.common.recipes import merged
+from ....cube.periods import Months
 from ..engine import output_folders, read_study, run_study
 from ..execution import study_runner
 from ..plan import DryRun
@@ -45,13 +46,14 @@ def study(
     seeds: str | int | Sequence[int] | None = None,
     budget: str = "full",
     recipe: str | Path | None = None,
-    months: str | int | Sequence[int] | None = None,
+    months: Months | None = None,
     split: str | None = None,
     epochs: int | None = None,
     patch: int | None = None,
     batch_size: int | None = None,
     steps_per_epoch: int | None = None,
     runtime: Literal["auto", "torch"] = "auto",
+    device: str | None = None,
     runs: str | Path | None = None,
     dry_run: bool = False,
     overwrite: bool = False,
@@ -67,7 +69,7 @@ def study(
         perturbations, stlrnet-comparison, stlrnet-months, stlrnet-supervision, stlrnet-ablations
         or stlrnet-cost.
     cube
-        The cube's path or s3:// URL.
+        The cube's path or URL.
     out
         Gets a folder for this study. Studies with the same --out share their runs.
     labels
@@ -93,7 +95,7 @@ def study(
     steps_per_epoch
         Steps between validations.
     runtime
-        As in `cube predict`. On a small cube torch is quicker, since it exports nothing.
+        As in `cube predict`.
     runs
         Where runs are kept and shared. By default, the folder `runs` in --out.
     dry_run
@@ -108,7 +110,7 @@ def study(
     sizes = {"patch": patch, "batch_size": batch_size, "steps_per_epoch": steps_per_epoch}
     months = None if months is None else as_text(months)
     options = merged({}, {"months": months, "epochs": epochs, **sizes})
-    runner = study_runner(workers, scheduler)
+    runner = study_runner(workers, scheduler, device)
     out, runs = output_folders(out, runs)
     name, spec = read_study(study, CubeSubject, EXHIBITS)
     subject = CubeSubject(
@@ -121,7 +123,8 @@ def study(
         against=against,
         split=split,
         runtime=runtime,
-        make_split=not dry_run,
+        device=device,
+        dry_run=dry_run,
     )
     return run_study(
         spec,

@@ -1,21 +1,28 @@
 """What a network costs: parameters, operations, time and memory. And how long a run will take."""
 
-import json
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from .... import models
-from ....cube.features import CHANNELS
 from ....cube.labelling.stack import LabelStack
+from ....cube.periods import season_days
+from ....cube.sampling.blocks import SHARES
+from ....cube.store.schema import TRAIN, VALIDATION
 from ....cube.store.store import Store
+from ....models.dense.layout import InputLayout
+from ....models.dense.memory import training_bytes_per_pixel
+from ....models.dense.network import DenseNetwork
 from ....models.dense.run import channels_last
-from ....models.device import best_device, mixed_precision
+from ....models.device import mixed_precision
+from ....models.registry import build
+from ...dense.cubes import shared_features
 from ...dense.losses import LossWeights, Targets, total_loss
 from ...dense.recipe import Recipe
 from ...dense.sizes import sizes
@@ -29,90 +36,104 @@ COLUMNS = {
     "inference_ms": "Inference, ms",
     "inference_mb": "Inference memory, MB",
 }
-PAPER_PATCH, PAPER_BATCH = 256, 4
-_TRAINING_SHARE, _VALIDATION_SHARE = 0.6, 0.2
-_EXPORT_SECONDS = 4
+_PAPER_PATCH = 256
+_PAPER_BATCH = 4
+_CPU_PATCH = 64
 _COUNTED = ("aten.convolution", "aten.addmm", "aten.mm")
 
 _pixel_seconds: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkSpec:
+    """All that it takes to make an untrained network."""
+
     model: str
-    months: tuple[int, ...]
+    layout: InputLayout
     options: dict[str, Any]
     classes: int
 
     @classmethod
-    def of(cls, recipe: Recipe, stack: LabelStack) -> "Network":
-        return cls(recipe.model, recipe.months or (), recipe.options, len(stack.legend))
+    def of(cls, recipe: Recipe, stack: LabelStack) -> "NetworkSpec":
+        store = stack.store
+        days = season_days(store.periods(recipe.months))
+        channels = shared_features([store], recipe).channels
+        layout = InputLayout.for_periods(days, store.manifest.period, channels)
+        return cls(recipe.model, layout, recipe.options, len(stack.legend))
 
-    def on(self, device: str | torch.device) -> models.DenseNetwork:
+    def on(self, device: str | torch.device) -> DenseNetwork:
         with torch.device(device):
-            return models.create(
-                self.model, classes=self.classes, months=self.months, **self.options
-            )
+            return build(self.model, self.classes, self.layout, self.options)
 
-    def work(self, side: int, batch: int, training: bool, device: Any) -> Callable[[], None]:
+    def step(
+        self, side: int, batch: int, training: bool, device: torch.device
+    ) -> Callable[[], None]:
         """One training step or one forward pass, on random inputs."""
         network = self.on(device).train(training)
-        shape = batch, len(self.months), len(CHANNELS), side, side
+        shape = batch, len(self.layout.periods), len(self.layout.channels), side, side
         inputs = channels_last(torch.randn(shape, device=device))
         targets = Targets(torch.randint(self.classes, (batch, side, side), device=device))
-        optimiser = torch.optim.AdamW(network.parameters())
+        optimiser = torch.optim.AdamW(network.parameters()) if training else None
 
         def once() -> None:
-            with torch.set_grad_enabled(training), mixed_precision(best_device()):
+            with torch.set_grad_enabled(training), mixed_precision(device):
                 outputs = network.outputs(inputs)
-                loss = total_loss(outputs, targets, LossWeights()) if training else None
-            if loss is not None:
-                loss.backward()
-                optimiser.step()
-                optimiser.zero_grad()
+                if not optimiser:
+                    return
+                loss = total_loss(outputs, targets, LossWeights())
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
 
         return once
 
 
-def profile(network: Network, patch: int | None, columns: Sequence[str]) -> dict[str, float]:
+def profile(
+    network: NetworkSpec, patch: int | None, columns: Sequence[str], device: torch.device
+) -> dict[str, float]:
     """Inference is of one patch, and training of four, as in MAOSTFNet's table 10."""
-    side, device = patch or PAPER_PATCH, best_device()
+    side = patch or _PAPER_PATCH
+    training = partial(network.step, side, _PAPER_BATCH, True, device)
+    inference = partial(network.step, side, 1, False, device)
     measures: dict[str, Callable[[], float]] = {
         "parameters": lambda: sum(each.numel() for each in network.on("meta").parameters()),
-        "gflops": lambda: _operations(network.work(side, 1, False, "meta")) / 1e9,
-        "training_ms": lambda: 1e3 * timed(network.work(side, PAPER_BATCH, True, device), device),
-        "inference_ms": lambda: 1e3 * timed(network.work(side, 1, False, device), device),
-        "training_mb": lambda: _peak_bytes(network, side, PAPER_BATCH, True) / 1e6,
-        "inference_mb": lambda: _peak_bytes(network, side, 1, False) / 1e6,
+        "gflops": lambda: _operations(network.step(side, 1, False, torch.device("meta"))) / 1e9,
+        "training_ms": lambda: 1e3 * timed(training(), device),
+        "inference_ms": lambda: 1e3 * timed(inference(), device),
+        "training_mb": lambda: _peak_bytes(training) / 1e6,
+        "inference_mb": lambda: _peak_bytes(inference) / 1e6,
     }
     return {column: measures[column]() for column in columns if column in measures}
 
 
-def training_seconds(network: Network, recipe: Recipe, stack: LabelStack) -> float:
+def training_seconds(
+    network: NetworkSpec, recipe: Recipe, stack: LabelStack, device: torch.device
+) -> float:
     """From the count of labelled pixels, since a dry run makes neither a split nor an index."""
-    device = best_device()
-    side = recipe.patch or (64 if device.type == "cpu" else PAPER_PATCH)
+    side = recipe.patch or (_PAPER_PATCH if device.type == "cuda" else _CPU_PATCH)
     labelled = max(sum(stack.store.manifest.labels[name].pixels) for name in stack.names)
-    patches = max(1, round(_TRAINING_SHARE * labelled / side**2))
-    chosen = sizes(recipe, side, patches, len(network.months), device)
-    validated = patches * _VALIDATION_SHARE / _TRAINING_SHARE
-    validated = min(validated, (chosen.validation_steps or patches) * chosen.batch)
-    seconds = chosen.steps * chosen.batch * _seconds_a_pixel(network, True)
-    return recipe.epochs * side**2 * (seconds + validated * _seconds_a_pixel(network, False))
+    patches = np.ceil(SHARES * labelled / side**2).astype(int).tolist()
+    pixel_bytes = training_bytes_per_pixel(network.on("cpu"))
+    chosen = sizes(recipe, side, patches[TRAIN], pixel_bytes, device)
+    validated = patches[VALIDATION]
+    if chosen.validation_steps:
+        validated = min(validated, chosen.validation_steps * chosen.batch)
+    training = chosen.steps * chosen.batch * _seconds_a_pixel(network, True, device)
+    validation = validated * _seconds_a_pixel(network, False, device)
+    return recipe.epochs * side**2 * (training + validation)
 
 
-def mapping_seconds(network: Network, store: Store, runtime: str) -> float:
-    exports = runtime == "auto" and best_device().type == "cpu"
-    return store.outline.area * _seconds_a_pixel(network, False) + exports * _EXPORT_SECONDS
+def mapping_seconds(network: NetworkSpec, store: Store, device: torch.device) -> float:
+    """In PyTorch. On a large cube, OpenVINO takes less."""
+    return store.outline.area * _seconds_a_pixel(network, False, device)
 
 
-def _seconds_a_pixel(network: Network, training: bool) -> float:
-    device, key = best_device(), json.dumps([vars(network), training])
-    side, batch = (32, 8) if device.type == "cpu" else (PAPER_PATCH, PAPER_BATCH)
+def _seconds_a_pixel(network: NetworkSpec, training: bool, device: torch.device) -> float:
+    key = repr((network, training, device))
     if key not in _pixel_seconds:
-        _pixel_seconds[key] = (
-            timed(network.work(side, batch, training, device), device, 0) / batch / side**2
-        )
+        side, batch = (32, 8) if device.type == "cpu" else (_PAPER_PATCH, _PAPER_BATCH)
+        seconds = timed(network.step(side, batch, training, device), device, 0)
+        _pixel_seconds[key] = seconds / (batch * side**2)
     return _pixel_seconds[key]
 
 
@@ -124,13 +145,15 @@ def _operations(work: Callable[[], None]) -> int:
     return sum(count for operation, count in counts.items() if str(operation) in _COUNTED)
 
 
-def _peak_bytes(network: Network, side: int, batch: int, training: bool) -> int:
-    with _Tensors() as tensors:
-        network.work(side, batch, training, best_device())()
+def _peak_bytes(make_step: Callable[[], Callable[[], None]]) -> int:
+    """With the weights and the inputs."""
+    with _LiveTensors() as tensors:
+        step = make_step()
+        step()
     return tensors.peak
 
 
-class _Tensors(TorchDispatchMode):
+class _LiveTensors(TorchDispatchMode):
     """Follows the bytes of the tensors alive. Unlike an allocator's count, it works on a CPU."""
 
     def __init__(self) -> None:
@@ -140,12 +163,12 @@ class _Tensors(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        for each in result if isinstance(result, tuple | list) else [result]:
-            if (
-                isinstance(each, torch.Tensor)
-                and id(held := each.untyped_storage()) not in self.alive
-            ):
-                self.alive[id(held)] = held.nbytes()
-                weakref.finalize(held, self.alive.pop, id(held))
+        outputs = result if isinstance(result, tuple | list) else [result]
+        for storage in (
+            each.untyped_storage() for each in outputs if isinstance(each, torch.Tensor)
+        ):
+            if id(storage) not in self.alive:
+                self.alive[id(storage)] = storage.nbytes()
+                weakref.finalize(storage, self.alive.pop, id(storage))
         self.peak = max(self.peak, sum(self.alive.values()))
         return result

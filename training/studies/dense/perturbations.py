@@ -2,22 +2,25 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import rasterio
 import torch
-from safetensors.torch import save
 
 from ....cube.common.errors import CubeError
 from ....cube.common.files import staged
-from ....cube.sensors import NODATA
+from ....cube.legend import NO_LABEL
+from ....cube.periods import Period
+from ....cube.sensors import NODATA, SENSORS
 from ....cube.store.store import Store
 from ....evaluation.class_map import ClassMap
-from ....evaluation.prediction.runtimes import Engine
-from ....evaluation.prediction.tiles import TilePredictor
+from ....evaluation.prediction.compatibility import served_periods
+from ....evaluation.prediction.engine import Counts, Engine, Verdict
+from ....evaluation.prediction.tiles import CLASS, TilePredictor
 from ....models import DenseRun
 from ....models.dense.maostfnet import GatedFusion
+from .months import Month
 
 Perturbation = Literal[
     "remove-month",
@@ -32,55 +35,66 @@ _TILE = 512
 
 
 @dataclass
-class Perturbed:
-    """An engine that changes its counts, shaped (batch, time, band, y, x), before it reads them."""
+class PerturbedEngine(Engine):
+    """It changes its counts, shaped (batch, time, band, y, x), before it reads them."""
 
-    engine: Engine
-    months: tuple[int, ...]
-    """Of the counts that arrive. The engine may read fewer."""
-    kind: Perturbation
+    kind: Perturbation = "fix-gate"
+    kept: tuple[int, ...] = ()
+    """Where the periods that the network gets lie among those of the counts."""
 
-    @property
-    def card(self) -> Any:
-        return self.engine.card
-
-    def __call__(self, optical: np.ndarray, sar: np.ndarray) -> np.ndarray:
-        random, counts = np.random.default_rng(self.card.seed), {"optical": optical, "sar": sar}
+    def __call__(self, counts: Counts) -> Verdict:
+        random = np.random.default_rng(self.run.card.seed)
+        by_name = dict(zip((sensor.variable for sensor in SENSORS.values()), counts, strict=True))
         action, _, target = self.kind.partition("-")
-        times = np.array([self.months.index(month) for month in self.engine.months])
+        order = np.array(self.kept)
         if self.kind == "permute-months":
-            cycle = random.permutation(times)  # One cycle, so that no month keeps its place.
-            times[cycle] = np.roll(cycle, 1)
+            cycle = random.permutation(order)  # One cycle, so that no period keeps its place.
+            order[cycle] = np.roll(cycle, 1)
         elif action == "mask":
-            counts[target] = np.full_like(counts[target], NODATA)
+            by_name[target] = np.full_like(by_name[target], NODATA)
         elif action == "permute":
-            pixels = counts[target].reshape(*counts[target].shape[:3], -1)
-            counts[target] = random.permutation(pixels, axis=-1).reshape(counts[target].shape)
-        return self.engine(*(each[:, times] for each in counts.values()))
+            shape = by_name[target].shape
+            pixels = by_name[target].reshape(*shape[:3], -1)
+            by_name[target] = random.permutation(pixels, axis=-1).reshape(shape)
+        return super().__call__([each[:, order] for each in by_name.values()])
 
 
 def write_perturbed(
-    run: DenseRun, store: Store, kind: Perturbation, month: int | None, plain: Path, out: Path
+    run: DenseRun,
+    store: Store,
+    kind: Perturbation,
+    month: Month | None,
+    plain: Path,
+    out: Path,
+    device: str | None = None,
 ) -> None:
     """It covers the same pixels as the plain map, so that both are scored on one reference."""
     if kind == "fix-gate":
         _fix_gate(run)
-    network = run.network
     with ClassMap.open(plain) as source, staged(out) as draft:
         assert source.provenance
-        months, raster = source.provenance.months, source.raster
-        numbers = tuple(int(each[5:]) for each in months)
-        kept = tuple(each for each in numbers if kind != "remove-month" or each != month)
-        weights = save({name: each.contiguous() for name, each in network.state_dict().items()})
-        engine: Any = Perturbed(Engine(run.card, weights, kept), numbers, kind)
-        geometry = network.stride, network.halo, network.window
-        predictor = TilePredictor(store, months, engine, *geometry, False)
-        with rasterio.open(draft, "w", **raster.profile) as file:
-            file.update_tags(**raster.tags())
-            file.update_tags(1, **raster.tags(1))
+        months = [Period.named(name).month for name in source.provenance.periods]
+        served = served_periods(run.card, store, months)
+        removed = store.periods(month) if kind == "remove-month" else ()
+        kept = tuple(at for at, period in enumerate(served.periods) if period not in removed)
+        times = tuple(served.times[at] for at in kept)
+        engine = PerturbedEngine(run, times, device, map_gaps=True, kind=kind, kept=kept)
+        predictor = TilePredictor(store, served.periods, engine)
+        with rasterio.open(draft, "w", **source.raster.profile | {"driver": "GTiff"}) as file:
+            file.update_tags(**source.raster.tags())
+            file.update_tags(1, **source.raster.tags(1))
             for tile in store.tiles(_TILE):
                 window = (tile.top, tile.bottom), (tile.left, tile.right)
-                file.write(predictor(tile)[0], 1, window=window)
+                file.write(predictor.layers(tile)[CLASS], 1, window=window)
+        _check_coverage(draft, source, store)
+
+
+def _check_coverage(path: Path, plain: ClassMap, store: Store) -> None:
+    """GDAL says nothing when a full disk cuts a file short."""
+    with ClassMap.open(path) as written:
+        for tile in store.tiles(_TILE):
+            if not np.array_equal(written.read(tile) == NO_LABEL, plain.read(tile) == NO_LABEL):
+                raise CubeError(f"Cannot write {path}. Check the folder's free space.")
 
 
 def _fix_gate(run: DenseRun) -> None:

@@ -1,30 +1,26 @@
-"""One dense trial: `predict`, then `evaluate`."""
+"""What a dense row's `score` may ask for, and the result that `evaluate` gives for it."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-import torch
 from pydantic import BeforeValidator
 
-from .... import models
-from ....cube.common.command_line import command_line
 from ....cube.common.errors import CubeError
 from ....cube.common.files import fingerprint
-from ....cube.common.options import as_text, parse_months, parse_names
-from ....cube.common.recipes import load_recipe
+from ....cube.common.options import as_text, parse_names
+from ....cube.common.recipes import validated
 from ....cube.geo.rasters import is_raster, open_raster, place_of
 from ....cube.geo.warp import Warp
 from ....cube.geo.window import Window
 from ....cube.labelling.stack import LabelStack
 from ....cube.store.store import Store
-from ....evaluation.prediction.predict import predict
-from ....evaluation.scoring.evaluate import evaluate
 from ....evaluation.scoring.scores import SCORES, Evaluation, Summary
-from ...dense.recipe import BUILT_IN, Recipe, Share
+from ...dense.recipe import Recipe, Share
 from ..spec import Settings, Strict
-from ..trials import CONFUSION, MissingRequirement, SliceScores, Trial, TrialResult
-from .perturbations import Perturbation, write_perturbed
+from ..trials import CONFUSION, WHOLE, MissingRequirement, SliceScores, TrialResult
+from .months import Month, months_of
+from .perturbations import Perturbation
 
 _OF_WHOLE = {
     "boundary_f1": "Boundary F1",
@@ -33,12 +29,10 @@ _OF_WHOLE = {
     "conflict_macro_f1": "Conflict macro F1",
 }
 _OF_CLASS = {"precision": "Precision", "recall": "Recall", "f1": "F1", "iou": "IoU"}
+_STRATA = ("crop cover", "optical months", "sources")
 COLUMNS = SCORES | _OF_WHOLE | _OF_CLASS | {"pixels": "Pixels"}
-WHOLE = (*SCORES, *_OF_WHOLE, "pixels")
-SLICES = {"class": (*_OF_CLASS, "pixels")} | dict.fromkeys(
-    ("crop cover", "optical months", "sources"), (*SCORES, "pixels")
-)
-_EVALUATE = ("against", "subset", "native", "strata", "min_crop_cover")
+WHOLE_COLUMNS = (*SCORES, *_OF_WHOLE, "pixels")
+SLICES = {"class": (*_OF_CLASS, "pixels")} | dict.fromkeys(_STRATA, (*SCORES, "pixels"))
 
 
 class MapScoring(Strict):
@@ -48,23 +42,26 @@ class MapScoring(Strict):
     strata: bool = False
     min_crop_cover: Share | None = None
     region: Literal["agreement", "conflict"] | None = None
-    months: Annotated[tuple[int, ...], BeforeValidator(parse_months)] | None = None
+    months: Annotated[str, BeforeValidator(as_text)] | None = None
     perturb: Perturbation | None = None
-    month: int | None = None
+    month: Month | None = None
 
 
 def checked(given: Settings, store: Store, recipe: Recipe) -> Settings:
-    asked = load_recipe(MapScoring, None, BUILT_IN, given, "row's `score`")
+    """A row's `score` in one spelling, with the fingerprint of the labels that it names."""
+    asked = validated(MapScoring, given, "row's `score`")
     stack = LabelStack.chosen(store, asked.against)
     if asked.region and len(stack.names) < 2:
         raise MissingRequirement("It needs two label sources or more to score against.")
-    if asked.months:
-        _check_months(asked.months, store, recipe)
-    if asked.perturb == "remove-month" and asked.month not in (recipe.months or ()):
-        raise CubeError("remove-month needs `month`, one of the run's months.")
+    run_months = months_of(store, store.periods(recipe.months))
+    if asked.perturb == "remove-month" and asked.month not in run_months:
+        raise CubeError(f"remove-month needs `month`, one of the run's: {as_text(run_months)}.")
     if asked.perturb == "fix-gate" and recipe.model != "maostfnet":
         raise CubeError("fix-gate needs the model maostfnet.")
     settings = asked.model_dump(mode="json") | {"labels": stack.fingerprint}
+    if asked.months:
+        settings["months"] = months_of(store, store.periods(asked.months))
+        _check_months(settings["months"], run_months, recipe)
     if asked.native == "if-coarser":
         settings["native"] = _is_coarser(stack)
     # The papers screen their test patches too. --native cannot.
@@ -73,96 +70,73 @@ def checked(given: Settings, store: Store, recipe: Recipe) -> Settings:
     return settings
 
 
-def _check_months(months: tuple[int, ...], store: Store, recipe: Recipe) -> None:
-    store.months(months)
-    asked, trained = set(months), set(recipe.months or ())
-    if not (asked == trained or (asked < trained and recipe.random_months)):
+def trial_result(found: Evaluation, asked: Settings) -> TrialResult:
+    """The scores of `evaluate`, or only those in the label sources' region that was asked for."""
+    reference = _reference(found, asked)
+    identity = fingerprint(reference, asked["labels"])
+    strata = {}
+    for kind, groups in found.strata.items():
+        strata[kind] = {name: SliceScores(_values(each)) for name, each in groups.items()}
+    region = asked["region"]
+    if region:
+        if region not in strata["sources"]:
+            raise CubeError(f"No scored pixel is in the sources' {region} region.")
+        return TrialResult(reference, identity, [], {WHOLE: {WHOLE: strata["sources"][region]}})
+
+    values = _values(found) | {"boundary_f1": found.boundary_f1, "boundary_iou": found.boundary_iou}
+    conflict = found.strata.get("sources", {}).get("conflict")
+    if conflict:
+        values |= {"conflict_oa": conflict.oa, "conflict_macro_f1": conflict.macro_f1}
+    whole = SliceScores(values, {CONFUSION: np.array(list(found.by_block.values()))})
+    classes = {
+        name: SliceScores({**each.model_dump(), "pixels": each.support})
+        for name, each in found.classes.items()
+    }
+    slices = {WHOLE: {WHOLE: whole}, "class": classes} | strata
+    return TrialResult(reference, identity, list(map(_block_key, found.by_block)), slices)
+
+
+def _check_months(asked: list[Month], trained: list[Month], recipe: Recipe) -> None:
+    if not (asked == trained or (set(asked) < set(trained) and recipe.random_months)):
         raise CubeError(
-            f"`score.months` is {as_text(months)}, and the run is trained for "
-            f"{as_text(recipe.months)}. Set `train.months` to the same months, or to more of them "
-            "with `train.random_months = true`."
+            f"`score.months` is {as_text(asked)}, and the run is trained for {as_text(trained)}. "
+            "Set `train.months` to the same months, or to more of them with "
+            "`train.random_months = true`."
         )
 
 
 def _is_coarser(stack: LabelStack) -> bool:
-    path = Path(stack.store.manifest.labels[stack.names[0]].source)
-    if len(stack.names) > 1 or not is_raster(path) or not path.exists():
+    name, *others = stack.names
+    path = Path(stack.store.manifest.labels[name].source)
+    if others or not is_raster(path):
         return False
+    if not path.exists():
+        raise MissingRequirement(
+            f"It needs the raster of the labels '{name}', which was {path}. If that has moved, "
+            "run `cube labels` again with the new path."
+        )
     with open_raster(path) as raster:
         lattice, _ = place_of(raster)
     window = Window.square(0, 0, 256)
     return Warp(lattice, stack.store.lattice, window).source_window.pixels < window.pixels / 2
 
 
-def threads() -> int:
-    """Workers for tiles. Given a number, a command stays off the cluster that runs it."""
-    return torch.get_num_threads()
-
-
-def map_path(trial: Trial, *, perturbed: bool = True) -> Path:
-    score = trial.score
-    parts = ["map", *(score["months"] or ()), *["torch"] * (score["predict"]["runtime"] == "torch")]
-    if perturbed:
-        parts += filter(None, (score["perturb"], score["month"]))
-    return trial.run.folder / "maps" / f"{'-'.join(map(str, parts))}.tif"
-
-
-def commands(trial: Trial) -> list[str]:
-    plain, mapping = map_path(trial, perturbed=False), trial.score["predict"]
-    scoring = {key: trial.score[key] for key in _EVALUATE}
-    return [
-        command_line(
-            "predict",
-            trial.run.folder,
-            trial.data,
-            options={"out": plain, "months": trial.score["months"], **mapping},
-        ),
-        command_line("evaluate", map_path(trial), trial.data, options=scoring),
-    ]
-
-
-def score(trial: Trial) -> TrialResult:
-    asked, cube = trial.score, trial.data
-    plain, path = map_path(trial, perturbed=False), map_path(trial)
-    if not plain.exists():
-        options = asked["predict"] | {"months": asked["months"], "workers": threads()}
-        predict(trial.run.folder, cube, out=plain, **options)
-    if not path.exists():
-        run, store = models.load(trial.run.folder), Store.open(cube)
-        write_perturbed(run, store, asked["perturb"], asked["month"], plain, path)
-    found = evaluate(path, cube, **{key: asked[key] for key in _EVALUATE}, workers=threads())
-    return _result(found, asked)
-
-
-def _result(found: Evaluation, asked: Settings) -> TrialResult:
-    reference = f"{' + '.join(found.against)}, {found.subset} blocks"
-    reference += ", on its own coarser grid" * found.native
-    if (cover := asked["min_crop_cover"]) is not None:
-        reference += f", patches with {100 * cover:g}% crops or more"
+def _reference(found: Evaluation, asked: Settings) -> str:
+    parts = [" + ".join(found.against), f"{found.subset} blocks"]
+    if found.native:
+        parts.append("on its own coarser grid")
+    if asked["min_crop_cover"] is not None:
+        parts.append(f"patches with {100 * asked['min_crop_cover']:g}% crops or more")
     if found.unmapped:
-        reference += f", less {found.unmapped:,} unmapped pixels"
-    strata = {
-        kind: {name: SliceScores(_values(each)) for name, each in groups.items()}
-        for kind, groups in found.strata.items()
-    }
-    if region := asked["region"]:
-        if region not in strata["sources"]:
-            raise CubeError(f"No scored pixel is in the sources' {region} region.")
-        reference += f", {region} region"
-        whole = {"": {"": strata["sources"][region]}}
-        return TrialResult(reference, fingerprint(reference, asked["labels"]), [], whole)
+        parts.append(f"less {found.unmapped:,} unmapped pixels")
+    if asked["region"]:
+        parts.append(f"{asked['region']} region")
+    return ", ".join(parts)
 
-    values = _values(found) | {"boundary_f1": found.boundary_f1, "boundary_iou": found.boundary_iou}
-    if conflict := found.strata.get("sources", {}).get("conflict"):
-        values |= {"conflict_oa": conflict.oa, "conflict_macro_f1": conflict.macro_f1}
-    classes = {
-        name: SliceScores({**each.model_dump(), "pixels": each.support})
-        for name, each in found.classes.items()
-    }
-    whole = SliceScores(values, {CONFUSION: np.array(list(found.by_block.values()))})
-    keys = [int(row) << 32 | int(column) for row, column in (k.split(",") for k in found.by_block)]
-    slices = {"": {"": whole}, "class": classes} | strata
-    return TrialResult(reference, fingerprint(reference, asked["labels"]), keys, slices)
+
+def _block_key(place: str) -> int:
+    row, column = map(int, place.split(","))
+    return row << 32 | column
 
 
 def _values(summary: Summary) -> dict[str, float]:
