@@ -54,7 +54,7 @@ def not_stored(what: str) -> CubeError:
     return CubeError(
         f"{what} is not what the cube stores. `.crop` needs `cube.open(...)`, or a `.sel` or "
         "`.isel` of it that keeps its coordinates. Draw computed values with xarray's `.plot`, "
-        "and export them with `.rio.to_raster`."
+        "and export them with `.rio.to_raster`. If the cube was rebuilt, open it again."
     )
 
 

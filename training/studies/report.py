@@ -80,8 +80,10 @@ class ReportWriter:
         columns = {column for section in study.sections for column in section.shown}
         notes = list(self.subject.notes(self.plan.rows, columns))
         left_out = problems(self.plan.skipped, self.plan.failed)
-        for text in filter(None, (study.text, self.subject.description, caveat, *notes, *left_out)):
+        for text in filter(None, (study.text, self.subject.description, *notes)):
             page.text(text)
+        for text in filter(None, (caveat, *left_out)):
+            page.alert(text)
         for table in study.table:
             with self._section(page, table):
                 self._add_table(page, table)
@@ -119,7 +121,7 @@ class ReportWriter:
             page.text(f"Left out. {error}")
         except Exception as error:
             self.plan.failed[section.heading] = error_text(error)
-            page.text(f"Failed. {error_text(error)}")
+            page.alert(f"Failed. {error_text(error)}")
 
     def _add_table(self, page: Page, table: TableSpec) -> None:
         if table.measure:

@@ -185,7 +185,7 @@ class CubeSubject(Subject):
         """What runs learn from. No path is part of it."""
         split = self.store.manifest.splits.get(self.split)
         labels = stack.names, stack.legend.names, stack.fingerprint
-        return [self.store.manifest.revision, labels, split and split.fingerprint]
+        return [self.store.revision(), labels, split and split.fingerprint]
 
     def _teacher_width(self) -> int:
         """In the paper's proportion to the student's."""

@@ -110,4 +110,4 @@ def _fingerprints(store: Store) -> dict[str, str]:
     manifest = store.manifest
     labels = {f"labels {name}": source.fingerprint for name, source in manifest.labels.items()}
     splits = {f"split {name}": split.fingerprint for name, split in manifest.splits.items()}
-    return {"imagery": manifest.revision} | labels | splits
+    return {"imagery": store.revision()} | labels | splits
