@@ -39,3 +39,18 @@ def test_no_pixel_is_read_until_asked_and_a_lost_file_is_an_error(archive):
     passes = raw(archive)
     with pytest.raises(cube.CubeError, match=r"Cannot read .*lost"):
         passes.compute()
+
+
+def test_downloaded_files_come_in_the_bands_and_resolution_asked_for(archive):
+    pixels = np.random.default_rng(0).integers(100, 3000, (archive.side, archive.side))
+    archive.optical("07-02", pixels, id="scene")
+    downloads = archive.folder / "downloads"
+    downloads.mkdir()
+    for path in (archive.folder / "scene").iterdir():
+        shutil.copy(path, downloads / f"T51TYJ_20190702T023000_{path.name}")
+    options = {"catalog": downloads, "bands": "B04,B11", "resolution": 20}
+    built = cube.open(archive.build(**options))["optical"]
+    scenes = cube.raw_scenes(region=archive.region, year=2019, **options)
+    assert scenes["band"].values.tolist() == ["B04", "B11"]
+    assert np.array_equal(scenes["x"], built["x"])
+    np.testing.assert_allclose(scenes, built, atol=1e-6)
