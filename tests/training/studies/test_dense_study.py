@@ -14,9 +14,11 @@ from cropcube.cube.geo.window import Window
 from cropcube.cube.sensors import NODATA
 from cropcube.cube.store.store import Store
 from cropcube.evaluation.class_map import ClassMap
+from cropcube.models.dense.layout import InputLayout
 from cropcube.training.studies.dense import cost, study
 from cropcube.training.studies.dense.perturbations import write_perturbed
-from cropcube.training.studies.dense.subject import CubeSubject, CubeWorker
+from cropcube.training.studies.dense.subject import CubeSubject
+from cropcube.training.studies.dense.worker import CubeWorker
 from cropcube.training.studies.trials import TrialResult
 
 QUICK = {"labels": "primary", "budget": "tiny", "steps_per_epoch": 12, "runtime": "torch"}
@@ -156,7 +158,7 @@ def test_failures_are_reported_and_stop_nothing_else(copy, labelled_cube, run):
     page = (copy / "bad" / "report.html").read_text()
     assert code == 1
     assert "Traceback" not in error
-    for words in ("Did you mean", "diverged", "needs a run that failed", "needs January"):
+    for words in ("Did you mean", "diverged", "needs a run that failed", "needs the months 1,"):
         assert words in error
         assert words in page
     assert pd.read_csv(copy / "bad" / "scores.csv").row.tolist() == ["good"]
@@ -218,6 +220,7 @@ def test_a_dry_run_lists_what_is_left_and_writes_nothing(copy, labelled_cube, ru
     [
         (None, (), "Did you mean 'comparison'"),
         (TWO_ROWS, ("--seeds", "1-3"), "Cannot read --seeds"),
+        (TWO_ROWS, ("--device", "tpu"), "Unknown device 'tpu'"),
         (TWO_ROWS, ("--budget", "smal"), "Did you mean 'small'"),
         (TWO_ROWS.replace('"oa"', '"accuracy"'), (), "Unknown column 'accuracy'"),
         (TWO_ROWS.replace('"scores"', '"../scores"'), (), "table.0.name"),
@@ -283,10 +286,10 @@ def test_counts_of_other_months_are_refused_by_the_standardiser(trained_run, lab
 
 
 def test_costs_equal_the_published_ones():
-    student = cost.Network("stlrnet", (6, 7, 8, 9), {}, 4)
-    found = cost.profile(student, None, ["parameters", "gflops"])
+    student, cpu = cost.NetworkSpec("stlrnet", InputLayout.of(), {}, 4), torch.device("cpu")
+    found = cost.profile(student, None, ["parameters", "gflops"], cpu)
     assert found == {"parameters": 443_141, "gflops": pytest.approx(11.309285376)}
-    memory = cost.profile(student, 32, ["inference_mb", "training_mb"])
+    memory = cost.profile(student, 32, ["inference_mb", "training_mb"], cpu)
     assert 4 * 0.443 < memory["inference_mb"] < 16 * 0.443 < memory["training_mb"]
 
 
@@ -299,7 +302,9 @@ def test_a_perturbed_map_is_the_network_on_perturbed_input(
     store, run = Store.open(labelled_cube), models.load(trained_run)
     write_perturbed(models.load(trained_run), store, kind, 8, plain, path)
     whole = Window.whole(store.manifest.shape)
-    optical, sar = (torch.from_numpy(each)[None] for each in store.counts(whole, store.months()))
+    optical, sar = (
+        torch.from_numpy(each)[None] for each in store.read_bands(whole, store.periods())
+    )
     orders = [[0, 1, 2, 3]]
     if kind == "mask-sar":
         sar.fill_(NODATA)

@@ -78,8 +78,8 @@ def write_perturbed(
         removed = store.periods(month) if kind == "remove-month" else ()
         kept = tuple(at for at, period in enumerate(served.periods) if period not in removed)
         times = tuple(served.times[at] for at in kept)
-        engine = PerturbedEngine(run, times, device, map_gaps=True, kind=kind, kept=kept)
-        predictor = TilePredictor(store, served.periods, engine)
+        engine = PerturbedEngine(run, times, device, kind=kind, kept=kept)
+        predictor = TilePredictor(store, served.periods, engine, map_gaps=True)
         with rasterio.open(draft, "w", **source.raster.profile | {"driver": "GTiff"}) as file:
             file.update_tags(**source.raster.tags())
             file.update_tags(1, **source.raster.tags(1))

@@ -93,7 +93,7 @@ def study(
     scheduler
         The address of a Dask scheduler whose workers see the table and --out.
     """
-    runner = study_runner(workers, scheduler)
+    runner = study_runner(workers, scheduler, None)
     out, runs = output_folders(out, runs)
     name, spec = read_study(study, TableSubject, EXHIBITS)
     if folds is not None:

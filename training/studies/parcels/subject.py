@@ -50,6 +50,9 @@ class TableWorker(TrialWorker):
     def score(self, trial: Trial) -> TrialResult:
         return scoring.score(trial)
 
+    def commands(self, trial: Trial) -> list[str]:
+        return []
+
     def require_unchanged(self) -> None:
         for path, expected in self.fingerprints.items():
             if file_fingerprint(path) != expected:
@@ -81,7 +84,9 @@ class TableSubject(Subject):
         year: int | None,
         replay: Path | None,
     ) -> None:
-        super().__init__(runs, load_recipe(ParcelRecipe, recipe, RECIPES, {}), budget, options)
+        super().__init__(
+            runs, load_recipe(ParcelRecipe, recipe, RECIPES, {}), budget, options, None
+        )
         self.recipe = load_recipe(ParcelRecipe, None, RECIPES, merged(self.base, options))
         self.replay = replay
         self.table = table = read_labelled(path)
@@ -141,7 +146,7 @@ class TableSubject(Subject):
             raise CubeError("Parcel models have no teacher. Remove `teacher` from the row.")
         if align not in (None, *variants.ALIGNMENTS):
             raise unknown("alignment", align, variants.ALIGNMENTS)
-        recipe = load_recipe(ParcelRecipe, None, RECIPES, train, "row's `train`")
+        recipe = load_recipe(ParcelRecipe, None, RECIPES, merged(self.base, train), "row's `train`")
         sensors_read(recipe.model, self.table.series)
         asked = load_recipe(scoring.ReplayScoring, None, RECIPES, score, "row's `score`")
         if asked.replay and not self.replay:
