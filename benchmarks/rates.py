@@ -1,4 +1,4 @@
-"""Each network's rate on one core, with random weights, and the time of Jilin that follows."""
+"""Each large network's rate on one core, with random weights, and its time for Jilin."""
 
 import time
 
@@ -9,25 +9,42 @@ from cropcube import models
 from cropcube.cube.common.console import duration
 from cropcube.cube.geo.window import Window
 from cropcube.cube.store.store import Store
-from cropcube.evaluation.prediction.runtimes import Engine, export
+from cropcube.evaluation.prediction.engine import Classifier, Engine
+from cropcube.evaluation.prediction.exporting import export
 from cropcube.evaluation.prediction.tiles import OVERLAP
 
-JILIN_PIXELS, TILE, SIDE, WORKERS = 1.912e9, 1024, 256, (2, 16, 64)
+JILIN_PIXELS = 1.912e9
+TILE = 1024
+SIDE = 256
+WORKERS = (2, 16, 64)
+# Their sizes, and so their rates, depend on the labels.
+SIZED_BY_TRAINING = ("compact", "forest")
+
+
+def seconds_for_a_square(run: models.DenseRun, store: Store) -> float:
+    """Processor time for SIDE pixels square, in OpenVINO."""
+    network = run.network
+    times = tuple(range(len(run.card.periods)))
+    series = len(times), len(run.card.channels)
+    exported = export(Classifier(run, times), series, network.stride, network.window)
+    engine = Engine(run, times, "cpu", exported)
+    side = network.window or SIDE
+    counts = store.read_bands(Window.square(0, 0, side), store.periods())
+    batch = [each[None].repeat((SIDE // side) ** 2, 0) for each in counts]
+    engine(batch)
+    started = time.process_time()
+    engine(batch)
+    return time.process_time() - started
 
 
 def main() -> None:
-    store = Store.open(cube := labelled_cube(4096))
+    cube = labelled_cube(4096)
     card = models.load(trained(cube, "maostfnet")).card
     for model in models.NAMES:
+        if model in SIZED_BY_TRAINING:
+            continue
         run = models.DenseRun.of(card.model_copy(update={"model": model}))
-        engine = Engine(run.card, b"", card.months, export(run, card.months))
-        side = run.network.window or SIDE
-        counts = store.counts(Window.square(0, 0, side), store.months())
-        batch = [each[None].repeat((SIDE // side) ** 2, 0) for each in counts]
-        engine(*batch)
-        started = time.process_time()
-        engine(*batch)
-        seconds = time.process_time() - started
+        seconds = seconds_for_a_square(run, Store.open(cube))
         # Halos and overlaps make the network see each pixel more than once.
         stretch = 1 + 2 * run.network.halo / TILE if run.network.halo else 1 / (1 - OVERLAP)
         whole = seconds * stretch**2 * JILIN_PIXELS / SIDE**2

@@ -36,13 +36,16 @@ def verify_run(run: str | Path) -> RunCheck:
     weights = read_weights(folder, card)
     if isinstance(card, DenseCard) and card.model in NAMES:
         DenseRun.of(card, weights)
-    for name in card.files:
+    files = set(card.files)
+    if card.format_version == 1:  # It listed none.
+        files = {path.name for path in folder.iterdir() if path.suffix in (".json", ".parquet")}
+    for name in sorted(files - {CARD}):
         _read_whole(folder / name)
     return RunCheck(
         run=str(folder),
         kind=card.kind,
         model=card.model,
-        files=len({CARD, WEIGHTS, *card.files}),
+        files=len({CARD, WEIGHTS, *files}),
         has_checksum=card.weights_sha256 is not None,
     )
 

@@ -21,7 +21,7 @@ class LabelledCube:
 
     stack: LabelStack
     split: str | None
-    """With none, no pixel belongs to a subset."""
+    """With none, every pixel is in `only_subset`."""
     periods: tuple[Period, ...]
     feature_set: FeatureSet
     legend: Legend
@@ -29,6 +29,7 @@ class LabelledCube:
     """The others are read as unobserved."""
     overlapping: tuple[OtherSplit, ...] = ()
     """The splits of the run's other cubes that cover some of the same ground."""
+    only_subset: int = NO_LABEL
 
     @classmethod
     def of(
@@ -51,7 +52,8 @@ class LabelledCube:
     def labels_identity(self) -> list[object]:
         """Everything that `sources` and `subsets` depend on."""
         others = [each.split.fingerprint for each in self.overlapping]
-        return [self.stack.fingerprint, self.legend.names, self.split_fingerprint, others]
+        own = self.split_fingerprint or self.only_subset
+        return [self.stack.fingerprint, self.legend.names, own, others]
 
     def read_bands(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Optical and radar counts, shaped (time, band, y, x)."""
@@ -68,8 +70,9 @@ class LabelledCube:
     def subsets(self, window: Window) -> np.ndarray:
         """Each pixel's subset, or NO_LABEL. No place trains here that another cube holds out."""
         if self.split is None:
-            return np.full(window.shape, NO_LABEL, np.uint8)
-        subsets = self.store.split(self.split).read(window)
+            subsets = np.full(window.shape, self.only_subset, np.uint8)
+        else:
+            subsets = self.store.split(self.split).read(window)
         for other in self.overlapping:
             subsets = other.hold_out(subsets, self.store, window)
         return subsets

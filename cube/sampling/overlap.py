@@ -34,7 +34,7 @@ class OtherSplit:
 
     def overlaps(self, store: Store) -> bool:
         """Also if the other cube is only within its buffer of `store`."""
-        footprint = self.store.grid.pad(self.margin).footprint(store.grid.crs)
+        footprint = self.store.grid.pad(self.margin).footprint(store.manifest.crs)
         return bool(footprint.intersects(store.grid.extent))
 
     def hold_out(self, own: np.ndarray, store: Store, window: Window) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The cubes that train one run: their common periods, bands and legend, and their splits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -19,6 +19,7 @@ from ...cube.sampling.overlap import OtherSplit
 from ...cube.sampling.split import DEFAULT_SPLIT, Method, TooFewBlocks, make_split
 from ...cube.sampling.statistics import radiometry
 from ...cube.sensors import S1, SENSORS
+from ...cube.store.schema import TRAIN
 from ...cube.store.store import Store
 from ...evaluation.prediction.compatibility import describe_pixel, same_pixel_size
 from ...models.dense.layout import optical_first
@@ -154,34 +155,38 @@ def with_splits(
 ) -> list[LabelledCube]:
     """Each cube with its split, which is made if it has none, and with those that overlap it.
 
-    If splits are `optional`, a cube whose labels are too few for one goes without.
+    A cube whose labels are too few for a split only trains, if another cube has one. All the
+    cubes may go without only if splits are `optional`.
     """
     names = [split_name(cube.store, asked, method) for cube in cubes]
-    splits = {
-        number: OtherSplit(cube.store, name)
-        for number, (cube, name) in enumerate(zip(cubes, names, strict=True))
-        if name in cube.store.manifest.splits
-    }
-    for number, (cube, name) in enumerate(zip(cubes, names, strict=True)):
+    splits: dict[int, OtherSplit] = {}
+    for number, cube in enumerate(cubes):
+        if names[number] in cube.store.manifest.splits:
+            splits[number] = OtherSplit(cube.store, names[number])
+    refusals = []
+    for number, cube in enumerate(cubes):
         if number not in splits:
             like = next((each for each in splits.values() if each.overlaps(cube.store)), None)
             try:
-                splits[number] = _made_split(cube.stack, name, method, runner, like)
-            except TooFewBlocks:
-                if not optional:
-                    raise
-    result = []
-    for number, cube in enumerate(cubes):
-        own = splits.get(number)
-        if own:
-            others = [
-                each for each in splits.values() if each.split.fingerprint != own.split.fingerprint
-            ]
-            overlapping = tuple(each for each in others if each.overlaps(own.store))
-            stack = replace(cube.stack, store=own.store)
-            cube = replace(cube, stack=stack, split=own.name, overlapping=overlapping)
-        result.append(cube)
-    return result
+                splits[number] = _made_split(cube.stack, names[number], method, runner, like)
+            except TooFewBlocks as refusal:
+                refusals.append(refusal)
+    if not splits:
+        if optional:
+            return list(cubes)
+        raise refusals[0]
+    return [_with_split(cube, splits.get(at), splits.values()) for at, cube in enumerate(cubes)]
+
+
+def _with_split(
+    cube: LabelledCube, own: OtherSplit | None, every: Iterable[OtherSplit]
+) -> LabelledCube:
+    if own:
+        cube = replace(cube, stack=replace(cube.stack, store=own.store), split=own.name)
+    else:
+        cube = replace(cube, only_subset=TRAIN)
+    others = [each for each in every if each.split.fingerprint != cube.split_fingerprint]
+    return replace(cube, overlapping=tuple(each for each in others if each.overlaps(cube.store)))
 
 
 def _made_split(

@@ -106,9 +106,7 @@ class TrainingPlan:
         if self.start:  # Its weights expect inputs on its own scale.
             mean = np.array(self.start.card.mean)
             deviation = np.where(deviation > 0, self.start.card.deviation, 0)
-        seen = [
-            name for name, used in zip(features.channels, deviation.any(0), strict=True) if used
-        ]
+        seen = [features.channels[at] for at in np.flatnonzero(deviation.any(0))]
         sensors = tuple(name for name in SENSORS if name in map(sensor_of, seen))
         periods = [first.periods[time] for time in self.times[self.periods]]
         orbits = {cube.store.manifest.orbit for cube in self.cubes}
@@ -161,7 +159,8 @@ class TrainingPlan:
 
     def _check_teacher(self, teacher: DenseRun) -> None:
         name = teacher.folder or teacher.card.model
-        if any(cube.split_fingerprint not in teacher.card.test_splits for cube in self.cubes):
+        splits = {cube.split_fingerprint for cube in self.cubes if cube.split}
+        if not splits or not splits <= set(teacher.card.test_splits):
             raise CubeError(
                 f"The teacher {name} was trained on another split, so it could pass on this "
                 "split's test labels. Train it on this cube with the same --split."

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import shapely
 import torch
+from archive import pixel_box, write_shapes
 from pyproj import Transformer
 from runs import radar_cube, weights
 
@@ -90,6 +91,17 @@ def test_a_second_year_takes_over_the_split_of_the_first(small_cube, tmp_path):
     first, second = joined(small_cube, radar_cube(tmp_path / "b", seed=1))
     stored = first.store.split("default").read(whole(first.store))
     np.testing.assert_array_equal(second.subsets(whole(second.store)), stored)
+
+
+def test_a_cube_with_too_few_labels_for_a_split_only_trains(small_cube, tmp_path):
+    other = radar_cube(tmp_path / "b", left=100)
+    fields = [pixel_box(0, 100, 3, 103), pixel_box(4, 104, 7, 107)]
+    survey = write_shapes(tmp_path / "two.gpkg", fields, crop=["rice", "maize"])
+    cube.labels(other, "crops", survey, column="crop", overwrite=True)
+    _, second = joined(small_cube, other)
+    assert second.split is None and (second.subsets(whole(second.store)) == TRAIN).all()
+    with pytest.raises(CubeError, match="leaves a subset empty"):
+        joined(other)
 
 
 def test_cubes_that_cannot_be_joined_are_refused(train_small, small_cube, tmp_path):
