@@ -158,7 +158,7 @@ def _send(
 def _response(method: str, url: str, options: dict[str, Any]) -> requests.Response:
     session = _session(os.getpid())
     origin = "/".join(url.split("/")[:3])
-    settings = _environment(origin) | {"timeout": TIMEOUT_SECONDS}
+    settings: dict[str, Any] = _environment(origin) | {"timeout": TIMEOUT_SECONDS}
     if "Range" in (options.get("headers") or {}) and "@" not in origin:
         # A build makes thousands of these, and the session's own work would triple their cost.
         bare = requests.PreparedRequest()

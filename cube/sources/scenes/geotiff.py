@@ -123,7 +123,8 @@ def _decoder(page: TiffPage) -> Callable[[Content, int], np.ndarray]:
 def _decode_floats(content: Content, height: int, width: int) -> np.ndarray:
     """Predictor 3 stores each row as differences of its four byte planes, the highest first."""
     planes = np.empty((height, 4 * width), np.uint8)
-    if len(imagecodecs.deflate_decode(content, out=planes.reshape(-1).data)) != planes.size:
+    inflate: Any = imagecodecs.deflate_decode
+    if len(inflate(content, out=planes.reshape(-1).data)) != planes.size:
         raise ValueError("a block is too short")
     imagecodecs.delta_decode(planes, axis=1, out=planes)
     pixels = np.empty((height, width, 4), np.uint8)
