@@ -1,4 +1,4 @@
-"""`cube demo`: the ordinary commands, on simulated data."""
+"""`cube demo`: `cube map` and the parcel commands, on simulated data."""
 
 import shlex
 from collections.abc import Iterator
@@ -10,15 +10,17 @@ from rich.console import RenderableType
 
 from ..cube.common.console import Report, note, stderr
 from ..cube.common.errors import CubeError
+from ..cube.common.files import staged
 from ..cube.geo.window import Window
-from ..cube.plotting.drawing import draw_classes, draw_composite, panels
+from ..cube.plotting.drawing import FALSE_COLOUR, draw_classes, panels, stretched
 from ..cube.simulation import Simulation, simulate
 from ..cube.store.store import Store
 from ..evaluation.class_map import ClassMap
 from .demo_parcels import parcel_commands
 from .main import call
 
-SOURCES = ("primary", "secondary", "coarse")
+OTHER_LABELS = ("secondary", "coarse")
+"""Maps that disagree with the primary one, for the notebooks and studies."""
 _SCENES = Path("simulated")
 
 
@@ -53,14 +55,12 @@ def demo(*, out: str | Path = "cube-demo") -> DemoReport:
         files = Simulation(_SCENES)
         if not files.catalog.exists():
             simulate(files.folder)
-        _run(f"build --region {files.region} --year 2019 --catalog {files.catalog} --out cube.zarr")
-        for name in SOURCES:
+        result = _run(
+            f"map --region {files.region} --year {files.year} --catalog {files.catalog} "
+            f"--labels {files.labels('primary')} --codes {files.codes('primary')} --out ."
+        )
+        for name in OTHER_LABELS:
             _run(f"labels cube.zarr {name} {files.labels(name)} --codes {files.codes(name)}")
-        _run("split cube.zarr")
-        _run("train cube.zarr --labels primary --recipe quick --out run")
-        _run("predict run cube.zarr --out map.tif")
-        scores = _run("evaluate map.tif cube.zarr --report report.html")
-        _run("area map.tif")
         _draw(Path("map.png"))
         for command in parcel_commands(files):
             _run(command)
@@ -68,14 +68,15 @@ def demo(*, out: str | Path = "cube-demo") -> DemoReport:
         map=str(folder / "map.tif"),
         picture=str(folder / "map.png"),
         report=str(folder / "report.html"),
-        macro_f1=scores.macro_f1,
+        macro_f1=result.scores.macro_f1,
     )
 
 
 def _run(command: str) -> Any:
     words = command.split()
     stderr.print(f"\n$ cube {shlex.join(words)}", style="bold", soft_wrap=True)
-    stderr.print(report := call(words), soft_wrap=True)
+    report = call(words)
+    stderr.print(report, soft_wrap=True)
     return report
 
 
@@ -83,10 +84,12 @@ def _draw(path: Path) -> None:
     store = Store.open("cube.zarr")
     whole = Window.whole(store.manifest.shape)
     figure, axes = panels("Sentinel-2, August (simulated)", "Labels (simulated)", "Map")
-    draw_composite(axes[0], store.counts(whole, store.months([8]))[0][0])
-    draw_classes(
-        axes[1], store.labels("primary").read(whole), store.manifest.labels["primary"].legend
-    )
+    features = store.feature_set(list(FALSE_COLOUR))
+    (august,) = features(*store.read_bands(whole, store.periods(8)))
+    axes[0].imshow(stretched(august, FALSE_COLOUR), interpolation="nearest")
+    legend = store.manifest.labels["primary"].legend
+    draw_classes(axes[1], store.labels("primary").read(whole), legend)
     with ClassMap.open("map.tif") as classes:
         draw_classes(axes[2], classes.read(whole), classes.legend)
-    figure.savefig(path, dpi=110)
+    with staged(path) as draft:
+        figure.savefig(draft, dpi=110)

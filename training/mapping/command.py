@@ -22,7 +22,6 @@ from ...cube.store.store import Store
 from ...evaluation.areas.results import Areas
 from ...evaluation.class_map import side_files
 from ...evaluation.prediction.land_rule import require_land_rule
-from ...evaluation.scoring.scores import Evaluation
 from .job import MapJob
 from .steps import Steps, contents_of
 
@@ -36,20 +35,33 @@ class _Finished(Report):
     """Keeps nothing of a step's report."""
 
 
+class MapScores(Report):
+    """The headline of `cube evaluate`. The report has the rest."""
+
+    oa: float | None
+    kappa: float | None
+    macro_f1: float | None
+    trust: tuple[str, ...]
+    """How far to trust the map, in plain sentences."""
+
+    def lines(self) -> Iterator[RenderableType]:
+        yield from self.trust
+
+
 class MapJobReport(Report):
     files: dict[str, str]
     redone: tuple[str, ...]
     """The steps that were out of date."""
     last_day: date
     areas: Areas
-    scores: Evaluation
+    scores: MapScores
 
     def lines(self) -> Iterator[RenderableType]:
         if not self.redone:
             yield "Everything is up to date."
-        yield from self.scores.lines()
+        yield from self.areas.model_copy(update={"quality": None}).lines()
         yield ""
-        yield from self.areas.lines()
+        yield from self.scores.lines()
         yield f"\nThe map has data up to {self.last_day}."
         for name in ("map", "areas", "report"):
             yield f"{name.capitalize()}: {self.files[name]}"
@@ -209,8 +221,8 @@ class _Mapping:
         months = self.months_with_data(store)
         self.train(store, labels, months)
         self.predict(months)
-        scores = self.score(store, labels)
         areas = self.measure()
+        scores = self.score(store, labels, areas)
         files = {
             "cube": self.cube,
             "run": self.run_folder,
@@ -305,16 +317,18 @@ class _Mapping:
             _Finished,
         )
 
-    def score(self, store: Store, labels: str) -> Evaluation:
-        return self.steps.run(
-            "report",
-            (self._map_and_zones(), store.manifest.labels[labels].fingerprint),
-            [self.report],
-            lambda: evaluation.evaluate(
+    def score(self, store: Store, labels: str, areas: Areas) -> MapScores:
+        def write_report() -> MapScores:
+            from ...evaluation.reporting.trust import trust_sentences
+
+            scores = evaluation.evaluate(
                 self.map, self.cube, report=self.report, overwrite=True, **self._by_zone()
-            ),
-            Evaluation,
-        )
+            )
+            headline = scores.model_dump(include=set(MapScores.model_fields))
+            return MapScores(trust=tuple(trust_sentences(areas, scores)), **headline)
+
+        inputs = (self._map_and_zones(), store.manifest.labels[labels].fingerprint)
+        return self.steps.run("report", inputs, [self.report], write_report, MapScores)
 
     def measure(self) -> Areas:
         return self.steps.run(
