@@ -178,7 +178,7 @@ class PixelEncoder(nn.Module):
         steps = steps.relu()
         weight = filters(self.hidden.weight, self.steps + 1)
         hidden = F.conv2d(steps, weight[:, :, :-1], self.hidden.bias)
-        hidden = hidden + F.conv2d(F.max_pool2d(steps, (self.steps, 1)), weight[:, :, -1:])
+        hidden = hidden + F.conv2d(steps.amax(2, True), weight[:, :, -1:])
         features = F.conv2d(hidden.relu(), filters(self.output.weight, 1), self.output.bias).relu()
         return features.view(images.shape[0], self.features, *images.shape[3:])
 
@@ -226,49 +226,45 @@ class Augmentation:
     def vary(self, series: Tensor, channels: Sequence[str], period_days: float) -> Tensor:
         """Shifted in time and scaled, with the same gaps.
 
-        Here and in `hide`, axes between the first and the periods share one draw: those of a patch.
+        Here and in `hide`, axes may follow the channels. Those are a patch, which shares one draw.
         """
-        count, periods = len(series), series.shape[-2]
-        shared = (count, *[1] * (series.ndim - 3))
-        gaps = series.isnan()
-        kernel = _interpolation_kernel(periods).to(series.device)
-        filled = _interpolated(series.nan_to_num(0), 1 - gaps.to(series.dtype), kernel)
+        count, periods = series.shape[:2]
+        device = series.device
 
         def normal(*shape: int) -> Tensor:
-            return torch.randn(*shared, *shape, device=series.device)
+            return torch.randn(count, *shape, device=device)
 
         def bands_of(quantity: str) -> Tensor:
-            chosen = [_quantity(name) == quantity for name in channels]
-            return torch.tensor(chosen, device=series.device)
+            return torch.tensor([_quantity(name) == quantity for name in channels], device=device)
 
-        times = torch.arange(periods, device=series.device)
+        times = torch.arange(periods, device=device)
         sources = (times + normal(1) * self.shift_days / period_days).clamp(0, periods - 1)
-        varied = (1 - (sources[..., None] - times).abs()).clamp_min(0) @ filled
+        shift = (1 - (sources[..., None] - times).abs()).clamp_min(0)
+        varied = (shift @ fill_gaps(series).flatten(2)).view(count, periods, len(channels), -1)
 
         gains = self.gain * normal(1, 1) + self.date_gain * normal(periods, 1)
         gains = gains + self.band_gain * normal(1, len(channels))
-        varied *= (gains * bands_of("reflectance")).exp()
-        draws = torch.rand(*shared, periods, 1, device=series.device)
+        draws = torch.rand(count, periods, 1, device=device)
         opacity = _THICKEST_HAZE * (1 - draws / max(self.haze, 1e-9)).clamp_min(0) ** 2
-        varied += opacity * bands_of("reflectance") * (_CLOUD_REFLECTANCE - varied)
-        varied += self.decibels * (normal(1, 1) + normal(periods, 1)) * bands_of("backscatter")
-        bands = dict(zip(channels, varied.unbind(-1), strict=True))
+        decibels = self.decibels * (normal(1, 1) + normal(periods, 1))
+        factors = torch.where(bands_of("reflectance"), gains.exp() * (1 - opacity), 1)
+        offsets = bands_of("reflectance") * opacity * _CLOUD_REFLECTANCE
+        offsets = offsets + bands_of("backscatter") * decibels
+        varied.mul_(factors[..., None]).add_(offsets[..., None])
+
+        bands = dict(zip(channels, varied.unbind(2), strict=True))
+        optical = {name for name in channels if _quantity(name) == "reflectance"}
         for name, values in bands.items():
-            index = INDICES.get(name)
-            if (
-                index
-                and _quantity(index.bands[0]) == "reflectance"
-                and bands.keys() >= {*index.bands}
-            ):
-                values.copy_(index(bands))
-        return varied.masked_fill_(gaps, math.nan)
+            if name in INDICES and optical.issuperset(INDICES[name].bands):
+                values.copy_(INDICES[name](bands))
+        return varied.view(series.shape).add_(series * 0)  # Which puts the gaps back.
 
     def hide(
         self, series: Tensor, channels: Sequence[str], groups: Sequence[str] | None = None
     ) -> Tensor:
         """With more gaps. A series that would be left with nothing stays as it was."""
         members = channel_groups(channels, groups)
-        count, periods = len(series), series.shape[-2]
+        count, periods = series.shape[:2]
         times = torch.arange(periods)
 
         def uniform(length: int = 1) -> Tensor:
@@ -289,9 +285,22 @@ class Augmentation:
             lost |= late | (dropping & (dropped_group == number))
             hidden[..., group] = lost[..., None]
 
-        hidden = hidden.view(count, *[1] * (series.ndim - 3), periods, -1).to(series.device)
-        emptied = (hidden | series.isnan()).flatten(-2).all(-1)
-        return series.masked_fill(hidden & ~emptied[..., None, None], math.nan)
+        hidden = hidden.to(series.device)
+        observed = is_observed(series).reshape(*hidden.shape, -1).any(3)
+        hidden &= (observed & ~hidden).flatten(1).any(1)[:, None, None]
+        gaps = torch.where(hidden, math.nan, 0).view(*hidden.shape, *[1] * (series.ndim - 3))
+        return series + gaps
+
+
+def fill_gaps(series: Tensor) -> Tensor:
+    """Gaps filled from the nearest periods; zero in a channel that was never observed.
+
+    Axes may follow the channels.
+    """
+    values = series.flatten(2)
+    kernel = _interpolation_kernel(series.shape[1]).to(series.device)
+    filled = _interpolated(values.nan_to_num(0), is_observed(values).float(), kernel)
+    return filled.reshape(series.shape)
 
 
 def is_observed(values: Tensor) -> Tensor:

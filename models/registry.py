@@ -9,9 +9,11 @@ from pydantic import ValidationError
 from torch import nn
 
 from ..cube.common.errors import CubeError, unknown
+from .dense.compact import Compact
 from .dense.contrastive_bridge import ContrastiveBridge
 from .dense.cross_attention import CrossAttention
 from .dense.deeplabv3plus import DeepLabV3Plus
+from .dense.forest import Forest
 from .dense.late_fusion import LateFusion
 from .dense.layout import InputLayout
 from .dense.maostfnet import MAOSTFNet
@@ -25,6 +27,8 @@ from .dense.unet import UNet
 from .dense.utae import UTAE
 
 _NETWORKS: dict[str, Callable[..., nn.Module]] = {
+    "compact": Compact,
+    "forest": Forest,
     "maostfnet": MAOSTFNet,
     "stlrnet": STLRNet,
     "stlrnet-teacher": partial(STLRNet, width=32),

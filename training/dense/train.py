@@ -23,6 +23,8 @@ from ...models.dense.card import DenseCard
 from ...models.dense.run import DenseRun, RunLike
 from ...models.device import choose_device
 from .. import distributed
+from ..compact.forest import fit_forest
+from ..compact.network import fit_compact
 from ..loop import LOG, Optimisation
 from ..run_output import claim_run, publish_run
 from ..threads import sharing_cores
@@ -35,7 +37,10 @@ from .task import fit_on_patches
 
 STUDENT = "stlrnet"
 TEACHER = "stlrnet-teacher"
-TRAINERS: dict[str, Callable[[TrainingJob], Fitted]] = {}
+TRAINERS: dict[str, Callable[[TrainingJob], Fitted]] = {
+    "compact": fit_compact,
+    "forest": fit_forest,
+}
 """The models with a trainer of their own, which works in one process and can cross-validate."""
 
 _TEACHER_FOLDER = "teacher"

@@ -1,0 +1,166 @@
+"""How far to believe a network at each pixel. It needs only the network's input and logits."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..pixel_encoder import channel_groups, is_observed
+from .card import DenseCard
+
+LARGEST_VALUE = 8.0
+"""Standard deviations at which an input is clipped."""
+_FEWEST_MONTHS = 0.5
+"""As a share of those in which training pixels were usually observed."""
+
+
+class Judgement(NamedTuple):
+    """Every field but the first is true or false, shaped (batch, y, x)."""
+
+    probabilities: Tensor
+    """Calibrated, shaped (batch, classes, y, x). The likeliest class is the network's own."""
+    unfamiliar: Tensor
+    """Unlike anything in training."""
+    few_observations: Tensor
+    unmapped: Tensor
+    """Most months are missing, and the run never learned gaps."""
+
+
+class Evidence(NamedTuple):
+    """What calibration goes by, beside the logits."""
+
+    distance: Tensor
+    """To the nearest prototype, in mean squared standard deviations; (batch, 1, y, x)."""
+    missing: Tensor
+    """Each sensor's share of the run's periods with no observation; (batch, sensor, y, x)."""
+
+
+class Trust(nn.Module):
+    """Calibrates a run's logits, and finds the pixels where no confidence can be given.
+
+    With no tensors, as in a run of format 1, it only counts observations. Its tensors:
+
+    projection (period, component, channel)
+        Whitens each sensor's channels by their spread within a class.
+    prototypes (prototype, period, component)
+        Typical training pixels, so projected.
+    component_sensors (component, sensor)
+        One where a component belongs to a sensor.
+    usual_months (month, sensor)
+        The share of training pixels observed.
+    distances (2,)
+        The usual distance of a held-out pixel, and that beyond which one is unfamiliar.
+    calibration (2, 2 + sensor)
+        The coefficients of `calibrated`.
+    """
+
+    projection: Tensor
+    prototypes: Tensor
+    component_sensors: Tensor
+    usual_months: Tensor
+    distances: Tensor
+    calibration: Tensor
+    gap: Tensor
+    trained: Tensor
+    months: Tensor
+
+    def __init__(self, card: DenseCard, tensors: dict[str, Tensor]) -> None:
+        super().__init__()
+        deviation = torch.tensor(card.deviation)
+        groups = channel_groups(card.channels)
+        self.sensors = [slice(g[0], g[-1] + 1) for g in groups if deviation[:, g].any()]
+        self.learned_gaps = card.learned_gaps
+        self.gaps_are_nan = card.fill == "nan"
+        self.is_calibrated = "calibration" in tensors
+
+        gap = torch.zeros_like(deviation)
+        if card.fill == "raw-zero":
+            gap = -torch.tensor(card.mean) * torch.where(deviation > 0, 1 / deviation, 0)
+        trained = torch.stack([deviation[:, each].any(1) for each in self.sensors], 1).float()
+        lengths = [len(list(days)) for _, days in groupby(day[:2] for day in card.periods)]
+        months = torch.eye(len(lengths)).repeat_interleave(torch.tensor(lengths), 1)
+        usual = (months @ trained).clamp_max(1)
+        own = {"gap": gap[..., None, None], "trained": trained, "months": months}
+        for name, tensor in (own | {"usual_months": usual} | tensors).items():
+            self.register_buffer(name, tensor)
+
+    def forward(
+        self, inputs: Tensor, logits: Tensor, times: Sequence[int] | None = None
+    ) -> Judgement:
+        """`inputs` hold the run's periods, or those at `times`. Each pixel is judged alone."""
+        times = list(range(len(self.trained)) if times is None else times)
+        logits = logits.float()
+        values, observed = self.observations(inputs.float(), times)
+        few_observations, unmapped = self._too_few(observed, times)
+        if not self.is_calibrated:
+            return Judgement(logits.softmax(1), unmapped & ~unmapped, few_observations, unmapped)
+        evidence = self.evidence(values, observed, times)
+        probabilities = calibrated(logits, evidence, self.distances[0], self.calibration)
+        unfamiliar = evidence.distance[:, 0] > self.distances[1]
+        return Judgement(probabilities, unfamiliar, few_observations, unmapped)
+
+    def observations(self, inputs: Tensor, times: list[int]) -> tuple[Tensor, Tensor]:
+        """The inputs with zero in gaps; and one where observed, (batch, time, sensor, y, x)."""
+        if self.gaps_are_nan:
+            present = is_observed(inputs)
+            firsts = [inputs[:, :, each.start : each.start + 1] for each in self.sensors]
+            observed = torch.where(is_observed(torch.cat(firsts, 2)), 1.0, 0.0)
+        else:
+            present = inputs != self.gap[times]
+            flags = torch.where(present, 1.0, 0.0)
+            observed = torch.cat([flags[:, :, each].amax(2, True) for each in self.sensors], 2)
+        return torch.where(present, inputs.clamp(-LARGEST_VALUE, LARGEST_VALUE), 0.0), observed
+
+    def evidence(self, values: Tensor, observed: Tensor, times: list[int]) -> Evidence:
+        """Distances are taken over what was observed, so a gap makes no pixel unfamiliar."""
+        projection = self.projection[times].flatten(0, 1)
+        points = F.conv2d(values.flatten(1, 2), projection[..., None, None], groups=len(times))
+        flags = observed.flatten(1, 2)
+        prototypes = self.prototypes[:, times]
+        lengths = prototypes.square() @ self.component_sensors
+        differences = _combined(points, -2 * prototypes) + _combined(flags, lengths)
+        nearest = differences.amin(1, True) + points.square().sum(1, True)
+        components = self.component_sensors.sum(0).expand(1, len(times), -1)
+        distance = nearest / _combined(flags, components).clamp_min(1)
+        return Evidence(distance, 1 - observed.sum(1) / self.trained.sum(0)[:, None, None])
+
+    def observed_months(self, observed: Tensor, times: list[int]) -> Tensor:
+        """One where a sensor saw a pixel in a month, shaped (batch, month, sensor, y, x)."""
+        counts = self.months[:, times] @ observed.flatten(2)
+        return counts.clamp_max(1).unflatten(2, observed.shape[2:])
+
+    def _too_few(self, observed: Tensor, times: list[int]) -> tuple[Tensor, Tensor]:
+        """Months that were not asked for do not count, so an early map is not marked."""
+        usual = self.months[:, times].amax(1) @ self.usual_months
+        months = self.observed_months(observed, times).sum(1)
+        margins = months - _FEWEST_MONTHS * usual[:, None, None]
+        # The first sensor is the optical one, if the run has it.
+        mostly_missing = margins[:, 0] < 0
+        if not self.learned_gaps:
+            return mostly_missing, mostly_missing
+        few = mostly_missing & ((months[:, 0] == 0) | (margins.amax(1) < 0))
+        return few, few & ~few
+
+
+def calibrated(logits: Tensor, evidence: Evidence, usual: Tensor, coefficients: Tensor) -> Tensor:
+    """Probabilities at a temperature, mixed with even odds. Both follow the evidence.
+
+    Each row of `coefficients` weighs a constant, the logarithm of the distance over the `usual`
+    one, and each sensor's missing share. They give the logarithm of the temperature, and the
+    logit of the share that goes to even odds.
+    """
+    novelty = (evidence.distance / usual).clamp(1 / math.e, math.e**3).log()
+    terms = torch.cat([novelty, evidence.missing], 1)
+    effects = F.conv2d(terms, coefficients[:, 1:, None, None], coefficients[:, 0])
+    probabilities = (logits * (-effects[:, :1]).exp()).softmax(1)
+    doubt = effects[:, 1:].sigmoid().clamp_max(0.99)
+    return probabilities * (1 - doubt) + doubt / logits.shape[1]
+
+
+def _combined(maps: Tensor, weights: Tensor) -> Tensor:
+    """Weighted sums of the channels of `maps`: one for each entry of the first axis."""
+    return F.conv2d(maps, weights.flatten(1)[..., None, None])

@@ -1,0 +1,1 @@
+"""Training `compact` and `forest` on a sample of pixels held in memory."""

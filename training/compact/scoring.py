@@ -1,0 +1,110 @@
+"""Scoring and calibrating a model on labels that did not train it."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ...cube.common.console import note, progress_bar
+from ...cube.common.files import staged
+from ...evaluation.confusion import Confusion
+from ...models.dense.card import DenseCard
+from ...models.dense.trust import Evidence, calibrated
+from ..dense.job import TrainingJob
+from ..trust import HeldOut, Logits, fit_calibration, fit_prototypes, try_model
+from .examples import Examples
+from .folds import Folds
+
+RESULTS = "cross_validation.parquet"
+_PIXELS_AT_ONCE = 128**2
+
+Scored = tuple[float, dict[str, Tensor]]
+"""Macro F1, and the tensors of the run's trust."""
+
+
+def validate(model: Logits, card: DenseCard, pixels: Examples, validation: Examples) -> Scored:
+    """On the validation blocks, for a model that `pixels` trained."""
+    prototypes = fit_prototypes(card, pixels)
+    held_out = try_model(model, card, prototypes, validation)
+    return _score(held_out), prototypes | fit_calibration(held_out)
+
+
+def cross_validate(
+    learn: Callable[[Examples], Logits], job: TrainingJob, examples: Examples
+) -> Scored:
+    """Learn without each fold in turn, and write every pixel's result from outside its fold."""
+    card = job.card
+    labels = examples.middles.labels.flatten().numpy()
+    folds = Folds.of(job.data, examples.places.numpy(), labels, card.seed)
+    _warn_of_lone_classes(card, labels, folds)
+    answers = []
+    order = []
+    with progress_bar("Cross-validating", folds.folds.max() + 1) as advance:
+        for training, testing in folds:
+            pixels = examples.middles[training]
+            prototypes = fit_prototypes(card, pixels)
+            answers.append(try_model(learn(pixels), card, prototypes, examples[testing]))
+            order.append(testing)
+            advance(1)
+    held_out = HeldOut.joined(answers)
+    trust = fit_prototypes(card, examples) | fit_calibration(held_out)
+    in_order = held_out[held_out.as_observed][torch.from_numpy(np.concatenate(order).argsort())]
+    _write_results(job.folder / RESULTS, card, in_order, trust, folds, examples)
+    return _score(held_out), trust
+
+
+def macro_f1(model: Logits, examples: Examples, classes: int) -> float:
+    size = max(1, _PIXELS_AT_ONCE // examples.labels[0].numel())
+    predicted = [model(batch.float()).argmax(1).cpu() for batch in examples.features.split(size)]
+    return _macro_f1(examples.labels, torch.cat(predicted), classes)
+
+
+def _score(held_out: HeldOut) -> float:
+    plain = held_out[held_out.as_observed]
+    return _macro_f1(plain.labels, plain.logits.flatten(1).argmax(1), plain.logits.shape[1])
+
+
+def _macro_f1(labels: Tensor, predicted: Tensor, classes: int) -> float:
+    return float(Confusion.of(labels.byte().numpy(), predicted.byte().numpy(), classes).macro_f1)
+
+
+def _warn_of_lone_classes(card: DenseCard, labels: np.ndarray, folds: Folds) -> None:
+    lone = [
+        card.classes[label]
+        for label in np.unique(labels)
+        if len(np.unique(folds.blocks[labels == label])) == 1
+    ]
+    if lone:
+        note(
+            f"Warning: labelled in one place only: {', '.join(lone)}. The model learns such a "
+            "class, but cross-validation scores it zero. Add labels of it elsewhere."
+        )
+
+
+def _write_results(
+    path: Path,
+    card: DenseCard,
+    answers: HeldOut,
+    trust: dict[str, Tensor],
+    folds: Folds,
+    examples: Examples,
+) -> None:
+    evidence = Evidence(answers.distance, answers.missing)
+    usual = trust["distances"][0]
+    probabilities = calibrated(answers.logits, evidence, usual, trust["calibration"]).flatten(1)
+    names = np.array(card.classes, object)
+    results = {
+        "cube": examples.places[:, 0].numpy(),
+        "lon": folds.lon,
+        "lat": folds.lat,
+        "block": folds.blocks,
+        "fold": folds.folds,
+        "reference": names[answers.labels.numpy()],
+        "predicted": names[answers.logits.flatten(1).argmax(1).numpy()],
+        "confidence": probabilities.amax(1).numpy(),
+    }
+    with staged(path) as draft:
+        pd.DataFrame(results).to_parquet(draft, index=False)
