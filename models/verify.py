@@ -24,7 +24,7 @@ class RunCheck(Report):
     has_checksum: bool
 
     def lines(self) -> Iterator[RenderableType]:
-        yield f"{self.run}: a {self.kind} run of {self.model}, with no damage in {self.files} files."
+        yield f"{self.run}: a {self.kind} run of {self.model}. Its {self.files} files are sound."
         if not self.has_checksum:
             yield "Its weights were saved without a checksum, so only their form was checked."
 
