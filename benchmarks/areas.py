@@ -41,7 +41,7 @@ def write_inputs(folder: Path, side: int, count: int) -> None:
 
 
 def by_rasterising(folder: Path, column: str) -> np.ndarray:
-    """Hectares by zone and class. It needs the whole map in memory, and zones that never overlap."""
+    """Hectares by zone and class, with the whole map in memory and no zones overlapping."""
     zones = geopandas.read_file(folder / "zones.gpkg")
     with rasterio.open(folder / "map.tif") as map:
         classes = map.read(1)
@@ -69,9 +69,7 @@ def main() -> None:
         started = time.perf_counter()
         expected = by_rasterising(folder, column)
         peer_seconds = time.perf_counter() - started
-        print(
-            f"{arguments.zones:,} zones, {column} names: {cost}; GDAL in memory {peer_seconds:.1f} s"
-        )
+        print(f"{arguments.zones:,} zones, {column} names: {cost}; GDAL {peer_seconds:.1f} s")
         rows = pd.read_csv(out, dtype={"zone": str}).query("zone != '(whole map)'")
         rows = rows.astype({"zone": int}).pivot(index="zone", columns="class")["mapped_hectares"]
         differs = ~np.isclose(rows[list(CLASSES)], expected, rtol=2e-4)

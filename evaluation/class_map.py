@@ -235,7 +235,8 @@ def _numbers_as_names(raster: rasterio.DatasetReader) -> dict[int, str]:
     """A map made elsewhere may have only numbers for names."""
     present: set[float] = set()
     for tile in Window.whole(raster.shape).tiles(TILE):
-        values = pd.unique(read_window(raster, tile.slices)[_unmasked(raster, tile)].ravel())
+        pixels = read_window(raster, tile.slices)[_unmasked(raster, tile)]
+        values = np.asarray(pd.unique(pixels.ravel()))
         present.update(values[np.isfinite(values)].tolist())
         present.discard(raster.nodata)
         if len(present) >= NO_LABEL or any(value % 1 for value in present):

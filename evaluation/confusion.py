@@ -101,6 +101,19 @@ def block_interval(
     return float(low), float(high)
 
 
+def widened(interval: tuple[float, float], value: float, blocks: int) -> tuple[float, float]:
+    """A bootstrap interval from few blocks is too narrow, as a normal one is beside Student's.
+
+    This corrects that of a score, or of a difference between two, and keeps it within -1 to 1.
+    """
+    from scipy.special import ndtri, stdtrit
+
+    freedom = blocks - 1
+    factor = np.sqrt(blocks / freedom) * stdtrit(freedom, 0.975) / ndtri(0.975)
+    low, high = np.clip(value + factor * (np.array(interval) - value), -1, 1).tolist()
+    return low, high
+
+
 def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.where(denominator != 0, numerator / denominator, np.nan)

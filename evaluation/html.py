@@ -43,9 +43,10 @@ figcaption { font-weight: 600 }
 .row img { max-height: 520px }
 .key { list-style: none; padding: 0; margin: .3em 0; font-size: .9em; display: flex;
        flex-wrap: wrap; gap: 0 1.2em }
-.key li { margin: 0; min-width: 0 }
-.swatch { display: inline-block; width: .85em; height: .85em; margin-right: .45em;
-          border: 1px solid #0004; border-radius: 2px; vertical-align: -.1em }
+.key li { margin: 0; padding-left: 1.45em; min-width: 0; break-inside: avoid }
+.key:has(li:nth-child(12)) { display: block; columns: 15em }
+.swatch { float: left; width: .85em; height: .85em; margin: .3em 0 0 -1.45em;
+          border: 1px solid #0004; border-radius: 2px }
 .table { overflow-x: auto; margin: .6em 0 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 tr { break-inside: avoid }
@@ -56,7 +57,6 @@ th:first-child, td:first-child { padding-left: 0; overflow-wrap: anywhere; min-w
 .compact th, .compact td { padding: .2em .6em; text-align: right; white-space: nowrap }
 .compact .text { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 7em }
 .compact td:has(.swatch) { padding-left: 1.45em }
-.compact .swatch { margin-left: -1.45em }
 .matrix { font-size: .85em }
 .matrix th, .matrix td { text-align: right; padding: .2em .5em }
 .matrix th { overflow-wrap: anywhere; min-width: 4.5em }
@@ -136,11 +136,12 @@ class Page:
         is_numbered = len(used) > _MOST_NAMED_COLUMNS
         parts = -(-len(used) // _MOST_NUMBERED_COLUMNS)
         for columns in np.array_split(used, parts):
-            titles = [str(at + 1) if is_numbered else escape(names[at]) for at in columns]
+            titles = [str(at + 1) if is_numbered else escape(names[at]) for at in columns.tolist()]
             corner = "Labelled as (rows), mapped as (columns)" + (", in %" if is_numbered else "")
             header = "".join(f"<th>{title}</th>" for title in (corner, *titles))
             body = []
-            for row in used[counts[np.ix_(used, columns)].any(axis=1) | np.isin(used, columns)]:
+            is_shown = counts[np.ix_(used, columns)].any(axis=1) | np.isin(used, columns)
+            for row in used[is_shown].tolist():
                 name = f"{row + 1}. {names[row]}" if is_numbered else names[row]
                 cells = "".join(_cell(names, counts, row, at, is_numbered) for at in columns)
                 body.append(f"<tr><th>{escape(name)}</th>{cells}</tr>")

@@ -116,7 +116,7 @@ class Zones:
             features = features.set_geometry(features.make_valid(method="structure"))
             features = features.dissolve("zone")
         shapes = pd.Series(features.geometry.to_numpy(), self.names)
-        return GeoDataFrame(rows, geometry=shapes[rows["zone"]].to_numpy(), crs=features.crs)
+        return GeoDataFrame(rows, geometry=np.asarray(shapes[rows["zone"]]), crs=features.crs)
 
 
 def _names(features: Any, column: str | None) -> pd.Series:

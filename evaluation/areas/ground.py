@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -51,12 +52,7 @@ def census(
     return Census(by_tile, by_zone.groupby(["zone", "value"], sort=True).sum().reset_index())
 
 
-def cross_table(
-    rows: np.ndarray | pd.Series,
-    columns: np.ndarray | pd.Series,
-    amounts: pd.Series,
-    shape: tuple[int, int],
-) -> np.ndarray:
+def cross_table(rows: Any, columns: Any, amounts: Any, shape: tuple[int, int]) -> np.ndarray:
     """Sums of `amounts`. Those beyond the last row or column, as unmapped pixels are, drop out."""
     rows = np.asarray(rows)
     columns = np.asarray(columns)

@@ -53,7 +53,8 @@ def thumbnails(map: ClassMap) -> tuple[np.ndarray, np.ndarray | None]:
     """The map's classes and quality, at every so many pixels."""
     step = picture_step(map.raster.shape)
     shape = [math.ceil(size / step) for size in map.raster.shape]
-    classes, quality = np.empty((2, *shape), np.uint8)
+    classes = np.empty(shape, np.uint8)
+    quality = np.empty(shape, np.uint8)
     with open_quality(map) as read_quality:
         for tile in map.tiles():
             kept = np.s_[-tile.top % step :: step, -tile.left % step :: step]
@@ -80,7 +81,7 @@ class MapFrame:
 
         figure, axes = self._frame(large)
         height, width = np.array(values.shape) * self._step
-        to_ground = Affine2D(np.reshape(self._grid.transform, (3, 3)))
+        to_ground = Affine2D(np.array(self._grid.transform).reshape(3, 3))
         axes.imshow(
             palette(colours)[values],
             extent=(0, width, height, 0),
@@ -159,7 +160,7 @@ class MapFrame:
             sep=3,
             fontproperties={"size": 8},
         )
-        bar.size_bar.get_children()[0].set_linewidth(2)
+        bar.size_bar.get_children()[0].set(linewidth=2)
         bar.patch.set(alpha=0.85, linewidth=0)
         axes.add_artist(bar)
 

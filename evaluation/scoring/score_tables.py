@@ -77,7 +77,7 @@ def _every_score(scores: Evaluation, groups: dict[str, Summary]) -> Iterator[dic
 
 def _matrix(scores: Evaluation, names: list[str]) -> pd.DataFrame:
     matrix = pd.DataFrame(scores.confusion, columns=pd.Index(names))
-    matrix.insert(0, "reference \\ map", names)
+    matrix.insert(0, "reference \\ map", np.array(names))
     return matrix
 
 

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 from rich.console import RenderableType
-from scipy.special import ndtri, stdtrit
 
 from ...cube.common.console import Report, table
 from ...cube.legend import Legend
 from ..areas.results import abridged_table
 from ..boundary import boundary_f1
-from ..confusion import Confusion, block_interval
+from ..confusion import Confusion, block_interval, widened
 from ..map_and_cube import OUT_OF_DATE
 from ..quality import DoubtfulLand
 from .tally import ScoreCounts
@@ -234,12 +233,5 @@ def _difference(blocks: np.ndarray, name: str) -> Difference:
 
 
 def _widened_interval(blocks: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> Interval:
-    """A bootstrap interval from few blocks is too narrow, as a normal one is beside Student's."""
     interval = block_interval(blocks, score)
-    if interval is None:
-        return None
-    freedom = len(blocks) - 1
-    factor = np.sqrt(len(blocks) / freedom) * stdtrit(freedom, 0.975) / ndtri(0.975)
-    value = score(blocks.sum(0))
-    low, high = np.clip(value + factor * (np.array(interval) - value), -1, 1).tolist()
-    return low, high
+    return widened(interval, float(score(blocks.sum(0))), len(blocks)) if interval else None

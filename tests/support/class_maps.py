@@ -36,7 +36,7 @@ def with_errors(classes, share, seed=0):
     return np.where(random.random(classes.shape) < share, guesses, classes)
 
 
-def predicted(path, cube, classes, names=CROPS, **changes):
+def predicted(path, cube, classes, names=CROPS, /, **changes):
     """As `cube predict` would leave it, for a run trained on `primary` with the default split."""
     store = Store.open(cube)
     record = {

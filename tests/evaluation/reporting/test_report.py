@@ -114,7 +114,7 @@ def test_a_report_keeps_text_as_text_and_is_never_replaced_unasked(job, tmp_path
 def test_nothing_is_clipped_or_overlaps_in_a_browser(tmp_path, classes):
     map, path, options = made_up_job(tmp_path, classes)
     page = tmp_path / "report.html"
-    evaluation.evaluate(map, path, **options, strata=True, baseline=map, report=page)
+    evaluation.evaluate(map, path, **options, subset="all", strata=True, baseline=map, report=page)
     for width in (1280, 800):
         assert layout_faults(page, width) == []
 
