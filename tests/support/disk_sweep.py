@@ -158,5 +158,9 @@ if __name__ == "__main__":
     (disk := folder / "disk").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", disk], check=True)
     os.chdir(disk)
-    faults = [f"{name}, {fault}" for name in names for fault in sweep(disk, *CASES[name], levels)]
-    sys.exit("\n".join(faults) or 0)
+    faults = 0
+    for name in names:
+        for fault in sweep(disk, *CASES[name], levels):
+            print(f"{name}, {fault}", file=sys.stderr, flush=True)
+            faults += 1
+    sys.exit(bool(faults))
