@@ -125,7 +125,13 @@ def needed_bands(channel: str) -> tuple[str, ...]:
 def sensor_of(channel: str) -> str:
     """The sensor of a band, or of an index's first band."""
     band = needed_bands(channel)[0]
-    return next(name for name, sensor in SENSORS.items() if band in sensor.all_bands)
+    for name, sensor in SENSORS.items():
+        if band in sensor.all_bands:
+            return name
+    raise CubeError(
+        f"The channel {channel} is no band or index of cropcube's. If it is an index of your own, "
+        "add it with `cube.register_index` first."
+    )
 
 
 def physical(counts: Any, scale: float, out: Any = None) -> Any:

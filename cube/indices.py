@@ -72,6 +72,7 @@ INDICES = {
     "VV_minus_VH": Index(("VV", "VH"), operator.sub),
     "VV_over_VH": Index(("VV", "VH"), _power_ratio, (0, 100)),
 }
+_BUILT_IN = frozenset(INDICES)
 DECIBEL_QUOTIENT = Index(("VV", "VH"), ratio, (-10, 10))
 """What STLRNet means by VV_over_VH."""
 
@@ -79,7 +80,7 @@ DECIBEL_QUOTIENT = Index(("VV", "VH"), ratio, (-10, 10))
 def register_index(name: str, index: Index) -> None:
     """Add an index, which every cube that has its bands then offers."""
     known_bands = {band for sensor in SENSORS.values() for band in sensor.all_bands}
-    if name in known_bands or INDICES.get(name, index) is not index:
+    if name in known_bands or name in _BUILT_IN:
         raise CubeError(f"There is already a band or an index named {name}. Choose another name.")
     for band in index.bands:
         if band not in known_bands:
