@@ -9,8 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .common.errors import CubeError, unknown
-from .indices import DECIBEL_QUOTIENT, Index, array_library
-from .indices import INDICES as INDICES
+from .indices import DECIBEL_QUOTIENT, INDICES, Index, array_library
 from .sensors import NODATA, SENSORS, Bands, default_bands
 
 SarRatio = Literal["linear", "db-quotient"]
@@ -147,9 +146,3 @@ def physical(counts: Any, scale: float, out: Any = None) -> Any:
 
 CHANNELS = offered_channels(default_bands())
 """Those of a default cube, which are the papers' sixteen."""
-
-OPTICAL_CHANNELS = 12
-
-
-def features(optical: Any, sar: Any, sar_ratio: SarRatio = "linear") -> Any:
-    return FeatureSet.of(None, CHANNELS, sar_ratio)(optical, sar)

@@ -34,13 +34,8 @@ class Busy(CubeError):
 
 
 @contextmanager
-def writing(
-    storage: Storage, wait: bool = False, name: str | None = None
-) -> Iterator[Callable[[], None]]:
+def writing(storage: Storage, name: str, wait: bool) -> Iterator[Callable[[], None]]:
     """Hold the lock in `storage`. Yields a check that raises `Busy` if it has since been lost."""
-    if name is None:
-        name = storage.location
-        storage = storage.child("provenance")
     with ExitStack() as held:
         while True:
             try:

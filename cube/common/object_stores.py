@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -144,26 +144,3 @@ def _find_region(url: str) -> bool:
         answer = requests.head(f"{endpoint.rstrip('/')}/{bucket}", timeout=10)
         _bucket_regions[bucket] = answer.headers["x-amz-bucket-region"]
     return bucket in _bucket_regions
-
-
-is_s3, s3_store = is_object_url, object_store
-
-
-@contextmanager
-def s3_errors(url: str) -> Any:
-    """Turn the library's errors, which quote whole responses, into one line."""
-    from obstore import exceptions
-
-    try:
-        yield
-    except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
-        raise ReadError(
-            f"Access to {url} was denied. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
-            "on the workers too."
-        ) from None
-    except exceptions.BaseError as error:
-        cause = str(error).splitlines()[0].partition("<")[0]
-        raise ReadError(
-            f"Cannot use {url} ({cause}). Check that the bucket exists, and check "
-            "AWS_ENDPOINT_URL, AWS_REGION and the credentials."
-        ) from None

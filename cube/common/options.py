@@ -19,12 +19,6 @@ def as_text(given: Any) -> str:
     return ",".join(map(str, given)) if several else str(given)
 
 
-def parse_months(months: Any) -> tuple[int, ...]:
-    from .. import periods
-
-    return periods.parse_months(months)
-
-
 def month_number(word: str) -> int:
     """1 to 12 for a month's number or English name; 0 for anything else."""
     word = word.strip().lower()
@@ -38,11 +32,6 @@ def season(year: int, months: Any) -> tuple[str, ...]:
     from .. import periods
 
     return tuple(period.name for period in periods.season_periods(year, months))
-
-
-def calendar_months(months: Sequence[str]) -> list[int]:
-    """The numbers of months given as `YYYY-MM`."""
-    return [int(month[5:]) for month in months]
 
 
 def parse_pairs(pairs: str | Mapping[Any, str] | None, option: str, example: str) -> dict[str, str]:

@@ -254,7 +254,7 @@ def _claimed(
     if left_over - {LOCK} and _CLAIM not in left_over:
         raise CubeError(f"{work.location} is in the way. Move it, or choose another --out.")
     try:
-        with writing(work, wait, name) as check_lock:
+        with writing(work, name, wait) as check_lock:
             claim = Claim(name, kind, target, work_prefix, inputs, check_lock)
             succeeded = False
             try:
