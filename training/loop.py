@@ -95,6 +95,14 @@ def fit(
     return trainer.kept_epoch
 
 
+def seed_generators(seed: int, device: torch.device) -> None:
+    """As `torch.manual_seed`, which takes a millisecond to reach devices that are not in use."""
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.manual_seed(seed)
+
+
 class _Trainer:
     def __init__(self, task: Task, settings: Optimisation, folder: Path | None, seed: int) -> None:
         self.task = task
@@ -167,7 +175,7 @@ class _Trainer:
     def step(self, batch: Any, step: int) -> Tensor:
         # Seeding each step makes dropout and augmentation the same after an interruption.
         seeds = np.random.SeedSequence([self.seed, step, distributed.rank()])
-        torch.manual_seed(int(seeds.generate_state(1)[0]))
+        seed_generators(int(seeds.generate_state(1)[0]), self.device)
         for group in self.optimiser.param_groups:
             group["lr"] = self.learning_rate(step)
         with mixed_precision(self.device):

@@ -18,6 +18,7 @@ from ..registry import build, is_known, model_name
 from .card import DenseCard
 from .network import DenseNetwork
 from .own import OwnNetwork
+from .trust import Trust
 
 TRUST_PREFIX = "trust."
 
@@ -110,7 +111,9 @@ class DenseRun:
     card: DenseCard
     network: DenseNetwork
     standardise: Standardiser
+    trust: Trust
     trust_weights: dict[str, Tensor] = field(default_factory=dict)
+    """What `trust` was made from. A run of format 1 has none, and is not calibrated."""
     folder: Path | None = None
     """Where it was loaded from."""
 
@@ -127,16 +130,17 @@ class DenseRun:
             )
         name = card.model if model is None else model_name(model)
         network = build(name, len(card.classes), card.layout, card.options)
-        run = cls(card, network.eval(), Standardiser(card))
+        run = cls(card, network.eval(), Standardiser(card), Trust(card, {}))
         if weights is not None:
             run._load(weights, name)
         return run
 
     def _load(self, weights: dict[str, Tensor], model: str) -> None:
         own = {}
+        trust = {}
         for name, tensor in weights.items():
             if name.startswith(TRUST_PREFIX):
-                self.trust_weights[name.removeprefix(TRUST_PREFIX)] = tensor
+                trust[name.removeprefix(TRUST_PREFIX)] = tensor
             else:
                 own[name] = tensor
         try:
@@ -146,6 +150,11 @@ class DenseRun:
                 f"The run's weights do not fit the network '{model}' as its card describes it. "
                 "Use the model that trained it, or train it again."
             ) from None
+        self.set_trust(trust)
+
+    def set_trust(self, weights: dict[str, Tensor]) -> None:
+        self.trust_weights = weights
+        self.trust = Trust(self.card, weights)
 
     def weights(self) -> dict[str, Tensor]:
         """Every tensor that a saved run holds."""
@@ -160,6 +169,7 @@ class DenseRun:
     def to(self, device: torch.device) -> "DenseRun":
         self.network.to(device)
         self.standardise.to(device)
+        self.trust.to(device)
         if not isinstance(self.network, OwnNetwork):  # A user's code may rely on the usual layout.
             for parameter in self.network.parameters():
                 if parameter.ndim == 4:

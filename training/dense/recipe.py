@@ -19,7 +19,7 @@ from ..loop import Optimisation
 from .losses import LossWeights
 
 BUILT_IN = Path(__file__).with_name("recipes")
-DEFAULT_MODEL = "maostfnet"
+DEFAULT_MODEL = "compact"
 _PAPER_MODEL = "maostfnet"
 
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -28,6 +28,7 @@ from ..compact.network import fit_compact
 from ..loop import LOG, Optimisation
 from ..run_output import claim_run, publish_run
 from ..threads import sharing_cores
+from ..trust import fit_trust
 from .cubes import label_stacks, require_alike
 from .data import TrainingData
 from .job import Fitted, TrainingJob
@@ -124,7 +125,7 @@ def train(
     epochs
         At most this many. By default it suits the model.
     patch
-        The side of a patch in pixels. By default it suits the cube and the machine.
+        The side of a patch in pixels, for the larger networks. By default it suits the cube.
     batch_size
         Patches in a step. By default it suits the model and the machine.
     steps_per_epoch
@@ -256,7 +257,7 @@ def _calibrated(fitted: Fitted, job: TrainingJob) -> DenseRun:
     if card.cross_validated:
         card = card.model_copy(update={"test_splits": ()})
     run = DenseRun.of(card, fitted.weights)
-    run.trust_weights = fitted.trust or {}
+    run.set_trust(fitted.trust or fit_trust(run, job.data, job.device))
     return run
 
 

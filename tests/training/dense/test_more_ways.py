@@ -153,6 +153,23 @@ def test_an_opened_cube_trains_as_its_path_does(train_small, small_cube):
     assert weights(train_small(cube.open(small_cube))) == weights(train_small(out="by-path"))
 
 
+@pytest.mark.parametrize(
+    ("options", "model", "width"),
+    [
+        ({"recipe": None, "model": None}, "compact", None),
+        ({"recipe": "quick", "model": None}, "compact", None),
+        ({"recipe": "quick", "model": "stlrnet-teacher"}, "stlrnet-teacher", 16),
+        ({"settings": "[options]\nwidth = 4\nfusion = 'fixed'", "model": None}, "maostfnet", 4),
+    ],
+)
+def test_the_default_model_is_compact_unless_the_recipe_needs_another(
+    train_small, options, model, width
+):
+    run = models.load(train_small(**options, patch=None))
+    assert (run.card.model, run.card.recipe["options"].get("width")) == (model, width)
+    assert run.trust.is_calibrated and run.card.learned_gaps
+
+
 def test_a_recipe_chooses_channels(train_small, labelled_cube):
     settings = 'channels = ["vh", "ndvi", "GNDVI"]\n[options]\nwidth = 4'
     run = models.load(train_small(labelled_cube, labels="truth", settings=settings))
