@@ -32,18 +32,20 @@ class Verdict(NamedTuple):
 
 
 class Classifier(nn.Module):
-    """A run's network, followed by its judgement of how far to trust it."""
+    """A run's network for some of its periods. It gives a verdict, or with no trust, logits."""
 
-    def __init__(self, run: DenseRun, times: Sequence[int]) -> None:
+    def __init__(self, run: DenseRun, times: Sequence[int], with_trust: bool = True) -> None:
         super().__init__()
         self.network = run.network
-        self.trust = getattr(run, "trust", None)
+        self.trust = run.trust if with_trust else None
         self.times = tuple(times)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         logits = self.network(inputs, times=self.times).float()
         if self.trust is None:
-            return logits.softmax(1), *[logits[:, 0] > 1e30] * 3
+            return (logits,)
+        if not torch.is_autocast_enabled(inputs.device.type):  # An export can hold no such block.
+            return tuple(self.trust(inputs, logits, self.times))
         with torch.autocast(inputs.device.type, enabled=False):
             return tuple(self.trust(inputs, logits, self.times))
 
@@ -82,8 +84,9 @@ class Engine:
         bfloat16 = self.bfloat16 and has_bfloat16(self.device)
         if self.exported:
             request = self._request(self.exported, self._input_shape(counts), bfloat16)
-            self.inputs(counts, request.get_input_tensor().data)
-            return Verdict(*request.infer(share_outputs=True).to_tuple())
+            features = self.inputs(counts, request.get_input_tensor().data)
+            outputs = request.infer(share_outputs=True).to_tuple()
+            return self._judged(features, outputs[0]) if len(outputs) == 1 else Verdict(*outputs)
         inputs = torch.from_numpy(self.inputs(counts))
         with torch.inference_mode(), torch.autocast("cpu") if bfloat16 else nullcontext():
             return Verdict(*(each.numpy() for each in self._in_torch[1](channels_last(inputs))))
@@ -91,13 +94,20 @@ class Engine:
     def inputs(self, counts: Counts, out: np.ndarray | None = None) -> np.ndarray:
         """Standardised features, derived in strips that stay in the processor's cache."""
         inputs = np.empty(self._input_shape(counts), np.float32) if out is None else out
-        height, width = inputs.shape[-2:]
-        step = max(1, _PIXELS_AT_ONCE // width)
-        for top in range(0, height, step):
-            strip = np.s_[..., top : top + step, :]
+        for strip in _strips(inputs):
             self.run.standardise.features(*(each[strip] for each in counts), out=inputs[strip])
             self.run.standardise.scaled(torch.from_numpy(inputs[strip]), self.times)
         return inputs
+
+    def _judged(self, inputs: np.ndarray, logits: np.ndarray) -> Verdict:
+        """In float32, whatever the network's precision."""
+        trust = self._in_torch[0].trust
+        with torch.inference_mode():
+            parts = [
+                trust(torch.from_numpy(inputs[strip]), torch.from_numpy(logits[strip]), self.times)
+                for strip in _strips(inputs)
+            ]
+        return Verdict(*(torch.cat(field, -2).numpy() for field in zip(*parts, strict=True)))
 
     def _input_shape(self, counts: Counts) -> tuple[int, ...]:
         batch, time, _, height, width = counts[0].shape
@@ -130,3 +140,9 @@ class Engine:
             self._thread.request = infer_request(exported, shape, bfloat16)
             self._thread.shape = shape
         return self._thread.request
+
+
+def _strips(images: np.ndarray) -> list[Any]:
+    height, width = images.shape[-2:]
+    step = max(1, _PIXELS_AT_ONCE // width)
+    return [np.s_[..., top : top + step, :] for top in range(0, height, step)]

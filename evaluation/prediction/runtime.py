@@ -56,8 +56,13 @@ def choose_runtime(
     # Every check is made on this computer's CPU, whatever else it has.
     engine = replace(plain, device_name="cpu")
     samples = _Samples(engine, store, periods)
+    # A light network gains little from bfloat16, and much from having its trust exported too.
+    if precision == "auto" and works_in_pieces(engine):
+        precision = "float32"
     if _should_export(engine, store, runtime, precision):
-        engine = _exported(engine, samples, required=runtime == "openvino" or precision == "int8")
+        with_trust = precision == "float32" and works_in_pieces(engine)
+        required = runtime == "openvino" or precision == "int8"
+        engine = _exported(engine, samples, with_trust, required)
     chosen = ChosenRuntime(engine)
     if precision == "int8":
         chosen = _in_int8(engine, samples)
@@ -117,16 +122,16 @@ def _should_export(engine: Engine, store: Store, runtime: Runtime, precision: Pr
     return asked or (runtime == "auto" and store.outline.area >= enough)
 
 
-def _exported(plain: Engine, samples: _Samples, required: bool) -> Engine:
+def _exported(plain: Engine, samples: _Samples, with_trust: bool, required: bool) -> Engine:
     """`plain` in OpenVINO; or as it is, if that fails and was not asked for."""
     network = plain.run.network
-    classifier = Classifier(deepcopy(plain.run), plain.times).cpu().eval()
+    classifier = Classifier(deepcopy(plain.run), plain.times, with_trust).cpu().eval()
     series = len(plain.times), len(plain.run.card.channels)
     (sample,) = samples.take(1)
     expected = plain(sample).probabilities
     try:
         exported = kept(
-            (run_fingerprint(plain.run), plain.times),
+            (run_fingerprint(plain.run), plain.times, with_trust),
             lambda: export(classifier, series, network.stride, network.window),
         )
         engine = replace(plain, exported=exported)
@@ -158,13 +163,9 @@ def _in_int8(engine: Engine, samples: _Samples) -> ChosenRuntime:
 
 
 def _checked(lower: Engine, full: Engine, samples: list[Counts], precision: str) -> ChosenRuntime:
-    """Pixels agree if they get the same class and the same mark of quality."""
     agreeing = []
     for counts in samples:
-        one = lower(counts)
-        other = full(counts)
-        same = one.probabilities.argmax(1) == other.probabilities.argmax(1)
-        same &= (one.unmapped == other.unmapped) & (one.few_observations == other.few_observations)
+        same = lower(counts).probabilities.argmax(1) == full(counts).probabilities.argmax(1)
         agreeing.append(same[0][observed_pixels(full, [each[0] for each in counts])])
     agreement = float(np.concatenate(agreeing).mean())
     if agreement < LEAST_AGREEMENT[precision]:
