@@ -17,6 +17,7 @@ from ..common.file_options import FileOptions
 from ..common.tables.shape_table import wkb_type_codes
 from . import shapefile
 from .stored_features import StoredFeatures
+from .zips import readable_name, zip_members
 
 _VECTOR_SUFFIXES = (".shp", ".gpkg", ".geojson", ".fgb", ".gdb", ".gml", ".kml", ".tab", ".mif")
 _LAST_LINEAR_WKB_TYPE = 7
@@ -61,16 +62,15 @@ def _choose_layer(path: Path, options: FileOptions) -> _GdalLayer:
     counts = Counter(layer.name for layer in layers)
     by_name = {}
     for layer in layers:
-        is_unique = counts[layer.name] == 1
-        by_name[layer.name if is_unique else f"{layer.member}/{layer.name}"] = layer
+        name = layer.name if counts[layer.name] == 1 else f"{layer.member}/{layer.name}"
+        by_name[readable_name(name, options.codec) if layer.member else name] = layer
     return by_name[options.choose_layer(path, list(by_name))]
 
 
 def _datasets(path: Path) -> list[tuple[str, str | None]]:
     """GDAL's path of each dataset in a zip or folder, at any depth, and its path inside."""
     if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
+        names = list(zip_members(path))
         root = f"/vsizip/{path.resolve().as_posix()}"
     elif path.is_dir() and path.suffix.lower() != ".gdb":
         names = [file.relative_to(path).as_posix() for file in path.rglob("*")]
@@ -79,7 +79,7 @@ def _datasets(path: Path) -> list[tuple[str, str | None]]:
         return [(str(path.resolve()), None)]
     members = set()
     for name in names:
-        member = PurePosixPath(name.replace("\\", "/"))
+        member = PurePosixPath(name)
         if member.parent.suffix.lower() == ".gdb":
             member = member.parent
         is_hidden = member.name.startswith(".")  # macOS adds such twins to its zips.
@@ -92,19 +92,7 @@ def _read(path: Path, layer: _GdalLayer, options: FileOptions, with_key: bool) -
     info: Any = pyogrio.read_info(layer.dataset, layer.name)
     if not info["crs"]:
         raise CubeError(f"{path} has no CRS. Set one, or keep a shapefile's .prj beside it.")
-    encoding = None
-    if info["driver"] == "ESRI Shapefile":
-        is_zipped = layer.dataset.startswith("/vsizip/")
-        parts = (
-            shapefile.parts(path, layer.member)
-            if is_zipped
-            else shapefile.parts(Path(layer.dataset))
-        )
-        shapefile.require_whole(parts)
-        # GDAL says UTF-8 when it can convert to that from a declared encoding.
-        is_declared = info["encoding"] == "UTF-8" and not shapefile.has_system_encoding(parts)
-        if options.encoding or not is_declared:
-            encoding = options.codec.upper()
+    encoding = _shapefile_encoding(path, layer, info, options)
     request = {"layer": layer.name, "where": options.where, "encoding": encoding}
     has_key = with_key and info["fid_column"] not in ("", *info["fields"])
     try:
@@ -123,6 +111,22 @@ def _read(path: Path, layer: _GdalLayer, options: FileOptions, with_key: bool) -
         _, _, straightened, _ = pyogrio.raw.read(layer.dataset, **request)
         wkb = pa.chunked_array([pa.array(straightened, pa.binary())])
     return StoredFeatures(table.drop_columns(geometry_name), wkb, CRS(info["crs"]), path)
+
+
+def _shapefile_encoding(
+    path: Path, layer: _GdalLayer, info: Any, options: FileOptions
+) -> str | None:
+    """`--encoding`, else None for the one that the file declares, else UTF-8."""
+    if info["driver"] != "ESRI Shapefile":
+        return None
+    if layer.member and path.is_file():
+        parts = shapefile.parts_in_zip(path, layer.member)
+    else:
+        parts = shapefile.parts_on_disk(Path(layer.dataset).with_suffix(".shp"))
+    shapefile.require_whole(parts)
+    # GDAL says UTF-8 when it can convert to that from a declared encoding.
+    is_declared = info["encoding"] == "UTF-8" and shapefile.names_an_encoding(parts)
+    return None if is_declared and not options.encoding else options.codec.upper()
 
 
 def _storage(chunk: Any) -> pa.Array:

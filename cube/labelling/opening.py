@@ -60,7 +60,8 @@ def open_file(
     season: LabelSeason | None,
 ) -> RasterLabels | ShapeLabels:
     """A raster, or shapes with a class column. Without a `season`, labels of any year will do."""
-    if not is_raster(path):
+    # A GeoPackage may hold a raster beside the layer that is asked for.
+    if not is_raster(path) or (options.layer and path.suffix.lower() == ".gpkg"):
         return _open_shapes(path, store, column, codes, options, season)
     if options.where:
         raise CubeError(f"--where chooses rows, and {path} is a raster. Choose with --codes.")

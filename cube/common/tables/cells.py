@@ -33,7 +33,8 @@ _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _TIME = re.compile(r"[T\s,]+\d{1,2}:\d\d.*$")
 _YEAR_LAST = re.compile(r"(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(\d\d|\d{4})")
 _YEAR_FIRST_OR_NAMED = re.compile(r"\d{4}\D+\d{1,2}\D+\d{1,2}\D?|\d{8}|.*[A-Za-z]{3}.*")
-_CHINESE_DATE = str.maketrans("年月", "--", "日")
+_FULL_WIDTH = {0xFEE0 + code: code for code in range(ord("!"), ord("~") + 1)}
+_CHINESE_DATE = _FULL_WIDTH | str.maketrans("年月", "--", "日")
 _NUMBER_REMEDY = "Write numbers like 1234.5"
 _DATE_REMEDY = "Write dates like 2019-06-30"
 
@@ -62,6 +63,15 @@ def trimmed(cells: pa.Array, kind: Kind) -> pa.Array:
 def without_formula_guard(text: pa.Array) -> pa.Array:
     """Takes off the apostrophe that keeps a spreadsheet from running a cell."""
     return pc.replace_substring_regex(text, f"^'('*{FORMULA_START})", r"\1")
+
+
+def _narrow_digits(text: pa.Array) -> pa.Array:
+    """Chinese and Japanese keyboards can type full-width digits."""
+    if pc.all(pc.string_is_ascii(text)).as_py():
+        return text
+    return pa.array(
+        [cell and cell.translate(_FULL_WIDTH) for cell in text.to_pylist()], pa.string()
+    )
 
 
 def _all_match(text: pa.Array, pattern: str) -> bool:
@@ -103,7 +113,8 @@ class CellReader:
         try:
             return text.cast(pa.float64())
         except pa.ArrowInvalid:
-            with_commas = text.filter(pc.match_substring(text, ","))
+            text = _narrow_digits(text)
+        with_commas = text.filter(pc.match_substring(text, ","))
         if len(with_commas):
             self.decimal_comma |= not _all_match(with_commas, _THOUSANDS)
             if not self.decimal_comma:
@@ -118,7 +129,7 @@ class CellReader:
 
     def dates(self, texts: list[str | None], name: str) -> list[date | None]:
         """Dates in any usual form. Whether the day or the month is first must show somewhere."""
-        texts = [text and _TIME.sub("", text).translate(_CHINESE_DATE) for text in texts]
+        texts = [text and _TIME.sub("", text.translate(_CHINESE_DATE)) for text in texts]
         distinct = [text for text in dict.fromkeys(texts) if text is not None]
         for text in distinct:
             self._learn_order(text)

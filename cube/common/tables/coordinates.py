@@ -99,6 +99,11 @@ def check_degrees(path: Path, lon: np.ndarray, lat: np.ndarray) -> None:
             f"{path} has {example}, so they seem to be swapped. Latitude runs from -90 to 90: "
             "exchange the two."
         )
+    if 2 * wrong.sum() < np.isfinite(lon).sum():
+        raise CubeError(
+            f"{path} has a row with {example}, which are not degrees as in its other rows. "
+            "Correct that row, or delete it if it holds totals."
+        )
     raise CubeError(
         f"{path} has {example}, which are not degrees. A table has no CRS: if these are projected "
         "coordinates, convert them to WGS 84, or save the file as a GeoPackage with its CRS."

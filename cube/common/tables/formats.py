@@ -1,16 +1,12 @@
 """CSV, Excel and Parquet files, each as a header and batches of unconverted cells."""
 
 import csv
-import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile
 
 import pyarrow as pa
 import pyarrow.csv
@@ -18,15 +14,13 @@ import pyarrow.parquet as pq
 
 from ..errors import CubeError
 from ..file_options import FileOptions
-from .cells import number_as_text
-from .headers import names_shown
+from .headers import HEADER_WITHIN_LINES, names_shown
 
 PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".pq")
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
 CSV_SUFFIXES = (".csv", ".tsv", ".txt")
 OTHER_SPREADSHEET_SUFFIXES = (".xls", ".xlsb", ".ods", ".et", ".numbers")
 BATCH_ROWS = 500_000
-HEADER_WITHIN_LINES = 50
 _SEPARATORS = ",;\t|"
 _LONGEST_HEADER = 100_000
 
@@ -60,7 +54,10 @@ def open_table(path: Path, wanted: Collection[str], options: FileOptions) -> Ite
         if suffix in PARQUET_SUFFIXES:
             yield _parquet(path)
         elif suffix in EXCEL_SUFFIXES:
-            yield _excel(path, wanted, options)
+            from .sheets import read_sheet
+
+            header, column = read_sheet(path, wanted, options)
+            yield TableFile(header, lambda positions: [list(map(column, positions))])
         else:
             yield _csv(path, wanted, options)
     except (UnicodeError, csv.Error, pa.ArrowException, OSError) as error:
@@ -121,69 +118,3 @@ def _csv(path: Path, wanted: Collection[str], options: FileOptions) -> TableFile
 
 def _skip_if_blank(row: Any) -> str:
     return "error" if row.text.strip(f" \x1a{_SEPARATORS}") else "skip"
-
-
-def _excel(path: Path, wanted: Collection[str], options: FileOptions) -> TableFile:
-    import openpyxl
-
-    try:
-        # openpyxl warns of styles and extensions that it would not keep on saving.
-        with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-            with closing(book):
-                rows = list(_rows(_choose_sheet(path, book, wanted, options)))
-    except (BadZipFile, KeyError, ParseError, ValueError) as error:
-        raise CubeError(
-            f"Cannot read {path} as an Excel workbook ({error}). Save it again as .xlsx, "
-            "without a password."
-        ) from None
-    tops = [_as_texts(row) for row in rows[:HEADER_WITHIN_LINES]] or [[]]
-    header = max(tops, key=lambda cells: names_shown(cells, wanted))
-    body = rows[tops.index(header) + 1 :]
-
-    def column(position: int) -> pa.Array:
-        return _excel_column([row[position] if position < len(row) else None for row in body])
-
-    return TableFile(header, lambda positions: [[column(position) for position in positions]])
-
-
-def _rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
-    sheet.reset_dimensions()  # Some programs save a wrong size.
-    for row in sheet.iter_rows(values_only=True):
-        if any(cell is not None for cell in row):
-            yield tuple(row)
-
-
-def _choose_sheet(path: Path, book: Any, wanted: Collection[str], options: FileOptions) -> Any:
-    """Without `--layer`, sheets of notes or code lists are passed over."""
-
-    def shows_wanted_names(sheet: Any) -> bool:
-        tops = islice(_rows(sheet), HEADER_WITHIN_LINES)
-        return any(names_shown(_as_texts(row), wanted) >= min(len(wanted), 2) for row in tops)
-
-    sheets = book.worksheets
-    if options.layer is None:
-        visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-        sheets = list(filter(shows_wanted_names, visible)) or visible[:1]
-    return book[options.choose_layer(path, [sheet.title for sheet in sheets], "sheet")]
-
-
-def _excel_column(cells: list[Any]) -> pa.Array:
-    """Numbers or dates if all its cells are; otherwise text."""
-    types = {type(cell) for cell in cells if cell is not None}
-    if types in ({int}, {float}, {int, float}, {datetime}, {bool}):
-        try:
-            return pa.array(cells)
-        except (OverflowError, pa.ArrowInvalid):
-            pass  # Whole numbers of over 64 bits stay exact as text.
-    return pa.array([text or None for text in _as_texts(cells)], pa.string())
-
-
-def _as_texts(cells: Sequence[Any]) -> list[str]:
-    return [_as_text(cell) for cell in cells]
-
-
-def _as_text(cell: Any) -> str:
-    if cell is None:
-        return ""
-    return number_as_text(cell) if isinstance(cell, float) else str(cell)

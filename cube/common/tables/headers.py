@@ -7,6 +7,8 @@ from pathlib import Path
 
 from ..errors import CubeError, unknown
 
+HEADER_WITHIN_LINES = 50
+
 
 def plain(name: str) -> str:
     """One spelling for a column's name."""

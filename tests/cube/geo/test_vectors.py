@@ -3,6 +3,7 @@ import shutil
 import struct
 import warnings
 import zipfile
+import zlib
 
 import geopandas as gpd
 import numpy as np
@@ -160,3 +161,39 @@ def test_broken_files_are_named(tmp_path):
         part.write_bytes(part.read_bytes()[:-60])
         with pytest.raises(CubeError, match="Cannot read"):
             crops(path)
+
+
+def test_merged_cells_and_full_width_digits(tmp_path):
+    book = openpyxl.Workbook()
+    rows = (
+        ["crop", "坐标"],
+        [None, "经度", "纬度"],
+        ["水稻", "\uff11\uff12\uff15", 43],
+        [None, 126, 44],
+    )
+    for row in rows:
+        book.active.append(row)
+    for cells in ("A1:A2", "B1:C1", "A3:A4"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "survey.xlsx")
+    points = read_vectors(tmp_path / "survey.xlsx", "EPSG:4326")
+    assert (points["crop"].tolist(), points.geometry.x.tolist()) == (["水稻"] * 2, [125, 126])
+
+
+@pytest.mark.parametrize("adds_unicode_names", [False, True])
+def test_a_zip_from_a_chinese_computer(tmp_path, adds_unicode_names):
+    fields().rename(columns={"area": "面积"}).to_file(tmp_path / "a.shp", encoding="GBK")
+    (tmp_path / "a.cpg").unlink()
+    path = tmp_path / "register.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        for part in tmp_path.glob("a.*"):
+            name = f"地块{part.suffix}"
+            member = zipfile.ZipInfo(f"NAME{part.suffix}")
+            if adds_unicode_names:
+                field = struct.pack("<BI", 1, zlib.crc32(name.encode("gbk"))) + name.encode()
+                member.extra = struct.pack("<HH", 0x7075, len(field)) + field
+            archive.writestr(member, part.read_bytes())
+    path.write_bytes(path.read_bytes().replace(b"NAME.", "地块.".encode("gbk")))
+    assert crops(path, layer="地块", encoding="gbk", where="面积 > 9") == ["玉米"]
+    with pytest.raises(CubeError, match="--encoding"):
+        crops(path)
