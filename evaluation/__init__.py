@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .areas.change import change
     from .areas.sample import sample
     from .describe import info, verify
-    from .fields.fields import fields
+    from .registers.fields import fields
     from .prediction.predict import predict
     from .scoring.evaluate import evaluate
 
@@ -19,7 +19,7 @@ _MODULES = {
     "area": ".areas.area",
     "change": ".areas.change",
     "evaluate": ".scoring.evaluate",
-    "fields": ".fields.fields",
+    "fields": ".registers.fields",
     "info": ".describe",
     "predict": ".prediction.predict",
     "sample": ".areas.sample",

@@ -1,11 +1,15 @@
 """How to read a user's vector or table file: `--layer`, `--where` and `--encoding`."""
 
 import codecs
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import CubeError, unknown
+
+_SQL_TOKEN = re.compile(r"""'[^']*'|"(?P<quoted>[^"]*)"|(?P<word>\w+)""")
+_COMPARISON = re.compile(r"\s*([=<>!]|(not|in|is|like|between)\b)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,19 @@ class FileOptions:
             if name.strip().casefold() == self.layer.strip().casefold():
                 return name
         raise CubeError(f"In {path}: {unknown(kind, self.layer, names)}")
+
+    def condition(self, path: Path, columns: Sequence[str]) -> str | None:
+        """`--where`, as both of GDAL's SQL dialects understand it."""
+        known = {name.strip().casefold() for name in columns}
+
+        def respelled(token: re.Match[str]) -> str:
+            is_compared = _COMPARISON.match(token.string, token.end())
+            if token["quoted"] and is_compared and token["quoted"].casefold() not in known:
+                raise self.wrong_filter(path, columns)  # SQLite would take it for text.
+            needs_quotes = token["word"] and not token["word"].isascii()
+            return f'"{token[0]}"' if needs_quotes and token[0].casefold() in known else token[0]
+
+        return _SQL_TOKEN.sub(respelled, self.where) if self.where else None
 
     def wrong_encoding(self, path: Path, assumed: str = "UTF-8") -> CubeError:
         """The error for text that cannot be decoded."""

@@ -103,7 +103,8 @@ def _with_shapes(path: Path, table: pa.Table) -> StoredFeatures:
             np.asarray(coordinates.read_degrees(reader, table[at].combine_chunks(), header[at]))
             for at in lon_lat
         )
-        shapes = np.where(np.isnan(lon + lat), np.array(None), shapely.points(lon, lat))
+        shapes = np.asarray(shapely.points(lon, lat))
+        shapes[np.isnan(lon + lat)] = None
     elif position is not None:
         table = table.remove_column(position)
     coordinates.check_degrees(path, lon, lat)

@@ -21,6 +21,7 @@ from .zips import readable_name, zip_members
 
 _VECTOR_SUFFIXES = (".shp", ".gpkg", ".geojson", ".fgb", ".gdb", ".gml", ".kml", ".tab", ".mif")
 _LAST_LINEAR_WKB_TYPE = 7
+_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -93,13 +94,19 @@ def _read(path: Path, layer: _GdalLayer, options: FileOptions, with_key: bool) -
     if not info["crs"]:
         raise CubeError(f"{path} has no CRS. Set one, or keep a shapefile's .prj beside it.")
     encoding = _shapefile_encoding(path, layer, info, options)
-    request = {"layer": layer.name, "where": options.where, "encoding": encoding}
+    request: dict[str, Any] = {"layer": layer.name, "encoding": encoding}
+    columns = list(info["fields"])
+    if options.where and encoding:
+        # In the wrong encoding, a filter would match nothing, or everything, without an error.
+        sample = {"read_geometry": False, "max_features": _SAMPLE_ROWS}
+        columns = list(pyogrio.raw.read(layer.dataset, **request, **sample)[0]["fields"])
+    request["where"] = options.condition(path, [*columns, info["fid_column"] or "fid"])
     has_key = with_key and info["fid_column"] not in ("", *info["fields"])
     try:
         meta, table = pyogrio.raw.read_arrow(layer.dataset, return_fids=has_key, **request)
     except (ValueError, OSError) as error:
         if options.where and not isinstance(error, UnicodeError):
-            raise options.wrong_filter(path, list(info["fields"])) from None
+            raise options.wrong_filter(path, columns) from None
         raise
     try:
         table.validate(full=True)

@@ -87,7 +87,7 @@ def placed(shapes: np.ndarray, source: CRS | None, target: str, path: Path) -> n
         is_large = np.hypot(*(bounds[:, 2:] - bounds[:, :2]).T) > longest
         shapes[is_large] = shapely.segmentize(shapes[is_large], longest)
         convert = transformer(source.to_wkt(), target).transform
-        shapes = shapely.transform(shapes, convert, interleaved=False)
+        shapes = shapely.transform(shapes, lambda xy: np.column_stack(convert(*xy.T)))
         fits = not np.isinf(shapely.bounds(shapes)).any()
     if not fits:
         raise CubeError(f"The coordinates in {path} do not fit its CRS. Set the right CRS on it.")

@@ -39,8 +39,8 @@ class CodeRuns:
         return digest.hexdigest()
 
     def packed(self) -> bytes:
-        return bytes(zstd_encode(np.array([self.codes, self.lengths], np.int64), level=1))
+        return bytes(zstd_encode(np.array([self.codes, self.lengths], np.int64).tobytes(), level=1))
 
     @classmethod
-    def unpacked(cls, packed: bytes | np.ndarray) -> "CodeRuns":
+    def unpacked(cls, packed: bytes) -> "CodeRuns":
         return cls(*np.frombuffer(zstd_decode(packed), np.int64).reshape(2, -1))

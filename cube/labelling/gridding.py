@@ -57,7 +57,7 @@ def gridded(
 
 def paint(lookup: dict[int, int], tile: Window, packed_runs: np.ndarray) -> np.ndarray:
     """A tile's classes, from the stored value of each code."""
-    runs = CodeRuns.unpacked(packed_runs)
+    runs = CodeRuns.unpacked(packed_runs.tobytes())
     codes, values = np.array(sorted(lookup.items())).T
     classes = values.astype(np.uint8)[np.searchsorted(codes, runs.codes)]
     return classes.repeat(runs.lengths).reshape(tile.shape)

@@ -1,7 +1,6 @@
 """Public label products: their codes, and how to get them."""
 
 import hashlib
-import os
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from filelock import FileLock
 from ..common import http
 from ..common.console import note, progress_bar
 from ..common.errors import CubeError
-from ..common.files import cannot_write, staged
+from ..common.files import cache_folder, cannot_write, staged
 
 # figshare.com's own download links answer programs with an empty HTTP 202.
 _FIGSHARE = "https://api.figshare.com/v2/file/download"
@@ -42,11 +41,6 @@ PRESETS = {
     "necrops30m": Preset(codes=_ONE_TO_FOUR | {"0": "none"}),
     "usda-cdl": Preset(collection="usda-cdl", asset="cropland"),
 }
-
-
-def cache_folder() -> Path:
-    """Where downloads are kept."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cropcube"
 
 
 def download(name: str, year: int) -> Path:

@@ -80,7 +80,7 @@ def read_shapes(path: Path, cells: pa.Array, name: str) -> np.ndarray:
         raise CubeError(
             f"{path}: the column {name} holds a shape that is neither WKT nor GeoJSON ({error})."
         ) from None
-    return np.append(distinct, [None])[coded.indices.fill_null(-1).to_numpy()]
+    return np.append(distinct, np.array(None))[coded.indices.fill_null(-1).to_numpy()]
 
 
 def are_degrees(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:

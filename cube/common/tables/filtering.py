@@ -26,6 +26,7 @@ def selected_rows(
     names = [header[position].strip() for position in filter_columns(header, options)]
     if not names:
         raise options.wrong_filter(path, header)
+    condition = options.condition(path, header)
     try:
         texts = [trimmed(_plain_type(column), "key") for column in columns]
         definitions = ", ".join(map(_definition, names, texts))
@@ -35,7 +36,7 @@ def selected_rows(
                 f"INSERT INTO rows VALUES ({', '.join('?' * len(names))})",
                 zip(*(text.to_pylist() for text in texts), strict=True),
             )
-            found = database.execute(f"SELECT _rowid_ - 1 FROM rows WHERE ({options.where})")
+            found = database.execute(f"SELECT _rowid_ - 1 FROM rows WHERE ({condition})")
             return np.array([number for (number,) in found], np.int64)
     except (sqlite3.Error, pa.ArrowException):
         raise options.wrong_filter(path, header) from None

@@ -78,6 +78,8 @@ def test_where_is_the_same_for_every_format(tmp_path, suffix):
         crops(path, where="area > 10")
     with pytest.raises(CubeError, match=r"single quotes.*crop, area"):
         crops(path, where="crop = maize")
+    with pytest.raises(CubeError, match="Cannot apply"):
+        crops(path, where="area > 0 AND \"corp\" <> '水稻'")
 
 
 @pytest.mark.parametrize(
@@ -196,4 +198,4 @@ def test_a_zip_from_a_chinese_computer(tmp_path, adds_unicode_names):
     path.write_bytes(path.read_bytes().replace(b"NAME.", "地块.".encode("gbk")))
     assert crops(path, layer="地块", encoding="gbk", where="面积 > 9") == ["玉米"]
     with pytest.raises(CubeError, match="--encoding"):
-        crops(path)
+        crops(path, where="crop = '玉米'")

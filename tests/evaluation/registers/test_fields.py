@@ -10,8 +10,8 @@ from rasterio.features import rasterize
 
 from cropcube.cube import CubeError
 from cropcube.cube.geo.scan_line import gdal_pixel_runs
-from cropcube.evaluation.fields import majority
-from cropcube.evaluation.fields.fields import fields
+from cropcube.evaluation import fields
+from cropcube.evaluation.registers import majority
 
 NAMES = np.array(["rice", "maize", "other"])
 SIDE = 60

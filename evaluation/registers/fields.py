@@ -1,6 +1,6 @@
 """`cube fields`: each field's class on a map, added to the user's own register."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from ...cube.geo.rasters import PROVENANCE_TAG, open_raster
 from ...cube.geo.vectors import read_stored
 from ...cube.labelling.codes import Codes
 from ...cube.legend import Legend
-from ..class_map import ClassMap, side_files
+from ..class_map import ClassMap, CodesOption, side_files
+from ..result_files import map_files
 from .declarations import contradictions, declared_classes
 from .majority import majorities
 
@@ -57,7 +58,8 @@ def fields(
     *,
     out: str | Path,
     declared: str | None = None,
-    declared_codes: str | Mapping[Any, str] | None = None,
+    declared_codes: CodesOption | None = None,
+    codes: CodesOption | None = None,
     layer: str | None = None,
     where: str | None = None,
     encoding: str | None = None,
@@ -78,15 +80,17 @@ def fields(
         The column that holds each field's declared crop, to check against the map.
     declared_codes
         The map's class for declared values that are spelled otherwise, as corn=maize,411=maize.
+    codes
+        Names for the values of a map made elsewhere, as 1=rice,2=maize.
     overwrite
         Replace the file.
     """
-    path = check_output(out, overwrite=overwrite, inputs=(map, fields))
+    path = check_output(out, overwrite=overwrite, inputs=(*map_files(map), fields))
     check_table_path(path)
-    codes = Codes.parse(declared_codes, "--declared-codes")
-    if codes.classes and not declared:
+    meanings = Codes.parse(declared_codes, "--declared-codes")
+    if meanings.classes and not declared:
         raise CubeError("--declared-codes needs --declared, the column that holds those values.")
-    with ClassMap.open(map) as class_map, Runner(workers) as runner:
+    with ClassMap.open(map, codes) as class_map, Runner(workers) as runner:
         legend = class_map.legend
         confidence = _confidence_file(class_map)
         register = read_stored(Path(fields).expanduser(), FileOptions(layer, where, encoding))
@@ -94,7 +98,7 @@ def fields(
         declarations = None
         if declared:
             column = column_named(declared, register.attributes.column_names)
-            declarations = declared_classes(register.attributes[column], column, codes, legend)
+            declarations = declared_classes(register.attributes[column], column, meanings, legend)
         found = majorities(register, class_map, confidence, runner)
     if not found["mapped"].any():
         raise CubeError(
@@ -112,13 +116,9 @@ def _confidence_file(class_map: ClassMap) -> Path | None:
     if not path.exists():
         return None
     with open_raster(path) as raster:
-        same_record = raster.tags().get(PROVENANCE_TAG) == class_map.raster.tags().get(
-            PROVENANCE_TAG
-        )
-        same_grid = (raster.shape, raster.transform) == (
-            class_map.whole.shape,
-            class_map.raster.transform,
-        )
+        classes = class_map.raster
+        same_record = raster.tags().get(PROVENANCE_TAG) == classes.tags().get(PROVENANCE_TAG)
+        same_grid = (raster.shape, raster.transform) == (classes.shape, classes.transform)
         if not (same_record and same_grid and raster.dtypes[0] == "uint8"):
             raise CubeError(
                 f"{path} is not the confidence of {class_map.path}. Predict the map again, or "

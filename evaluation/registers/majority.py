@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -35,21 +35,11 @@ _MOST_PIXELS = 1_000_000
 _LARGEST_READ = 2 * TILE
 
 
-@dataclass(frozen=True)
-class MapFiles:
-    """What a worker needs to open the map."""
-
-    classes: Path
-    names: dict[int, str]
-    confidence: Path | None
-
-
 def majorities(
     register: StoredFeatures, class_map: ClassMap, confidence: Path | None, runner: Runner
 ) -> np.ndarray:
     """One MAJORITY for each row of the register."""
-    names = {code: class_map.legend.names[position] for code, position in class_map.codes.items()}
-    files = MapFiles(class_map.path, names, confidence)
+    files = (class_map, confidence)
     groups = _neighbours(register, class_map)
     result = np.zeros(len(register), MAJORITY)
     work = runner.map(_summarise, files, groups, title="Fields", size=len, load=register.take)
@@ -76,14 +66,16 @@ def _neighbours(register: StoredFeatures, class_map: ClassMap) -> list[np.ndarra
     return [members for members in groups if len(members)]
 
 
-def _summarise(files: MapFiles, group: StoredFeatures) -> np.ndarray:
+def _summarise(files: tuple[ClassMap, Path | None], group: StoredFeatures) -> np.ndarray:
+    class_map, confidence_path = files
+    runs = gdal_pixel_runs(_in_pixels(group, class_map))
+    # By field and class. The last class stands for unmapped pixels.
+    shape = (len(group), len(class_map.legend) + 1)
+    counts, unrated, percent_sums = np.zeros((3, shape[0] * shape[1]))
     with ExitStack() as stack:
-        class_map = stack.enter_context(ClassMap.open(files.classes, files.names))
-        confidence = files.confidence and stack.enter_context(open_raster(files.confidence))
-        runs = gdal_pixel_runs(_in_pixels(group, class_map))
-        # By field and class. The last class stands for unmapped pixels.
-        shape = len(group), len(class_map.legend) + 1
-        counts, unrated, percent_sums = np.zeros((3, shape[0] * shape[1]))
+        # Threads cannot share an open raster.
+        class_map = replace(class_map, raster=stack.enter_context(open_raster(class_map.path)))
+        confidence = confidence_path and stack.enter_context(open_raster(confidence_path))
         for window, inside in _windows(runs, class_map.whole):
             classes = np.minimum(class_map.read(window), shape[1] - 1)
             percents = read_window(confidence, window.slices) if confidence else None
@@ -100,7 +92,7 @@ def _summarise(files: MapFiles, group: StoredFeatures) -> np.ndarray:
     result["pixels"] = np.bincount(runs.owners, runs.ends - runs.starts, len(group))
     result["mapped"] = mapped.sum(1)
     result["agreeing"] = mapped.max(1)
-    if files.confidence:
+    if confidence_path:
         cells = np.arange(len(group)) * shape[1] + result["predicted"]
         result["rated"] = counts[cells] - unrated[cells]
         result["percent_sum"] = percent_sums[cells] - NO_LABEL * unrated[cells]
