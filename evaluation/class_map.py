@@ -82,12 +82,10 @@ class Provenance(BaseModel):
     every label trained the run."""
     cross_validated: bool = False
     """Every label trained the run, and its scores come from spatial cross-validation."""
+    training_years: tuple[int, ...] = ()
+    """The seasons of the cubes that the run was trained on."""
     trained_periods: int | None = None
     """How many periods the run was trained on. A map may be made from fewer."""
-
-    @property
-    def months(self) -> tuple[str, ...]:
-        return self.periods
 
     @property
     def held_out(self) -> tuple[str, ...]:

@@ -60,6 +60,8 @@ def report_page(
     page.bullets(trust_sentences(areas, scores))
     if not areas_first:
         _add_areas(page, areas, colours)
+    if not (areas.quality and areas.quality.hectares):
+        quality = None
     if quality is not None or comparison:
         page.heading("Where it may be wrong")
         with page.group(side_by_side=True):

@@ -17,8 +17,8 @@ from ...cube.plotting.drawing import palette
 from ..areas.ground import pixel_hectares
 from ..class_map import ClassMap
 from ..quality import open_quality
+from ..scoring.counting import ScoredPixels
 from ..scoring.scores import Evaluation
-from ..scoring.tally import ScoredPixels
 from ..zones import Zones
 
 if TYPE_CHECKING:

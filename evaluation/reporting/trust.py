@@ -94,19 +94,19 @@ def _on_classes(scores: Evaluation) -> Iterator[str]:
     if name and tested[name].f1 < _WEAK_F1:
         weakest = tested[name]
         sentence = (
-            f"The least reliable class is {name}: the map finds {percent(weakest.recall)} of it"
+            f"The least reliable class is '{name}': the map finds {percent(weakest.recall)} of it"
         )
         if not np.isnan(weakest.precision):
-            sentence += f", and {percent(weakest.precision)} of what it shows as {name} is so"
+            sentence += f", and {percent(weakest.precision)} of what it shows as such is right"
         confusion = main_confusion(scores, list(scores.classes).index(name))
         yield (
-            f"{sentence}. It is most often mapped as {confusion[0]}."
+            f"{sentence}. It is most often mapped as '{confusion[0]}'."
             if confusion
             else f"{sentence}."
         )
     untested = [name for name in scores.classes if name not in tested]
     if untested:
-        yield f"Too few labelled pixels, under {_FEW_PIXELS}, tested {_listed(untested)}."
+        yield f"Fewer than {_FEW_PIXELS} labelled pixels test {_listed(untested)}: too few to judge by."
     if scores.blocks < _FEW_BLOCKS:
         places = "one block" if scores.blocks == 1 else f"{scores.blocks} blocks"
         yield f"The labels lie in only {places}, so the map may do otherwise elsewhere."
@@ -127,6 +127,7 @@ def _interval(ends: tuple[float, float] | None) -> str:
 
 
 def _listed(names: list[str]) -> str:
+    names = [f"'{name}'" for name in names]
     if len(names) > _MOST_NAMED + 1:
         names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more classes"]
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"

@@ -38,7 +38,15 @@ def trained_on_all_of(map: ClassMap, stack: LabelStack) -> bool:
     """Whether every one of these labels trained the map's run."""
     if not (map.provenance and map.provenance.cross_validated):
         return False
-    return set(stack.names) <= set(training_sources(stack.store, map.provenance))
+    trained = [
+        name for name in training_sources(stack.store, map.provenance) if name in stack.names
+    ]
+    if 0 < len(trained) < len(stack.names):
+        raise CubeError(
+            f"The labels '{trained[0]}' trained the map, so they cannot help to judge it. Leave "
+            "them out of --against."
+        )
+    return bool(trained)
 
 
 def cross_validation_table(map: ClassMap) -> pd.DataFrame:

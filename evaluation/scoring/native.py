@@ -13,7 +13,7 @@ from ...cube.geo.warp import Lattice, Warp
 from ...cube.geo.window import Window
 from ...cube.legend import NO_LABEL
 from ..confusion import Confusion
-from .tally import ScoreCounts, TileScorer, window_holds
+from .counting import ScoreCounts, TileScorer, window_holds
 from .voting import vote
 
 TILE = 512

@@ -14,7 +14,7 @@ from ..boundary import boundary_f1
 from ..confusion import Confusion, block_interval, widened
 from ..map_and_cube import OUT_OF_DATE
 from ..quality import DoubtfulLand
-from .tally import ScoreCounts
+from .counting import ScoreCounts
 
 SCORES = {"oa": "OA", "aa": "AA", "kappa": "Kappa", "macro_f1": "Macro F1", "miou": "mIoU"}
 CROSS_VALIDATION = "cross-validation"

@@ -21,8 +21,8 @@ from ..map_and_cube import is_out_of_date, map_periods, require_same_place, requ
 from ..zones import Zones, ZoneShapes
 from . import held_out
 from . import native as native_grid
+from .counting import MARGIN, ScoreCounts, ScoredPixels, TileInput, TileScorer, window_holds
 from .scores import CROSS_VALIDATION, UNTRAINED, Evaluation
-from .tally import MARGIN, ScoreCounts, ScoredPixels, TileInput, TileScorer, window_holds
 
 Subset = Literal["test", "validation", "all"]
 
@@ -200,6 +200,12 @@ def _cross_validation_caveat(map: ClassMap) -> str:
     """The scores are the run's. They are not the map's if it was made from other imagery."""
     provenance = map.provenance
     assert provenance is not None
+    if provenance.training_years and provenance.year not in provenance.training_years:
+        years = ", ".join(str(year) for year in sorted(set(provenance.training_years)))
+        return (
+            f"These scores are for {years}, when the run was trained. The map is of "
+            f"{provenance.year}, and is likely to be worse."
+        )
     used = len(provenance.periods)
     if provenance.trained_periods and used < provenance.trained_periods:
         return (

@@ -113,6 +113,8 @@ def test_labels_that_all_trained_give_cross_validation(
 def test_other_labels_are_scored_but_for_the_pixels_that_trained(from_points, labelled_cube):
     scores = evaluation.evaluate(from_points[0], labelled_cube, against="truth")
     assert (scores.left_out, scores.pixels) == ({"training": 200}, 256**2 - 200)
+    with pytest.raises(CubeError, match="'primary' trained the map"):
+        evaluation.evaluate(from_points[0], labelled_cube, against="truth,primary")
 
 
 def test_without_its_training_labels_such_a_map_is_not_scored(from_points, labelled_cube):
