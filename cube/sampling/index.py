@@ -61,6 +61,8 @@ def patch_index(cube: LabelledCube, runner: Runner, cell: int = 32) -> PatchInde
 
 def observed(optical: np.ndarray, sar: np.ndarray) -> np.ndarray:
     """Pixels that some sensor saw in some period."""
+    if sar[0, 0].min() != NODATA:  # Radar is seldom missing, so this usually settles it.
+        return np.ones(sar.shape[-2:], bool)
     return (optical.max((0, 1)) != NODATA) | (sar.max((0, 1)) != NODATA)
 
 

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from odc.geo.overlap import compute_reproject_roi
-from rasterio.warp import reproject
 from scipy import ndimage
 
-from ..geo.grid import apply
-from ..geo.projection import transformer
+from ..geo.projection import apply, transformer
+from ..geo.warp import Warp
 from ..geo.window import Window
 from ..legend import NO_LABEL
 from ..store.manifest import Split
@@ -69,22 +67,5 @@ class OtherSplit:
         return result
 
     def _on_grid(self, store: Store, window: Window) -> np.ndarray:
-        split = self.store.split(self.name)
-        theirs = self.store.grid
-        if (theirs.crs, theirs.transform) == (store.grid.crs, store.grid.transform):
-            return split.read(window)
-        ours = store.grid.translate_pix(window.left, window.top).crop(window.shape)
-        rows, columns = compute_reproject_roi(theirs, ours, padding=2).roi_src
-        source = Window(rows.start, columns.start, rows.stop, columns.stop)
-        result = np.full(window.shape, NO_LABEL, np.uint8)
-        if source.pixels:
-            reproject(
-                split.read(source),
-                result,
-                src_transform=theirs[source.slices].transform,
-                src_crs=self.store.manifest.crs,
-                dst_transform=ours.transform,
-                dst_crs=store.manifest.crs,
-                init_dest_nodata=False,
-            )
-        return result
+        warp = Warp(self.store.lattice, store.lattice, window)
+        return warp(self.store.split(self.name).read(warp.source_window))

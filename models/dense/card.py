@@ -46,6 +46,8 @@ class DenseCard(Card):
     """The standard deviation. Zero where training saw no value; the network then never gets one."""
 
     labels: tuple[str, ...]
+    training_years: tuple[int, ...] = ()
+    """The season of each training cube."""
     label_fingerprints: tuple[str, ...] = ()
     """Of every label source that trained the run, its teacher or the run that it began from."""
     split: str

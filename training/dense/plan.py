@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...cube.common.console import note
 from ...cube.common.errors import CubeError
 from ...cube.common.runner import Runner
 from ...cube.features import sensor_of
 from ...cube.geo.grid import ground_pixel_size
 from ...cube.labelling.stack import LabelStack
-from ...cube.periods import Period, SeasonDay, season_days
+from ...cube.periods import Period, SeasonDay, season_days, season_year
 from ...cube.sampling.labelled import LabelledCube
 from ...cube.sampling.statistics import radiometry
 from ...cube.sensors import SENSORS
@@ -132,6 +131,7 @@ class TrainingPlan:
             mean=mean.tolist(),
             deviation=deviation.tolist(),
             labels=tuple(dict.fromkeys(name for cube in self.cubes for name in cube.stack.names)),
+            training_years=tuple(season_year(cube.periods) for cube in self.cubes),
             label_fingerprints=self._label_fingerprints(),
             split=first.split or "",
             split_fingerprint=first.split_fingerprint,
@@ -146,23 +146,20 @@ class TrainingPlan:
         return tuple(dict.fromkeys(found))
 
     def _test_splits(self) -> tuple[str, ...]:
-        clean = []
-        for cube in self.cubes:
-            if self.start and _has_seen_test_labels(self.start.card, cube):
-                note(
-                    f"Warning: the run given as --from learned from labels in the test blocks of "
-                    f"{cube.store.location}, so maps get no test score against them."
-                )
-            elif cube.split:
-                clean.append(cube.split_fingerprint)
+        clean = [
+            cube.split_fingerprint
+            for cube in self.cubes
+            if cube.split and not (self.start and _has_seen_test_labels(self.start.card, cube))
+        ]
         return tuple(dict.fromkeys(clean))
 
     def _check_teacher(self, teacher: DenseRun) -> None:
         name = teacher.folder or teacher.card.model
         splits = {cube.split_fingerprint for cube in self.cubes if cube.split}
         if not splits or not splits <= set(teacher.card.test_splits):
+            trained_on = "every label" if teacher.card.cross_validated else "another split"
             raise CubeError(
-                f"The teacher {name} was trained on another split, so it could pass on this "
+                f"The teacher {name} was trained on {trained_on}, so it could pass on this "
                 "split's test labels. Train it on this cube with the same --split."
             )
         if teacher.card.classes != self.cubes[0].legend.names:

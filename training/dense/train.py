@@ -256,6 +256,13 @@ def _calibrated(fitted: Fitted, job: TrainingJob) -> DenseRun:
     card = fitted.card
     if card.cross_validated:
         card = card.model_copy(update={"test_splits": ()})
+    elif any(
+        cube.split and cube.split_fingerprint not in card.test_splits for cube in job.data.cubes
+    ):
+        note(
+            "Warning: the run given as --from learned from labels that are now held out. The "
+            "validation score is too high, and maps get no test score against those labels."
+        )
     run = DenseRun.of(card, fitted.weights)
     run.set_trust(fitted.trust or fit_trust(run, job.data, job.device))
     return run

@@ -170,6 +170,15 @@ def test_the_default_model_is_compact_unless_the_recipe_needs_another(
     assert run.trust.is_calibrated and run.card.learned_gaps
 
 
+def test_compact_joins_cubes_and_is_fine_tuned_to_another_class(train_small, small_cube, tmp_path):
+    other = radar_cube(tmp_path / "b", names=("other", "maize", "rice"), seed=1, left=30)
+    brief = {"settings": "cross_validate = false", "steps_per_epoch": 30, "batch_size": None}
+    first = train_small(model="compact", **brief)
+    tuned = models.load(train_small(small_cube, other, out="tuned", from_run=first, **brief))
+    assert (tuned.card.model, tuned.card.classes) == ("compact", ("rice", "maize", "other"))
+    assert tuned.card.validation_macro_f1 > 0.9 and tuned.card.training_years == (2019, 2019)
+
+
 def test_a_recipe_chooses_channels(train_small, labelled_cube):
     settings = 'channels = ["vh", "ndvi", "GNDVI"]\n[options]\nwidth = 4'
     run = models.load(train_small(labelled_cube, labels="truth", settings=settings))
