@@ -2,6 +2,7 @@
 
 from .datasets.importing import import_dataset
 from .extraction.extract import extract
-from .table import ParcelTable, read_parcels
+from .reading import read_parcels
+from .table import ParcelTable
 
 __all__ = ["ParcelTable", "extract", "import_dataset", "read_parcels"]

@@ -1,7 +1,5 @@
 """The area that a sample of parcels stands for."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import shapely
@@ -10,8 +8,8 @@ from pyproj import Proj
 from scipy.spatial import KDTree
 
 MARGIN_KM = 1.0
-SAME_PLACE_KM = 0.005
 _SITE_KM = 5.0
+_FEW_SITES = 12
 
 
 class Area(BaseModel):
@@ -25,13 +23,16 @@ class Area(BaseModel):
 
     @classmethod
     def around(cls, parcels: pd.DataFrame) -> "Area":
+        """The area that these parcels stand for."""
         lon, lat = parcels[["lon", "lat"]].to_numpy(float).T
         middle = np.angle(np.exp(1j * np.radians(lon)).mean(), deg=True)
         centre = (float(middle), float(lat.mean()))
         points = _kilometres(parcels, centre)
         sites = (np.unique(points // _SITE_KM, axis=0) + 0.5) * _SITE_KM
-        # The third neighbour, since one surveyed block may fall on several sites.
-        spacing = np.max(KDTree(sites).query(sites, 4)[0], -1) if len(sites) > 12 else _SITE_KM
+        spacing = _SITE_KM
+        if len(sites) > _FEW_SITES:
+            # The third neighbour, since one surveyed block may fall on several sites.
+            spacing = np.max(KDTree(sites).query(sites, 4)[0], -1)
         reach = max(2 * float(np.quantile(spacing, 0.8)), 2 * _SITE_KM)
         near = shapely.union_all(shapely.buffer(shapely.points(sites), reach, quad_segs=3))
         hull = shapely.convex_hull(shapely.multipoints(points))
@@ -39,28 +40,10 @@ class Area(BaseModel):
         return cls(centre=centre, outline=str(shapely.to_wkt(outline, rounding_precision=3)))
 
     def holds(self, parcels: pd.DataFrame) -> np.ndarray:
+        """Which of the parcels lie in the area."""
         outline = shapely.from_wkt(self.outline)
         shapely.prepare(outline)
         return np.asarray(shapely.intersects_xy(outline, *_kilometres(parcels, self.centre).T))
-
-
-def same_parcel(parcels: pd.DataFrame, others: pd.DataFrame) -> np.ndarray:
-    """For each parcel, its row in `others`, or -1.
-
-    Tables number their parcels as they like, so position decides. Where several of `others` share
-    a position, such as their village's, the id must agree too.
-    """
-    centre = tuple(others[["lon", "lat"]].to_numpy(float)[0])
-    places, place = np.unique(_kilometres(others, centre), axis=0, return_inverse=True)
-    distance, nearest = KDTree(places).query(_kilometres(parcels, centre))
-    shared = np.bincount(place) > 1
-
-    def keys(rows: pd.DataFrame, at: Any) -> list[tuple[int, str]]:
-        return list(zip(at.tolist(), np.where(shared[at], rows.id.astype(str), ""), strict=True))
-
-    row_of = {key: row for row, key in enumerate(keys(others, place))}
-    rows = [row_of.get(key, -1) for key in keys(parcels, nearest)]
-    return np.where(distance <= SAME_PLACE_KM, rows, -1)
 
 
 def _kilometres(parcels: pd.DataFrame, centre: tuple[float, ...]) -> np.ndarray:

@@ -14,7 +14,8 @@ def spatial_blocks(parcels: pd.DataFrame, km: float | None = None) -> tuple[np.n
     """Each parcel's block, numbered from zero, and a phrase that says what the blocks are."""
     if km is not None:
         return _squares(parcels, km), f"{km:g} km blocks"
-    if "block" in parcels and (named := parcels["block"].notna().to_numpy()).any():
+    if "block" in parcels and parcels["block"].notna().to_numpy().any():
+        named = parcels["block"].notna().to_numpy()
         if not named.all():
             stray = parcels["id"].to_numpy()[~named][0]
             raise CubeError(f"Parcel {stray} has no block. Give every parcel one, or none.")
@@ -24,14 +25,15 @@ def spatial_blocks(parcels: pd.DataFrame, km: float | None = None) -> tuple[np.n
 
 
 def assign_blocks(blocks: np.ndarray, shares: list[float], seed: int) -> np.ndarray:
-    """Deal whole blocks at random into groups that hold about these shares of the parcels.
+    """Assign whole blocks at random to groups that hold about these shares of the parcels.
 
     Returns each parcel's group. Given as many blocks as groups, none is empty.
     """
     _, blocks, sizes = np.unique(blocks, return_inverse=True, return_counts=True)
     order = np.random.default_rng(seed).permutation(len(sizes))
     middles = (np.cumsum(sizes[order]) - sizes[order] / 2) / sizes.sum()
-    ends, end = [], 0
+    ends = []
+    end = 0
     for group, share in enumerate(np.cumsum(shares)[:-1]):
         room = len(sizes) - (len(shares) - 1 - group)
         end = min(max(int(np.searchsorted(middles, share)), end + 1), room)

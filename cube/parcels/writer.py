@@ -1,6 +1,7 @@
 """Writing a parcel table a group of parcels at a time."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 from pathlib import Path
@@ -9,17 +10,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import shapely
+from pyproj import CRS
 
 from ..common.console import Report
-from ..common.errors import CubeError
-from ..common.tables import PARQUET_SUFFIXES, is_parquet, write_batches
-from .columns import DEVIATION, MEASURES
-
-_GEOPARQUET = {
-    "version": "1.1.0",
-    "primary_column": "geometry",
-    "columns": {"geometry": {"encoding": "WKB", "geometry_types": []}},
-}
+from ..common.tables import is_parquet, write_batches
+from .columns import ATTRIBUTES, DEVIATION, MEASURES
 
 
 class TableReport(Report):
@@ -30,6 +25,8 @@ class TableReport(Report):
     """How many each sensor has."""
     last_date: date | None
     unobserved: int
+    skipped: tuple[str, ...] = ()
+    """The scenes that could not be read."""
 
     def lines(self) -> Iterator[str]:
         dates = ", ".join(f"{count} of {sensor}" for sensor, count in self.dates.items())
@@ -37,11 +34,9 @@ class TableReport(Report):
         yield f"Dates: {dates}; the last is {self.last_date}."
         if self.unobserved:
             yield f"{self.unobserved:,} parcels were never observed. Each has one empty row."
-
-
-def check_suffix(out: Path) -> None:
-    if out.suffix.lower() not in (*PARQUET_SUFFIXES, ".csv"):
-        raise CubeError(f"Cannot write {out}. End --out with .parquet or .csv.")
+        if self.skipped:
+            listed = ", ".join(self.skipped[:20])
+            yield f"Left out {len(self.skipped):,} unreadable scenes: {listed}."
 
 
 def observations(
@@ -50,21 +45,26 @@ def observations(
     statistics: Mapping[str, tuple[np.ndarray, np.ndarray]],
     cloud: np.ndarray | None = None,
 ) -> pd.DataFrame:
-    """One acquisition's rows from each band's means and deviations, for the parcels that it saw."""
+    """One acquisition's rows for the parcels that it saw, from (mean, standard deviation)."""
     means = {band: mean for band, (mean, _) in statistics.items()}
     numbers = means | {band + DEVIATION: deviation for band, (_, deviation) in statistics.items()}
-    numbers |= {} if cloud is None else {"cloud": cloud}
+    if cloud is not None:
+        numbers["cloud"] = cloud
     seen = np.flatnonzero(np.isfinite(list(means.values())).any(0))
     columns = {name: values[seen].astype(np.float32) for name, values in numbers.items()}
     return pd.DataFrame({"parcel": seen, "date": pd.Timestamp(day), "sensor": sensor, **columns})
 
 
 def write_parcels(
-    groups: Iterable[tuple[pd.DataFrame, list[pd.DataFrame]]], bands: Iterable[str], out: Path
+    groups: Iterable[tuple[pd.DataFrame, list[pd.DataFrame]]],
+    bands: Iterable[str],
+    out: Path,
+    crs: CRS | None = None,
 ) -> TableReport:
     """Each group is some parcels' attributes, and `observations` that number them from zero.
 
-    A parcel's geometry, in degrees, goes on its first row alone.
+    A parcel's geometry, in `crs` or else in degrees, goes on its first row alone. So do the columns
+    that a table gives no meaning to.
     """
     wanted = {name for band in bands for name in (band, band + DEVIATION)}
     measures = [name for name in MEASURES if name in wanted]
@@ -73,46 +73,62 @@ def write_parcels(
 
     def batches() -> Iterator[pa.Table]:
         for parcels, pieces in groups:
-            rows = _joined(parcels, pieces, measures, as_text=not is_parquet(out))
+            rows = _sorted_observations(len(parcels), pieces, measures)
             dates.update(
                 rows[["sensor", "date"]].dropna().drop_duplicates().itertuples(False, None)
             )
-            counts["parcels"] += len(parcels)
+            has_place = parcels["lon"].notna().to_numpy()
+            counts["parcels"] += int(has_place.sum())
             counts["rows"] += len(rows)
-            counts["unobserved"] += len(rows) - len(rows.date.dropna())
-            types = {
-                "date": pa.date32(),
-                "geometry": pa.binary() if is_parquet(out) else pa.string(),
-            }
-            batch = pa.Table.from_pandas(rows, preserve_index=False)
-            fields = [field.with_type(types.get(field.name, field.type)) for field in batch.schema]
-            metadata = {"geo": json.dumps(_GEOPARQUET)} if "geometry" in rows else None
-            yield batch.cast(pa.schema(fields, metadata))
+            counts["unobserved"] += int(has_place[rows["parcel"][rows["date"].isna()]].sum())
+            yield _with_attributes(rows, parcels, as_text=not is_parquet(out), crs=crs)
 
     write_batches(batches(), out)
-    sensors = sorted(sensor for sensor, _ in dates)
+    by_sensor = Counter(sorted(sensor for sensor, _ in dates))
     last = max((day.date() for _, day in dates), default=None)
-    by_sensor = {sensor: sensors.count(sensor) for sensor in sensors}
-    return TableReport(table=out, dates=by_sensor, last_date=last, **counts)
+    return TableReport(table=out, dates=by_sensor, last_date=last, **counts)  # pyright: ignore[reportArgumentType]
 
 
-def _joined(
-    parcels: pd.DataFrame, pieces: list[pd.DataFrame], measures: list[str], as_text: bool
+def _sorted_observations(
+    parcels: int, pieces: list[pd.DataFrame], measures: list[str]
 ) -> pd.DataFrame:
+    """With an empty row for each parcel that has none."""
     seen = [piece["parcel"].to_numpy() for piece in pieces]
-    unseen = np.setdiff1d(np.arange(len(parcels)), np.concatenate([np.empty(0, int), *seen]))
+    unseen = np.setdiff1d(np.arange(parcels), np.concatenate([np.empty(0, int), *seen]))
     rows = pd.concat([*pieces, pd.DataFrame({"parcel": unseen})])
-    types = {"parcel": int, "date": "M8[s]", "sensor": "string"} | dict.fromkeys(
-        measures, "float32"
-    )
+    types = {"parcel": int, "date": "M8[s]", "sensor": "string"}
+    types |= dict.fromkeys(measures, "float32")
     rows = rows.reindex(columns=list(types)).astype(types)
-    rows = rows.sort_values(["parcel", "date", "sensor"], ignore_index=True)
-    parcel = rows.pop("parcel").to_numpy()
-    attributes = (
-        parcels.drop(columns="geometry", errors="ignore").iloc[parcel].reset_index(drop=True)
-    )
-    rows = pd.concat([attributes.pop("id"), rows, attributes], axis=1)
-    if "geometry" in parcels:
-        shapes = (shapely.to_wkt if as_text else shapely.to_wkb)(parcels["geometry"].to_numpy())
-        rows["geometry"] = pd.Series(shapes, np.flatnonzero(np.diff(parcel, prepend=-1)), object)
-    return rows
+    return rows.sort_values(["parcel", "date", "sensor"], ignore_index=True)
+
+
+def _with_attributes(
+    rows: pd.DataFrame, parcels: pd.DataFrame, as_text: bool, crs: CRS | None
+) -> pa.Table:
+    parcel = rows["parcel"].to_numpy()
+    first_rows = pa.array(parcel, mask=np.diff(parcel, prepend=-1) == 0)
+    attributes = parcels.drop(columns="geometry", errors="ignore")
+    given = pa.Table.from_pandas(attributes, preserve_index=False)
+    measured = pa.Table.from_pandas(rows.drop(columns="parcel"), preserve_index=False)
+    columns = {"id": given["id"].take(parcel)}
+    columns |= dict(zip(measured.column_names, measured.columns, strict=True))
+    columns["date"] = columns["date"].cast(pa.date32())
+    for name in given.column_names:
+        if name != "id":
+            columns[name] = given[name].take(parcel if name in ATTRIBUTES else first_rows)
+    if "geometry" not in parcels:
+        return pa.table(columns)
+    shapes = parcels["geometry"].to_numpy()
+    if as_text:
+        cells = pa.array(shapely.to_wkt(shapes, rounding_precision=9), pa.string())
+    else:
+        cells = pa.array(shapely.to_wkb(shapes), pa.binary())
+    return pa.table(columns | {"geometry": cells.take(first_rows)}, metadata=_geoparquet(crs))
+
+
+def _geoparquet(crs: CRS | None) -> dict[str, str]:
+    column: dict[str, object] = {"encoding": "WKB", "geometry_types": []}
+    if crs:
+        column["crs"] = crs.to_json_dict()
+    described = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": column}}
+    return {"geo": json.dumps(described)}

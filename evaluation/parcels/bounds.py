@@ -7,7 +7,8 @@ from scipy.special import bdtr, betaincinv, stdtrit
 
 def clopper_pearson(errors: ArrayLike, accepted: ArrayLike, alpha: float) -> np.ndarray:
     """The exact one-sided bound for independent parcels. Counts may be fractions."""
-    errors, right = np.asarray(errors, float), np.subtract(accepted, errors, dtype=float)
+    errors = np.asarray(errors, float)
+    right = np.subtract(accepted, errors, dtype=float)
     return np.where(right > 0, betaincinv(errors + 1, np.maximum(right, 1e-9), 1 - alpha), 1.0)
 
 
@@ -20,7 +21,8 @@ def cluster_bound(
     having estimated that effect from few blocks. `copies` asks what a sample that many times as
     large would give.
     """
-    wrong, total = copies * errors.sum(-1), copies * accepted.sum(-1)
+    wrong = copies * errors.sum(-1)
+    total = copies * accepted.sum(-1)
     # Blocks with nothing accepted say nothing of how errors cluster.
     blocks = copies * np.count_nonzero(accepted, axis=-1)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -35,10 +37,12 @@ def cluster_bound(
 def errors_allowed(parcels: int, risk: float, alpha: float) -> np.ndarray:
     """For 0 to `parcels` acceptances, the most errors that Clopper-Pearson passes; -1 if none."""
     accepted = np.arange(parcels + 1)
-    passes, fails = np.full(parcels + 1, -1), accepted.copy()
-    while (open_ := fails - passes > 1).any():
+    passes = np.full(parcels + 1, -1)
+    fails = accepted.copy()
+    while (fails - passes > 1).any():
+        undecided = fails - passes > 1
         middle = (passes + fails) // 2
         passing = bdtr(np.maximum(middle, 0), accepted, risk) <= alpha
-        passes = np.where(open_ & passing, middle, passes)
-        fails = np.where(open_ & ~passing, middle, fails)
+        passes = np.where(undecided & passing, middle, passes)
+        fails = np.where(undecided & ~passing, middle, fails)
     return passes

@@ -1,14 +1,15 @@
 """A calibration: temperatures and thresholds, with the season and area where its bound holds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, WrapSerializer, field_validator
 
 from ...cube.common.errors import CubeError
 from ...cube.parcels.area import Area
+from .likeness import Profile, Signatures, usual_profiles
 from .policy import (
     Choice,
     Rule,
@@ -18,7 +19,7 @@ from .policy import (
     more_labels_needed,
     risk_by_checkpoint,
 )
-from .probability import calibrated, fit_temperature
+from .probability import calibrated
 
 
 class Control(BaseModel):
@@ -46,21 +47,17 @@ class Evidence(NamedTuple):
     """(parcel, checkpoint, class)"""
     observations: np.ndarray
     bins: np.ndarray
+    """The quartile of the number of usable optical dates."""
+    signatures: Signatures
 
     def of(self, parcels: np.ndarray) -> "Evidence":
-        return Evidence(*(part[parcels] for part in self))
+        """For some of the parcels."""
+        arrays = (self.logits, self.observations, self.bins)
+        return Evidence(*(array[parcels] for array in arrays), signatures=self.signatures[parcels])
 
-    def first(self, checkpoints: int) -> "Evidence":
-        return Evidence(*(part[:, :checkpoints] for part in self))
-
-    def temperatures(self, labels: np.ndarray) -> tuple[float, ...]:
-        pairs = zip(self.logits.swapaxes(0, 1), self.observations.T > 0, strict=True)
-        return tuple(fit_temperature(logits[seen], labels[seen]) for logits, seen in pairs)
-
-    def confidence(self, temperatures: tuple[float, ...]) -> np.ndarray:
+    def confidence(self, probabilities: np.ndarray) -> np.ndarray:
         """The score that thresholds apply to: zero with nothing new since the last checkpoint."""
-        best = calibrated(self.logits, np.array(temperatures[: self.logits.shape[1]])).max(-1)
-        return best * (np.diff(self.observations, prepend=0) > 0)
+        return probabilities.max(-1) * (np.diff(self.observations, prepend=0) > 0)
 
 
 class Scope(BaseModel):
@@ -86,6 +83,24 @@ class Calibration(BaseModel):
     more_labels: int | None
     sample_risk: tuple[float, ...]
     """The share wrong among the sample's acceptances by each checkpoint."""
+    profiles: list[list[Profile]] | None = None
+    """The sample's usual kinds of parcel at each checkpoint. Format 1 recorded none."""
+
+    @classmethod
+    def without_sample(
+        cls, *, temperatures: tuple[float, ...], scope: Scope, control: Control
+    ) -> "Calibration":
+        """Where no label was held back: it gives confidences, but accepts nothing."""
+        return cls(
+            scope=scope,
+            control=control,
+            temperatures=temperatures,
+            parcels=0,
+            blocks=0,
+            policy=None,
+            more_labels=None,
+            sample_risk=(),
+        )
 
     @classmethod
     def fit(
@@ -101,7 +116,11 @@ class Calibration(BaseModel):
         """Choose thresholds on parcels that fitted neither the model nor the temperatures."""
         names, blocks = np.unique(blocks, return_inverse=True)
         wrong = evidence.logits.argmax(-1) != labels[:, None]
-        sample = Sample(evidence.confidence(temperatures), wrong, evidence.bins, blocks)
+        stages = wrong.shape[1]
+        probabilities = calibrated(evidence.logits, np.array(temperatures[:stages]))
+        profiles = [usual_profiles(evidence.signatures[:, stage]) for stage in range(stages)]
+        like = _any_profile(profiles, Profile.holds, evidence.signatures)
+        sample = Sample(evidence.confidence(probabilities), wrong, evidence.bins, blocks, like)
         target = (control.rule, control.risk, control.alpha)
         policy = choose(sample, *target)
         return cls(
@@ -113,25 +132,50 @@ class Calibration(BaseModel):
             policy=policy,
             sample_risk=risk_by_checkpoint(sample, policy) if policy else (),
             more_labels=None if policy else more_labels_needed(sample, *target),
+            profiles=profiles,
         )
 
+    def knows_bands(self, signatures: Signatures) -> np.ndarray:
+        """(parcel, stage): whether the parcel's sensors and bands are usual in the sample."""
+        if self.profiles is None:
+            return signatures.have_sensors(self.scope.sensors)
+        return _any_profile(self.profiles, Profile.has_bands, signatures)
+
+    def resembles(self, signatures: Signatures) -> np.ndarray:
+        """`knows_bands`, and also whether the parcel's dates and values are like the sample's."""
+        if self.profiles is None:
+            return self.knows_bands(signatures)
+        return _any_profile(self.profiles, Profile.holds, signatures)
+
     def lines(self, *, in_force: bool = True) -> Iterator[str]:
-        control, policy = self.control, self.policy
+        """What the calibration found, and what to do if no threshold passed."""
+        control = self.control
+        policy = self.policy
+        target = f"{100 * control.risk:g}%"
+        fewest = fewest_acceptances(control.rule, control.risk, control.alpha)
         sample = (
             f"{self.parcels:,} parcels in {self.blocks:,} blocks, season {self.scope.season} "
             f"up to {self.scope.through}"
         )
         if policy:
-            shown = policy.thresholds if control.rule == "four-bin" else policy.thresholds[:1]
+            thresholds = policy.thresholds if control.rule == "four-bin" else policy.thresholds[:1]
+            shown = "/".join(f"{threshold:.2f}" for threshold in thresholds)
             yield (
-                f"Calibrated on {sample}. Confidence {'/'.join(f'{t:.2f}' for t in shown)} accepts "
+                f"Calibrated on {sample}. Confidence {shown} accepts "
                 f"{policy.accepted / self.parcels:.0%} of them with {policy.errors:,} errors; the "
                 f"{control.rule} rule bounds the risk of all calls made by then at "
-                f"{policy.bound:.1%}, within the target of {100 * control.risk:g}%."
+                f"{policy.bound:.1%}, within the target of {target}."
+            )
+            return
+        if not self.parcels:
+            yield (
+                f"No labels of season {self.scope.season} were left to bound the errors, so "
+                "parcels get a predicted class but are deferred. To accept some, give `cube "
+                f"parcels calibrate` at least {fewest:,} new labelled parcels, over many blocks."
             )
             return
         outcome = ", so every parcel there is deferred" if in_force else ""
-        yield f"No threshold keeps the risk within {100 * control.risk:g}% on {sample}{outcome}."
+        yield f"No threshold keeps the risk within {target} on {sample}{outcome}."
         if self.more_labels:
             yield (
                 f"About {self.more_labels:,} more labelled parcels, in new blocks like these, "
@@ -139,10 +183,33 @@ class Calibration(BaseModel):
                 "`cube parcels calibrate`, or raise its --risk."
             )
         else:
-            fewest = fewest_acceptances(control.rule, control.risk, control.alpha)
             yield (
                 f"It takes at least {fewest:,} labelled parcels, over many blocks, that the model "
-                "calls confidently and rightly, and this sample's calls are too few or too often "
-                "wrong to say how many more labels that means. Wait for a later checkpoint, train "
-                "on more labels from there, or raise --risk."
+                "calls confidently and correctly. These calls are too few, or too often wrong, to "
+                "say how many more labels that means. Wait for a later checkpoint, train on more "
+                "labels from there, or raise --risk."
             )
+
+
+ReportedCalibration = Annotated[
+    Calibration, WrapSerializer(lambda calibration, dump: _without_profiles(dump(calibration)))
+]
+"""For reports, which leave out the long lists of numbers."""
+
+
+def _without_profiles(fields: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if name != "profiles"}
+
+
+def _any_profile(
+    profiles: list[list[Profile]],
+    test: Callable[[Profile, Signatures], np.ndarray],
+    signatures: Signatures,
+) -> np.ndarray:
+    """(parcel, stage). The last checkpoint's profiles serve any later stage."""
+    parcels, stages, _ = signatures.counts.shape
+    passes = np.zeros((parcels, stages), bool)
+    for stage in range(stages):
+        for profile in profiles[min(stage, len(profiles) - 1)]:
+            passes[:, stage] |= test(profile, signatures[:, stage])
+    return passes

@@ -4,6 +4,7 @@ import filecmp
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from zipfile import BadZipFile
 
 import geopandas as gpd
 import numpy as np
@@ -11,18 +12,20 @@ import pandas as pd
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from ...cube.common.errors import CubeError, already_exists
-from ...cube.common.files import staged
-from ...cube.common.tables import Kind, is_parquet, read_table, write_table
+from ...cube.common.tables import Kind, is_parquet, is_table, read_header, read_table, write_tables
+from ...cube.geo.projection import LON_LAT
 from ...cube.legend import class_name
-from ...cube.parcels.geometry import read_geometry
+from ...cube.parcels.register import Register
 from ...cube.parcels.table import id_order
 
 DECISIONS = ["accept", "provisional", "defer"]
 
 _LAYER = "decisions"
-_SUFFIXES = (".parquet", ".csv", ".gpkg", ".geoparquet")
-_COLUMNS = ["id", "predicted", "confidence", "decision", "accepted_class", "accepted_on"]
-_EXTRAS = ["declared", "contradicts_declared", "season", "as_of"]
+_MAP_SUFFIXES = (".gpkg", ".geoparquet", ".geojson")
+_COLUMNS = [
+    *("id", "predicted", "confidence", "decision", "accepted_class", "accepted_on"),
+    *("declared", "contradicts_declared", "season", "as_of", "lon", "lat"),
+]
 _REQUIRED = ("id", "decision", "accepted_class", "accepted_on")
 _CARRIED: dict[str, Kind] = {
     "id": "key",
@@ -31,69 +34,28 @@ _CARRIED: dict[str, Kind] = {
     "accepted_on": "date",
     "season": "number",
     "as_of": "date",
+    "lon": "number",
+    "lat": "number",
 }
 
 
-def check_destination(out: Path, table: Path) -> None:
-    if out.suffix.lower() not in _SUFFIXES:
-        raise CubeError(f"Cannot write {out}. End --out with one of {', '.join(_SUFFIXES)}.")
-    if out.resolve() == table.resolve():
-        raise CubeError(f"{out} is the parcel table itself. Choose another --out.")
-
-
-def write_decisions(rows: pd.DataFrame, table: Path, out: Path, overwrite: bool) -> bool:
+def write_decisions(rows: pd.DataFrame, register: Register, out: Path, overwrite: bool) -> bool:
     """Whether the file was written. One that already holds these decisions is left as it is."""
+    decisions = {_LAYER: _on_register(rows, register, out)}
     if overwrite or not out.exists():
-        _write(rows, table, out)
+        write_tables(decisions, out)
         return True
     with TemporaryDirectory(prefix="cropcube-") as scratch:
-        _write(rows, table, again := Path(scratch, out.name))
+        again = Path(scratch, out.name)
+        write_tables(decisions, again)
         if not _same(out, again):
             raise already_exists(out)
     return False
 
 
-def _same(existing: Path, new: Path) -> bool:
-    if new.suffix.lower() != ".gpkg":
-        return filecmp.cmp(existing, new, shallow=False)
-    # A GeoPackage records when it was written, so its bytes always differ.
-    try:
-        old, fresh = (gpd.read_file(path, layer=_LAYER) for path in (existing, new))
-    except (DataSourceError, DataLayerError):
-        return False
-    return old.equals(fresh) and old.crs == fresh.crs
-
-
-def _write(rows: pd.DataFrame, table: Path, out: Path) -> None:
-    """Parquet gets the table's geometry if it has any; the map formats fall back on points."""
-    rows = rows.assign(id=_typed_ids(rows.id, table))
-    rows = rows.iloc[id_order(pd.Index(rows["id"]))].reset_index(drop=True)
-    decisions = rows.filter([*_COLUMNS, *_EXTRAS])
-    decisions = decisions.astype(dict.fromkeys(("accepted_on", "as_of"), "M8[ms]"))
-    suffix = out.suffix.lower()
-    shapes = None if suffix == ".csv" else read_geometry(table)
-    if shapes is not None:
-        shapes = gpd.GeoSeries(shapes.reindex(rows.id.astype(str)).to_numpy(), crs=shapes.crs)
-    elif suffix in (".gpkg", ".geoparquet"):
-        shapes = gpd.points_from_xy(rows["lon"], rows["lat"], crs="EPSG:4326")
-    else:
-        write_table(decisions, out)
-        return
-    mapped = gpd.GeoDataFrame(decisions, geometry=shapes)
-    if is_parquet(out):
-        write_table(mapped, out)
-    else:
-        with staged(out) as draft:
-            mapped.to_file(draft, driver="GPKG", layer=_LAYER)
-
-
 def read_decisions(path: Path, season: int, as_of: date) -> pd.DataFrame:
     """Earlier decisions, checked to be of this season and not from the future."""
-    rows = (
-        _read_layer(path)
-        if path.suffix.lower() == ".gpkg"
-        else read_table(path, _CARRIED, _REQUIRED)
-    )
+    rows = _read_table(path) if is_table(path) else _read_layer(path)
     for column in ("decision", "accepted_class"):
         rows[column] = rows[column].map(class_name, na_action="ignore").astype("string")
     called = rows.decision.isin(DECISIONS[:2])
@@ -113,12 +75,57 @@ def read_decisions(path: Path, season: int, as_of: date) -> pd.DataFrame:
     return rows
 
 
+def _on_register(rows: pd.DataFrame, register: Register, out: Path) -> pd.DataFrame:
+    """The decisions in the register's order, followed by its columns, and with its shapes."""
+    rows = rows.assign(id=_typed_ids(rows.id, register.file.path))
+    rows = rows.iloc[id_order(pd.Index(rows.id))]
+    rows = rows.iloc[register.order(rows.id)].reset_index(drop=True)
+    decisions = rows.filter(_COLUMNS).astype(dict.fromkeys(("accepted_on", "as_of"), "M8[ms]"))
+    for name, cells in register.columns(rows.id).items():
+        name = str(name)
+        if name.casefold() == "declared":
+            decisions["declared"] = cells  # As the register spells it.
+        elif name.casefold() in (*_COLUMNS, "geometry"):
+            decisions[f"register_{name}"] = cells
+        else:
+            decisions[name] = cells
+    is_map = out.suffix.lower() in _MAP_SUFFIXES
+    shapes = register.shapes(rows.id) if is_map or is_parquet(out) else None
+    if shapes is None and is_map:
+        points = gpd.points_from_xy(rows["lon"], rows["lat"], crs=LON_LAT)
+        points[rows["lon"].isna().to_numpy()] = None
+        shapes = gpd.GeoSeries(points)
+    return decisions if shapes is None else gpd.GeoDataFrame(decisions, geometry=shapes)
+
+
+def _same(existing: Path, new: Path) -> bool:
+    """A GeoPackage or workbook records when it was written, so its bytes always differ."""
+    suffix = new.suffix.lower()
+    try:
+        if suffix == ".xlsx":
+            return pd.read_excel(existing, _LAYER).equals(pd.read_excel(new, _LAYER))
+        if suffix == ".gpkg":
+            old, fresh = (gpd.read_file(path, layer=_LAYER) for path in (existing, new))
+            return old.equals(fresh) and old.crs == fresh.crs
+    except (DataSourceError, DataLayerError, ValueError, BadZipFile):
+        return False
+    return filecmp.cmp(existing, new, shallow=False)
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    columns = dict(_CARRIED)
+    if not {"lon", "lat"} <= {name.strip().lower() for name in read_header(path, columns)}:
+        del columns["lon"], columns["lat"]  # The shapes of format 1 may be in any CRS.
+    return read_table(path, columns, _REQUIRED)
+
+
 def _read_layer(path: Path) -> pd.DataFrame:
     try:
         rows = pd.DataFrame(gpd.read_file(path, ignore_geometry=True))
-    except DataSourceError as error:
+    except (DataSourceError, DataLayerError) as error:
         raise CubeError(f"Cannot read {path} ({error}).") from None
-    if missing := [name for name in _REQUIRED if name not in rows]:
+    missing = [name for name in _REQUIRED if name not in rows]
+    if missing:
         raise CubeError(f"{path} lacks {', '.join(missing)}, so it does not hold decisions.")
     return rows.filter(list(_CARRIED))
 

@@ -9,15 +9,16 @@ import pandas as pd
 from rich.console import RenderableType
 
 from ...cube.common import console
-from ...cube.common.errors import CubeError
-from ...cube.common.tables import parse_date
+from ...cube.common.files import check_output
+from ...cube.common.tables import check_table_path, parse_date
+from ...cube.parcels.reading import ParcelFile
+from ...cube.parcels.register import Register
 from ...cube.parcels.season import REVISIT, Season
-from ...cube.parcels.table import ParcelTable, read_parts
+from ...cube.parcels.table import ParcelTable
 from .calibrated_run import CalibratedRun, nothing_observed
-from .decision_files import DECISIONS, check_destination, read_decisions, write_decisions
+from .decision_files import DECISIONS, read_decisions, write_decisions
+from .previous import carry_forward
 from .replay import replay
-
-_LOCKED = ["decision", "accepted_class", "accepted_on"]
 
 
 class DecisionReport(console.Report):
@@ -50,6 +51,11 @@ def decide(
     previous: str | Path | None = None,
     year: int | None = None,
     overwrite: bool = False,
+    offset: int | None = None,
+    layer: str | None = None,
+    where: str | None = None,
+    encoding: str | None = None,
+    device: str | None = None,
 ) -> DecisionReport:
     """Say which parcels can be called by a date, and as what.
 
@@ -58,39 +64,42 @@ def decide(
     run
         The folder that `cube parcels train` wrote.
     table
-        The parcel table, as Parquet or CSV. It needs no labels.
+        The parcel table, as Parquet, CSV or Excel. It needs no labels.
     as_of
         Use nothing dated later. Parcels are accepted only at the checkpoints up to here.
     out
-        The decisions: .parquet or .csv, or with geometry .gpkg or .geoparquet.
+        The decisions: .csv, .xlsx or .parquet, or as a map layer .gpkg or .geoparquet.
     previous
         Earlier decisions of this season, whose accepted classes carry forward unchanged.
     year
         The season, named after the year of its last checkpoint. Default: that of --as-of.
     overwrite
         Replace an existing file that holds anything else.
+    offset
+        What was added to the table's reflectance, in counts: 0 or 1000.
     """
-    day, table, out = parse_date(as_of, "--as-of"), Path(table), Path(out)
-    check_destination(out, table)
-    opened = CalibratedRun.open(run)
+    day = parse_date(as_of, "--as-of")
+    file = ParcelFile.at(table, layer, where, encoding, offset)
+    opened = CalibratedRun.open(run, device)
+    # Whether the file may be replaced is known only once the decisions are.
+    out = check_output(out, overwrite=True, inputs=[file.path, previous, *opened.folder.iterdir()])
+    check_table_path(out)
     season = opened.season(year, day)
-    earlier = read_decisions(Path(previous), season.year, day) if previous else None
-    parts, latest = [], {}
-    for part in read_parts(table, until=day):
-        part = opened.in_season(part, season, day)
-        parts.append(_decide_part(opened, part, season, day))
-        for sensor, series in part.series.items():
-            latest[sensor] = max(series.dates.max().item(), latest.get(sensor, date.min))
-    if not latest:
-        raise nothing_observed(table, season)
-    rows = pd.concat(parts, ignore_index=True)
-    notes = list(_notes(opened, rows, latest, season, day))
-    if earlier is not None:
-        rows = _carry_forward(rows, earlier, season.reached(day))
+    previous = Path(previous).expanduser() if previous else None
+    earlier = read_decisions(previous, season.year, day) if previous else None
+
+    rows, last_dates = _decide_table(opened, file, season, day)
+    notes = [
+        *_data_notes(opened, rows, last_dates, season, day),
+        *_bound_notes(opened, rows, season, day),
+        *_provisional_notes(opened, rows),
+    ]
+    if previous and earlier is not None:
+        rows = carry_forward(rows, earlier, season.reached(day), previous)
     if "declared" in rows:
         notes += _check_declarations(opened, rows)
-    rows = rows.drop(columns=["calibration", "covered"]).assign(season=season.year, as_of=day)
-    written = write_decisions(rows, table, out, overwrite)
+    register = Register.read(file, (season.own_days[0], day))
+    written = write_decisions(rows.assign(season=season.year, as_of=day), register, out, overwrite)
 
     called = rows.accepted_class.fillna(rows.predicted)
     by_class = pd.crosstab(called, rows.decision).reindex(columns=DECISIONS, fill_value=0)
@@ -106,8 +115,31 @@ def decide(
     )
 
 
+def _decide_table(
+    run: CalibratedRun, file: ParcelFile, season: Season, day: date
+) -> tuple[pd.DataFrame, dict[str, date]]:
+    """A row for each parcel, and each sensor's last date."""
+    parts = []
+    last_dates: dict[str, date] = {}
+    for rows in file.parts(until=day):
+        part = run.in_season(rows.table(season), season, day)
+        unplaced = rows.ids.difference(pd.Index(part.parcels["id"]))
+        del rows
+        run.check_radiometry(part, file)
+        parts.append(_decide_part(run, part, season, day))
+        if len(unplaced):
+            undecided = {"decision": "defer", "calibration": 0, "covered": False}
+            parts.append(pd.DataFrame({"id": unplaced, **undecided}).astype({"decision": "string"}))
+        for sensor, series in part.series.items():
+            last_dates[sensor] = max(series.dates.max().item(), last_dates.get(sensor, date.min))
+    if not last_dates:
+        raise nothing_observed(file.path, season)
+    return pd.concat(parts, ignore_index=True), last_dates
+
+
 def _decide_part(run: CalibratedRun, table: ParcelTable, season: Season, day: date) -> pd.DataFrame:
-    result, names = replay(run, table, season, day), np.array([*run.card.classes, None])
+    result = replay(run, table, season, day)
+    names = np.array([*run.card.classes, None])
     latest = result.probabilities[:, -1]
     decisions = np.select([result.certified, result.accepted], DECISIONS[:2], DECISIONS[2])
     return table.parcels.filter(["id", "lon", "lat", "declared"]).assign(
@@ -121,46 +153,23 @@ def _decide_part(run: CalibratedRun, table: ParcelTable, season: Season, day: da
     )
 
 
-def _carry_forward(
-    rows: pd.DataFrame, earlier: pd.DataFrame, reached: tuple[date, ...]
-) -> pd.DataFrame:
-    """An acceptance stands for good. A provisional one stands until a calibration covers it."""
-    place = pd.Index(rows.id.astype(str)).get_indexer(pd.Index(earlier.id.astype(str)))
-    if (place < 0).all():
-        raise CubeError("No parcel of --previous is in the table. Check that their ids agree.")
-    gone, known, place = earlier.loc[place < 0], earlier.loc[place >= 0], place[place >= 0]
-    now = rows.iloc[place]
-    reviewed = now.covered.to_numpy() & (now.decision != "provisional").to_numpy()
-    was = known.decision.to_numpy()
-    stands = (was == "accept") | ((was == "provisional") & ~reviewed)
-    if reached and "as_of" in known:
-        # A new call is not backdated to a checkpoint at which the parcel was deferred.
-        days = np.array(reached, "M8[D]")
-        after = np.searchsorted(days, known.as_of.to_numpy("M8[D]"), side="right")
-        soonest = days[np.minimum(after, len(days) - 1)]
-        dated = np.maximum(now.accepted_on.to_numpy(), soonest)
-        rows.loc[place[was == "defer"], "accepted_on"] = dated[was == "defer"]
-    for column in _LOCKED:
-        rows.loc[place[stands], column] = known[column].to_numpy()[stands]
-    gone = gone.loc[gone.decision != "defer", ["id", *_LOCKED]]
-    return pd.concat([rows, gone], ignore_index=True) if len(gone) else rows
-
-
 def _check_declarations(run: CalibratedRun, rows: pd.DataFrame) -> Iterator[str]:
-    """Adds `contradicts_declared`, which is empty where there is nothing to compare."""
+    """Adds `contradicts_declared`, which is empty unless an accepted crop can be compared."""
     declared = run.class_of(rows.declared)
-    accepted = (rows.decision == "accept").to_numpy()
-    differs = accepted & (declared != run.class_of(rows.accepted_class))
-    rows["contradicts_declared"] = pd.arrays.BooleanArray(differs, declared < 0)
+    checked = (rows.decision == "accept").to_numpy(bool) & (declared >= 0)
+    differs = declared != run.class_of(rows.accepted_class)
+    rows["contradicts_declared"] = pd.arrays.BooleanArray(differs, ~checked)
     yield f"{rows['contradicts_declared'].sum():,} accepted parcels contradict their declared crop."
-    if unseen := sorted(set(rows.declared.loc[declared < 0].dropna())):
+    unseen = sorted(set(rows.declared.loc[declared < 0].dropna()))
+    if unseen:
         yield f"Declared crops that the run never saw are not checked: {', '.join(unseen[:20])}."
 
 
-def _notes(
-    run: CalibratedRun, rows: pd.DataFrame, latest: dict[str, date], season: Season, day: date
+def _data_notes(
+    run: CalibratedRun, rows: pd.DataFrame, last_dates: dict[str, date], season: Season, day: date
 ) -> Iterator[str]:
-    reached, last = season.reached(day), max(latest.values())
+    reached = season.reached(day)
+    last = max(last_dates.values())
     if not reached:
         yield (
             f"Nothing is accepted before the first checkpoint, {season.checkpoints[0]}. "
@@ -168,26 +177,48 @@ def _notes(
         )
     elif last < reached[-1] - 2 * REVISIT:
         yield f"The last observation is of {last}. Add newer scenes to accept more."
-    if unobserved := rows.predicted.isna().sum():
-        yield f"{unobserved:,} parcels have no observation yet, and so no prediction."
-    if absent := [sensor for sensor in run.card.inputs.streams if sensor not in latest]:
+    unobserved = rows.predicted.isna().sum()
+    if unobserved:
+        yield f"{unobserved:,} parcels have no observation of this season, and so no prediction."
+    absent = [sensor for sensor in run.card.inputs.streams if sensor not in last_dates]
+    if absent:
         yield f"The table has no {', '.join(absent)}, which the run was trained with."
-    for at in sorted(set(rows.calibration)):
-        calibration = run.calibrations[at]
-        own = rows.decision[(rows.calibration == at) & rows.covered]
-        if own.empty and calibration.policy:
-            continue  # It only stood in, so its bound says nothing of these parcels.
+
+
+def _bound_notes(
+    run: CalibratedRun, rows: pd.DataFrame, season: Season, day: date
+) -> Iterator[str]:
+    reached = season.reached(day)
+    for position in sorted(set(rows.calibration)):
+        calibration = run.calibrations[position]
+        own = rows.decision[(rows.calibration == position) & rows.covered]
+        accepts = "accept" in set(own)
+        if calibration.policy and not accepts:
+            continue  # Its bound says nothing of these parcels.
         if 0 < len(own) < len(rows):
             yield f"For {len(own):,} of the parcels:"
         yield from calibration.lines()
-        if 0 < len(reached) < len(calibration.sample_risk) and "accept" in set(own):
+        if accepts and len(reached) < len(calibration.sample_risk):
             yield (
                 f"The bound is on all calls made by {calibration.scope.through}. Of those made by "
                 f"{reached[-1]}, {calibration.sample_risk[len(reached) - 1]:.1%} were wrong in "
                 f"calibration. To bound these alone, run `cube parcels calibrate --as-of {day}`."
             )
-    if (rows.decision == "provisional").any():
+
+
+def _provisional_notes(run: CalibratedRun, rows: pd.DataFrame) -> Iterator[str]:
+    calls = rows.loc[rows.decision == "provisional"]
+    through = np.array([each.scope.through for each in run.calibrations], "M8[D]")
+    in_scope = calls.covered & (calls.accepted_on <= through[calls.calibration])
+    if in_scope.any():
         yield (
-            "Provisional calls carry no bound: no calibration covers their season, area, sensors "
-            "and checkpoint. Give `cube parcels calibrate` a labelled sample from there."
+            f"{in_scope.sum():,} calls are provisional, and carry no bound, because those parcels "
+            "are unlike the calibration's: they have other sensors, far fewer dates or unusual "
+            "values. If that is many, check the table, or calibrate on a labelled sample of them."
+        )
+    if not in_scope.all():
+        yield (
+            f"{(~in_scope).sum():,} calls are provisional, and carry no bound, because no "
+            "calibration covers their season, area and checkpoint. Give `cube parcels calibrate` "
+            "a labelled sample from there."
         )

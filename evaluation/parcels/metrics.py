@@ -67,75 +67,109 @@ class Comparison(BaseModel):
 
 
 class ParcelScorer:
+    """Scores a replayed season against labels."""
+
     def __init__(
         self, result: Replay, labels: np.ndarray, blocks: np.ndarray, classes: tuple[str, ...]
     ) -> None:
-        self.result, self.labels, self.classes = result, labels, classes
+        self.result = result
+        self.labels = labels
+        self.classes = classes
         self.blocks = blocks % _MOST_BLOCKS
         self.called = result.accepted_class
         self.wrong = self.called != labels
 
-    def mean(self, values: np.ndarray, among: np.ndarray | None = None) -> BootstrapScore:
+    def sums(self, values: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
+        """(block, 2): the number of parcels that are `among`, and the sum of their values."""
         among = np.ones(len(values), bool) if among is None else among
-        return BootstrapScore.of(block_sums(self.blocks, among, np.where(among, values, 0)), _mean)
+        return block_sums(self.blocks, among, np.where(among, values, 0))
 
-    def confusions(self, at: int) -> np.ndarray:
+    def mean(self, values: np.ndarray, among: np.ndarray | None = None) -> BootstrapScore:
+        return BootstrapScore.of(self.sums(values, among), _mean)
+
+    def confusions(self, stage: int) -> np.ndarray:
         """Each block's matrix at a stage. The last row is for crops that the run does not know."""
-        predicted, side = self.result.probabilities[:, at].argmax(1), len(self.classes) + 1
-        members = (self.blocks == block for block in range(self.blocks.max() + 1))
-        return np.stack([Confusion.of(self.labels[m], predicted[m], side).counts for m in members])
+        predicted = self.result.probabilities[:, stage].argmax(1)
+        side = len(self.classes) + 1
+        counts = np.zeros((self.blocks.max() + 1, side, side), int)
+        np.add.at(counts, (self.blocks, self.labels, predicted), 1)
+        return counts
 
-    def stage(self, at: int) -> StageScores:
-        probabilities = self.result.probabilities[:, at]
-        accepted = self.result.accepted & (self.result.first <= at)
-        counts = self.confusions(at)
-        quality = Quality.of(probabilities, self.labels, self.blocks)
-
-        def of_class(index: int) -> ParcelClassScores:
-            is_it = self.labels == index
-            one_against_rest = [Confusion(counts).correct, counts.sum(-1) + counts.sum(-2)]
-            hits, totals = (part[:, index] for part in one_against_rest)
-            f1 = BootstrapScore.of(np.column_stack([totals * is_it.any(), 2 * hits]), _mean)
-            risk = self.mean(self.wrong, accepted & (self.called == index))
-            return ParcelClassScores(
-                parcels=is_it.sum(), f1=f1, coverage=self.mean(accepted, is_it), risk=risk
-            )
-
+    def stage(self, stage: int) -> StageScores:
+        """The scores at a checkpoint, or after the last of them, as of the date."""
+        accepted = self.result.accepted & (self.result.first <= stage)
+        counts = self.confusions(stage)
+        quality = Quality.of(self.result.probabilities[:, stage], self.labels, self.blocks)
         return StageScores(
             macro_f1=BootstrapScore.of(counts, lambda sums: Confusion(sums).macro_f1),
             oa=BootstrapScore.of(counts, lambda sums: Confusion(sums).oa),
             kappa=BootstrapScore.of(counts, lambda sums: Confusion(sums).kappa),
-            ece=BootstrapScore.of(
-                quality.ece, lambda sums: np.abs(sums[:, 1:]).sum(1) / sums[:, 0]
-            ),
+            ece=BootstrapScore.of(quality.ece, _calibration_error),
             nll=BootstrapScore.of(quality.nll, _mean),
             brier=BootstrapScore.of(quality.brier, _mean),
             coverage=self.mean(accepted),
             risk=self.mean(self.wrong, accepted),
-            classes={name: of_class(index) for index, name in enumerate(self.classes)},
+            classes={
+                name: self._of_class(position, counts, accepted)
+                for position, name in enumerate(self.classes)
+            },
         )
 
     def mcac(self) -> BootstrapScore:
+        """Mean cumulative accepted coverage."""
         return self.mean(share_of_season(self.result))
 
+    def gains(self, other: Replay) -> dict[str, tuple[np.ndarray, np.ndarray | None]]:
+        """Each gain over another run: a value a parcel, and the parcels that it is the mean of."""
+        own = self.result
+        days_sooner = lead_times(own, other)
+        both = own.accepted & other.accepted
+        rescued = own.accepted & ~other.accepted
+        return {
+            "mcac_gain": (share_of_season(own) - share_of_season(other), None),
+            "lead_time_gain": (days_sooner, both),
+            "earlier": (days_sooner > 0, both),
+            "same": (days_sooner == 0, both),
+            "later": (days_sooner < 0, both),
+            "rescued": (rescued, None),
+            "rescued_risk": (self.wrong, rescued),
+            "unresolved": (~own.accepted & ~other.accepted, None),
+        }
+
     def against(self, other: Replay) -> Comparison:
-        both = self.result.accepted & other.accepted
-        rescued = self.result.accepted & ~other.accepted
-        gain = (other.accepted_on - self.result.accepted_on) / np.timedelta64(1, "D")
-        return Comparison(
-            mcac_gain=self.mean(share_of_season(self.result) - share_of_season(other)),
-            lead_time_gain=self.mean(gain, both),
-            earlier=self.mean(gain > 0, both),
-            later=self.mean(gain < 0, both),
-            rescued=self.mean(rescued),
-            rescued_risk=self.mean(self.wrong, rescued),
+        """The gains that `evaluate --against` reports."""
+        gains = self.gains(other)
+        return Comparison(**{name: self.mean(*gains[name]) for name in Comparison.model_fields})
+
+    def _of_class(
+        self, position: int, counts: np.ndarray, accepted: np.ndarray
+    ) -> ParcelClassScores:
+        is_it = self.labels == position
+        hits = counts[:, position, position]
+        totals = counts[:, position].sum(1) + counts[:, :, position].sum(1)
+        if not is_it.any():
+            totals = np.zeros_like(totals)  # F1 is undefined for a class with no labels.
+        return ParcelClassScores(
+            parcels=is_it.sum(),
+            f1=BootstrapScore.of(np.column_stack([totals, 2 * hits]), _mean),
+            coverage=self.mean(accepted, is_it),
+            risk=self.mean(self.wrong, accepted & (self.called == position)),
         )
+
+
+def lead_times(own: Replay, other: Replay) -> np.ndarray:
+    """How many days sooner each parcel is called; NaN unless both runs call it."""
+    return (other.accepted_on - own.accepted_on) / np.timedelta64(1, "D")
+
+
+def share_of_season(result: Replay) -> np.ndarray:
+    """The share of checkpoints at which each parcel stands accepted. Its mean is the MCAC."""
+    return np.where(result.accepted, 1 - result.first / len(result.checkpoints), 0)
 
 
 def _mean(sums: np.ndarray) -> np.ndarray:
     return sums[:, 1] / sums[:, 0]
 
 
-def share_of_season(result: Replay) -> np.ndarray:
-    """The share of checkpoints at which each parcel stands accepted. Its mean is the MCAC."""
-    return np.where(result.accepted, 1 - result.first / len(result.checkpoints), 0)
+def _calibration_error(sums: np.ndarray) -> np.ndarray:
+    return np.abs(sums[:, 1:]).sum(1) / sums[:, 0]

@@ -25,6 +25,16 @@ class Sample(NamedTuple):
     wrong: np.ndarray
     bins: np.ndarray
     blocks: np.ndarray
+    like: np.ndarray | bool = True
+    """False where a call would be only provisional, and so counts for nothing."""
+
+    @property
+    def counted(self) -> np.ndarray:
+        return np.broadcast_to(self.like, self.wrong.shape)
+
+    def accepted(self, first: np.ndarray) -> np.ndarray:
+        """Which parcels are accepted, given the checkpoints of their first calls."""
+        return (first != NEVER) & locked(self.counted, first)
 
 
 @dataclass(frozen=True)
@@ -55,15 +65,19 @@ def choose(sample: Sample, rule: Rule, risk: float, alpha: float) -> Choice | No
     bounds, valid = _test(errors, accepted, rule, risk, alpha)
     if not valid.any():
         return None
-    errors, accepted = errors.sum(1), accepted.sum(1)
+    errors = errors.sum(1)
+    accepted = accepted.sum(1)
     best = max(np.flatnonzero(valid), key=lambda at: (accepted[at], -bounds[at], at))
     thresholds = (float(GRID[best]),) * BINS
     return Choice(thresholds, int(accepted[best]), int(errors[best]), float(bounds[best]))
 
 
 def risk_by_checkpoint(sample: Sample, policy: Choice) -> tuple[float, ...]:
+    """The share wrong among the parcels that are accepted by each checkpoint."""
     first = first_acceptance(sample.confidence, np.array(policy.thresholds)[sample.bins])
-    accepted = (first[:, None] <= np.arange(sample.wrong.shape[1])) & (first != NEVER)[:, None]
+    accepted = (first[:, None] <= np.arange(sample.wrong.shape[1])) & sample.accepted(first)[
+        :, None
+    ]
     errors = accepted & locked(sample.wrong, first)[:, None]
     return tuple((errors.sum(0) / accepted.sum(0).clip(min=1)).tolist())
 
@@ -92,8 +106,8 @@ def _family(rule: Rule) -> int:
 def _counts(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     """Errors and acceptances, shaped (threshold, block), with one threshold for all bins."""
     firsts = [first_acceptance(sample.confidence, threshold) for threshold in GRID]
-    accepted = [first != NEVER for first in firsts]
-    errors = [locked(sample.wrong, first) & (first != NEVER) for first in firsts]
+    accepted = [sample.accepted(first) for first in firsts]
+    errors = [locked(sample.wrong, first) & sample.accepted(first) for first in firsts]
     return block_sums(sample.blocks, *errors).T, block_sums(sample.blocks, *accepted).T
 
 
@@ -126,27 +140,30 @@ def search_bins(
 ) -> Choice | None:
     """The best of all policies with a threshold for each bin, by Bonferroni over all of them.
 
-    A parcel is still pending under exactly those policies whose thresholds all exceed its best
-    confidence so far in their bins: an orthant of the policy grid. So marking each orthant's
-    corner and summing along every axis counts errors and deferrals for all policies at once.
+    Policies form a grid with an axis for each bin. A parcel is still waiting under the policies
+    whose thresholds all exceed its best confidence so far in their bins: all those beyond one
+    corner. So marking corners and summing along every axis counts for all policies at once.
     """
     parcels, checkpoints = sample.confidence.shape
     met = np.searchsorted(grid, sample.confidence, side="right")
     corners = np.zeros((checkpoints + 1, BINS, parcels), int)
     corners[1:] = (np.eye(BINS, dtype=int)[sample.bins] * met[..., None]).transpose(1, 2, 0)
     corners = np.maximum.accumulate(corners).transpose(1, 0, 2)
-    errors, pending = np.zeros((2, *[len(grid) + 1] * BINS), np.int32)
-    np.add.at(errors, tuple(corners[:, :-1][:, sample.wrong.T]), 1)
-    np.add.at(errors, tuple(corners[:, 1:][:, sample.wrong.T]), -1)
-    np.add.at(pending, tuple(corners[:, -1]), 1)
-    for counts in (errors, pending):
+    errors, unaccepted = np.zeros((2, *[len(grid) + 1] * BINS), np.int32)
+    np.add.at(unaccepted, tuple(corners[:, -1]), 1)
+    for counts, calls in ((errors, sample.wrong & sample.counted), (unaccepted, ~sample.counted)):
+        # A checkpoint calls the parcels that were waiting before it, less those waiting after it.
+        np.add.at(counts, tuple(corners[:, :-1][:, calls.T]), 1)
+        np.add.at(counts, tuple(corners[:, 1:][:, calls.T]), -1)
         for axis in range(BINS):
             np.cumsum(counts, axis, out=counts)
     policies = (slice(len(grid)),) * BINS
-    errors, accepted = errors[policies], parcels - pending[policies]
+    errors = errors[policies]
+    accepted = parcels - unaccepted[policies]
     alpha /= len(grid) ** BINS
     accepted[errors > errors_allowed(parcels, risk, alpha).astype(np.int32)[accepted]] = 0
-    if not (most := int(accepted.max())):
+    most = int(accepted.max())
+    if not most:
         return None
     # Of equal policies take the last, whose thresholds are strictest.
     ties = np.argwhere(accepted == most)[::-1]

@@ -14,7 +14,8 @@ _FLOOR = 1e-12
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     """The temperature with the least negative log-likelihood; one where nothing can be fitted."""
     known = labels < logits.shape[1]
-    logits, labels = logits[known].astype(float), labels[known]
+    logits = logits[known].astype(float)
+    labels = labels[known]
     # With no mistake in the sample, the likelihood would drive every confidence to one.
     if (logits.argmax(1) == labels).all():
         return 1.0
@@ -25,6 +26,14 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 
     best = minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded")
     return float(np.exp(best.x))  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def fit_temperatures(
+    logits: np.ndarray, labels: np.ndarray, observations: np.ndarray
+) -> tuple[float, ...]:
+    """One for each checkpoint, from the parcels that have been observed by then."""
+    stages = zip(logits.swapaxes(0, 1), observations.T > 0, strict=True)
+    return tuple(fit_temperature(own[seen], labels[seen]) for own, seen in stages)
 
 
 def calibrated(logits: np.ndarray, temperatures: np.ndarray) -> np.ndarray:
@@ -44,7 +53,8 @@ class Quality(NamedTuple):
     @classmethod
     def of(cls, probabilities: np.ndarray, labels: np.ndarray, blocks: np.ndarray) -> "Quality":
         truth = labels[:, None] == np.arange(probabilities.shape[1])
-        confidence, hit = probabilities.max(1), probabilities.argmax(1) == labels
+        confidence = probabilities.max(1)
+        hit = probabilities.argmax(1) == labels
         bins = np.minimum(confidence * ECE_BINS, ECE_BINS - 1).astype(int)
         gaps = np.eye(ECE_BINS)[bins] * (hit - confidence)[:, None]
         nll = -np.log(np.maximum((probabilities * truth).sum(1), _FLOOR))

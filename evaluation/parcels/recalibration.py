@@ -8,27 +8,33 @@ import numpy as np
 
 from ...cube.common.console import Report, note
 from ...cube.common.errors import CubeError
-from ...cube.common.recipes import load_recipe, merged
+from ...cube.common.recipes import merged, validated
 from ...cube.parcels.area import Area
 from ...cube.parcels.blocks import assign_blocks, spatial_blocks
+from ...cube.parcels.reading import ParcelFile
+from ...cube.parcels.season import Season
+from ...cube.parcels.table import ParcelTable
 from .calibrated_run import FITTED_ROLES, SAMPLE_ROLES, CalibratedRun
-from .calibration import Calibration, Control, Scope
+from .calibration import Calibration, Control, Evidence, ReportedCalibration, Scope
 from .policy import Rule
+from .probability import fit_temperatures
 
 # A sample from elsewhere gives up a share of its blocks to new temperatures, if it can spare them.
 TEMPERATURE_SHARE = 0.2
-_ENOUGH_PARCELS, _ENOUGH_BLOCKS = 750, 40
+_ENOUGH_PARCELS = 750
+_ENOUGH_BLOCKS = 40
 
 
 class CalibrationReport(Report):
     run: Path
-    calibration: Calibration
+    calibration: ReportedCalibration
     saved: bool
     earlier_bound_through: date | None
     """How far the bound reached that these parcels were under before, if there was one."""
 
     def lines(self) -> Iterator[str]:
-        calibration, earlier = self.calibration, self.earlier_bound_through
+        calibration = self.calibration
+        earlier = self.earlier_bound_through
         through = calibration.scope.through
         yield from calibration.lines(in_force=self.saved)
         if not self.saved:
@@ -39,7 +45,7 @@ class CalibrationReport(Report):
             return
         way_back = "To go back, calibrate again on the earlier table, with the earlier options."
         if earlier and not calibration.policy:
-            yield f"This withdraws the earlier bound there, at every date. {way_back}"
+            yield f"The earlier calibration no longer applies there, on any date. {way_back}"
         elif earlier and earlier > through:
             yield (
                 f"This replaces a bound that reached {earlier}, so calls there after {through} "
@@ -57,6 +63,11 @@ def calibrate(
     risk: float | None = None,
     rule: Rule | None = None,
     block_km: float | None = None,
+    offset: int | None = None,
+    layer: str | None = None,
+    where: str | None = None,
+    encoding: str | None = None,
+    device: str | None = None,
 ) -> CalibrationReport:
     """Bound a run's risk for another season or area, from a labelled sample of it.
 
@@ -79,37 +90,40 @@ def calibrate(
         How thresholds are chosen. Only the cluster rules allow for errors that cluster in space.
     block_km
         The side of the spatial blocks. Default: as in training.
+    offset
+        What was added to the table's reflectance, in counts: 0 or 1000.
     """
-    opened = CalibratedRun.open(run)
-    trained = opened.calibrations[0]
+    opened = CalibratedRun.open(run, device)
     given = {"risk": risk, "rule": rule, "block_km": block_km}
-    control = load_recipe(Control, None, Path(), merged(dict(trained.control), given))
-    parcels, season, day = opened.labelled(table, as_of, year)
-    roles = opened.roles(parcels, season)
-    fresh = np.isin(roles, ("", *SAMPLE_ROLES))
-    usable = fresh if fresh.any() else ~np.isin(roles, FITTED_ROLES)
-    if not usable.any():
-        raise CubeError(f"{run} was fitted on every labelled parcel of {table}. Give new ones.")
-    if not usable.all():
-        note(f"Leaving out {np.sum(~usable):,} parcels that training used or kept for testing.")
-    # Sized on the whole table, as in training: a subset alone would get smaller blocks.
-    blocks = spatial_blocks(parcels.parcels, control.block_km)[0][usable]
-    parcels, roles = opened.in_season(parcels.select(usable), season, day), roles[usable]
-    reached, labels = season.reached(day), opened.labels(parcels)
-    evidence = opened.evidence(parcels, season, reached)
+    control = validated(Control, merged(dict(opened.calibrations[0].control), given))
+    file = ParcelFile.at(table, layer, where, encoding, offset)
+    labelled, season, day = opened.labelled(file, as_of, year)
 
-    temperatures, rest = trained.temperatures, np.ones(len(parcels), bool)
-    at_home = (
-        season.year == trained.scope.season and trained.scope.area.holds(parcels.parcels).all()
-    )
-    if not at_home and len(parcels) >= _ENOUGH_PARCELS and len(set(blocks)) >= _ENOUGH_BLOCKS:
+    roles = opened.roles(labelled, season)
+    usable = _usable(roles, opened, file)
+    # Sized on the whole table, as in training: a subset alone would get smaller blocks.
+    blocks = spatial_blocks(labelled.parcels, control.block_km)[0][usable]
+    sample = opened.in_season(labelled.select(usable), season, day)
+    roles = roles[usable]
+
+    reached = season.reached(day)
+    evidence = opened.evidence(sample, season, reached)
+    labels = opened.labels(sample)
+    trained = _training_calibration(opened, sample, season)
+    temperatures = opened.calibrations[0].temperatures
+    rest = np.ones(len(sample), bool)
+    if trained is None and len(sample) >= _ENOUGH_PARCELS and len(set(blocks)) >= _ENOUGH_BLOCKS:
         rest = assign_blocks(blocks, [TEMPERATURE_SHARE, 1 - TEMPERATURE_SHARE], seed=0) > 0
-        temperatures = evidence.of(~rest).temperatures(labels[~rest]) + temperatures[len(reached) :]
-        note(f"Fitted new temperatures on {np.sum(~rest):,} parcels, and thresholds on the rest.")
-    # Training's sample is a random draw from its whole table, and so still stands for all of it.
-    whole_draw = at_home and np.sum(roles == "calibration") >= trained.parcels
-    area = trained.scope.area if whole_draw else Area.around(parcels.parcels)
-    scope = Scope(season=season.year, through=reached[-1], sensors=(*parcels.series,), area=area)
+        spared = evidence.of(~rest)
+        fitted = fit_temperatures(spared.logits, labels[~rest], spared.observations)
+        temperatures = fitted + temperatures[len(reached) :]
+        note(f"Rescaled confidences on {np.sum(~rest):,} parcels. The rest choose the threshold.")
+
+    area = Area.around(sample.parcels)
+    if trained and 0 < trained.parcels <= np.sum(roles == "calibration"):
+        # Training's sample is a random draw from its whole table, and still stands for all of it.
+        area = trained.scope.area
+    scope = Scope(season=season.year, through=reached[-1], sensors=(*sample.series,), area=area)
     calibration = Calibration.fit(
         evidence.of(rest),
         labels[rest],
@@ -118,22 +132,61 @@ def calibrate(
         scope=scope,
         control=control,
     )
-    chosen, covered = opened.deciding(parcels, season)
-    earlier = [opened.calibrations[at] for at in np.unique(chosen[covered])]
+
     new = ~np.isin(roles, SAMPLE_ROLES)
-    only_cut_short = (
-        not new.any()
-        and covered.all()
-        and all(
-            c.policy and c.control == control and c.scope.through > reached[-1] for c in earlier
-        )
-    )
-    # Fewer checkpoints mean fewer calls to count, so such a failure is no evidence against a bound.
-    if saved := calibration.policy is not None or not only_cut_short:
-        opened.add(calibration, parcels.parcels.loc[new])
+    earlier, all_covered = _in_force(opened, sample, season, evidence)
+    saved = bool(new.any() or not all_covered or not _only_cut_short(calibration, earlier))
+    if saved:
+        opened.add(calibration, sample.parcels.loc[new])
+    bounded_through = [each.scope.through for each in earlier if each.policy]
     return CalibrationReport(
         run=opened.folder,
         calibration=calibration,
         saved=saved,
-        earlier_bound_through=max((c.scope.through for c in earlier if c.policy), default=None),
+        earlier_bound_through=max(bounded_through, default=None),
+    )
+
+
+def _usable(roles: np.ndarray, run: CalibratedRun, file: ParcelFile) -> np.ndarray:
+    """Never the parcels that fitted the model; those kept for testing only if there is no other."""
+    usable = np.isin(roles, ("", *SAMPLE_ROLES))
+    if not usable.any():
+        usable = ~np.isin(roles, FITTED_ROLES)
+    if not usable.any():
+        raise CubeError(
+            f"{run.folder} was fitted on every labelled parcel of {file.path}. Give new ones."
+        )
+    if not usable.all():
+        note(f"Leaving out {np.sum(~usable):,} parcels that training used or kept for testing.")
+    return usable
+
+
+def _training_calibration(
+    run: CalibratedRun, sample: ParcelTable, season: Season
+) -> Calibration | None:
+    """The one that training made for this season, if the sample lies in its area."""
+    for calibration in run.calibrations[: len(run.card.seasons)]:
+        scope = calibration.scope
+        if scope.season == season.year and scope.area.holds(sample.parcels).all():
+            return calibration
+    return None
+
+
+def _in_force(
+    run: CalibratedRun, sample: ParcelTable, season: Season, evidence: Evidence
+) -> tuple[list[Calibration], bool]:
+    """The calibrations that cover parcels of the sample until now, and whether they cover all."""
+    chosen, covered = run.deciding(sample, season, evidence)
+    positions = np.unique(chosen[covered, -1])
+    return [run.calibrations[position] for position in positions], bool(covered.all())
+
+
+def _only_cut_short(calibration: Calibration, earlier: list[Calibration]) -> bool:
+    """Fewer checkpoints mean fewer calls to count, so failing then says nothing against a bound."""
+    return calibration.policy is None and all(
+        each.policy
+        and each.control == calibration.control
+        and each.scope.sensors == calibration.scope.sensors
+        and each.scope.through > calibration.scope.through
+        for each in earlier
     )

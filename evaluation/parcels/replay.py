@@ -24,7 +24,7 @@ class Replay:
     calibration: np.ndarray
     """Which of the run's calibrations decided each parcel."""
     covered: np.ndarray
-    """Whether that calibration is of the parcel's season, area and sensors."""
+    """Whether that calibration is of the parcel's season and area."""
     certified: np.ndarray
     """Whether the parcel is accepted under the bound, and not just provisionally."""
 
@@ -42,22 +42,33 @@ class Replay:
 
 
 def replay(run: CalibratedRun, table: ParcelTable, season: Season, as_of: date) -> Replay:
-    """Accept each parcel at the first checkpoint where it is sure enough, and lock its class."""
+    """Call each parcel at the first checkpoint where it is sure enough, and lock its class."""
     reached = season.reached(as_of)
     evidence = run.evidence(table, season, [*reached, as_of])
-    chosen, covered = run.deciding(table, season)
-    probabilities = np.empty(evidence.logits.shape, np.float32)
-    first, certified = np.full(len(table), NEVER), np.zeros(len(table), bool)
-    stages = [*range(len(reached)), max(len(reached) - 1, 0)]
-    for at in np.unique(chosen).tolist():
-        calibration, rows = run.calibrations[at], chosen == at
-        temperatures = np.array(calibration.temperatures)[stages]
-        probabilities[rows] = calibrated(evidence.logits[rows], temperatures)
+    chosen, covered = run.deciding(table, season, evidence)
+    # The date itself takes the temperature of the last checkpoint before it.
+    checkpoint_of = np.minimum(np.arange(len(reached) + 1), max(len(reached) - 1, 0))
+    temperatures = np.ones(chosen.shape)
+    thresholds = np.full(chosen.shape, np.inf)
+    bounded = np.zeros(chosen.shape, bool)
+    for position in np.unique(chosen).tolist():
+        calibration = run.calibrations[position]
+        own = chosen == position
+        np.copyto(temperatures, np.array(calibration.temperatures)[checkpoint_of], where=own)
         if calibration.policy:
-            own = evidence.of(rows).first(len(reached))
-            thresholds = np.array(calibration.policy.thresholds)[own.bins]
-            first[rows] = first_acceptance(own.confidence(calibration.temperatures), thresholds)
-            certified[rows] = first[rows] < len(season.reached(calibration.scope.through))
-    certified &= covered & (first != NEVER)
-    observed = evidence.observations[:, -1] > 0
-    return Replay(reached, probabilities, observed, first, chosen, covered, certified)
+            np.copyto(thresholds, np.array(calibration.policy.thresholds)[evidence.bins], where=own)
+            in_time = checkpoint_of < len(season.reached(calibration.scope.through))
+            bounded |= own & in_time & calibration.resembles(evidence.signatures)
+    thresholds[:, -1] = np.inf  # Nothing is called between checkpoints.
+
+    probabilities = calibrated(evidence.logits, temperatures)
+    first = first_acceptance(evidence.confidence(probabilities), thresholds)
+    return Replay(
+        checkpoints=reached,
+        probabilities=probabilities.astype(np.float32),
+        observed=evidence.observations[:, -1] > 0,
+        first=first,
+        calibration=locked(chosen, first),
+        covered=covered,
+        certified=covered & (first != NEVER) & locked(bounded, first),
+    )

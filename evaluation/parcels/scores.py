@@ -11,6 +11,7 @@ from rich.console import RenderableType
 from ...cube.common import console
 from ...cube.common.errors import CubeError
 from ...cube.parcels.blocks import spatial_blocks
+from ...cube.parcels.reading import ParcelFile
 from ...cube.parcels.table import ParcelTable
 from .calibrated_run import FITTED_ROLES, CalibratedRun
 from .metrics import BootstrapScore, Comparison, ParcelScorer, StageScores
@@ -37,25 +38,20 @@ class ParcelScores(console.Report):
         stages = {f"{day:%d %b}": scores for day, scores in self.checkpoints.items()}
         last = list(stages)[-1]
         stages["All dates"] = self.full_season
-        yield console.table(
-            ["As of", "Macro F1", "Coverage", "Risk"],
-            ([name, s.macro_f1, s.coverage, s.risk] for name, s in stages.items()),
-        )
+        calls = [[name, s.macro_f1, s.coverage, s.risk] for name, s in stages.items()]
+        yield console.table(["As of", "Macro F1", "Coverage", "Risk"], calls)
         yield ""
-        yield console.table(
-            ["As of", "OA", "ECE", "NLL", "Brier"],
-            (
-                [name, *(x.value for x in (s.oa, s.ece, s.nll, s.brier))]
-                for name, s in stages.items()
-            ),
-        )
+        quality = [
+            [name, s.oa.value, s.ece.value, s.nll.value, s.brier.value]
+            for name, s in stages.items()
+        ]
+        yield console.table(["As of", "OA", "ECE", "NLL", "Brier"], quality)
         yield ""
-        yield console.table(
-            [f"By {last}", "F1", "Coverage", "Risk"],
-            ([name, c.f1, c.coverage, c.risk] for name, c in stages[last].classes.items()),
-        )
+        classes = [[name, c.f1, c.coverage, c.risk] for name, c in stages[last].classes.items()]
+        yield console.table([f"By {last}", "F1", "Coverage", "Risk"], classes)
         yield f"Mean cumulative accepted coverage (MCAC): {self.mcac}"
-        if comparison := self.comparison:
+        comparison = self.comparison
+        if comparison:
             yield f"MCAC gain over the other run: {comparison.mcac_gain}"
             yield f"Lead-time gain where both accept, in days: {comparison.lead_time_gain}"
             yield f"Accepted by this run alone (SAR-rescued, over an s2-gru): {comparison.rescued}"
@@ -76,7 +72,8 @@ class Replayed:
     other: Replay | None
 
     def scores(self) -> ParcelScores:
-        scorer, result = self.scorer, self.scorer.result
+        scorer = self.scorer
+        result = scorer.result
         return ParcelScores(
             season=self.season,
             parcels=len(self.parcels),
@@ -98,6 +95,11 @@ def evaluate(
     as_of: str | date | None = None,
     year: int | None = None,
     block_km: float | None = None,
+    offset: int | None = None,
+    layer: str | None = None,
+    where: str | None = None,
+    encoding: str | None = None,
+    device: str | None = None,
 ) -> ParcelScores:
     """Score a run's classes, probabilities and decisions on labelled parcels that it has not used.
 
@@ -115,41 +117,65 @@ def evaluate(
         The season, named after the year of its last checkpoint. Default: from the dates.
     block_km
         The side of the bootstrap's blocks. Default: as in training.
+    offset
+        What was added to the table's reflectance, in counts: 0 or 1000.
     """
-    return replayed(run, table, against=against, as_of=as_of, year=year, block_km=block_km).scores()
+    file = ParcelFile.at(table, layer, where, encoding, offset)
+    played = replayed(
+        run, file, against=against, as_of=as_of, year=year, block_km=block_km, device=device
+    )
+    return played.scores()
 
 
 def replayed(
     run: str | Path,
-    table: str | Path,
+    table: str | Path | ParcelFile,
     *,
     against: str | Path | None = None,
     as_of: str | date | None = None,
     year: int | None = None,
     block_km: float | None = None,
+    device: str | None = None,
 ) -> Replayed:
     """What `evaluate` scores, parcel by parcel."""
-    runs = [CalibratedRun.open(folder) for folder in (run, against) if folder]
-    if runs[0].card.checkpoints != runs[-1].card.checkpoints:
+    runs = [CalibratedRun.open(folder, device) for folder in (run, against) if folder]
+    own = runs[0]
+    if own.card.checkpoints != runs[-1].card.checkpoints:
         raise CubeError(f"{run} and {against} have different checkpoints. Train them alike.")
     if block_km is not None and not block_km >= 0.01:
         raise CubeError("--block-km must be at least 0.01.")
-    everything, season, day = runs[0].labelled(table, as_of, year)
-    roles = np.array([each.roles(everything, season) for each in runs])
-    unused = np.isin(roles, ("", "test")).all(0)
-    scored = unused if unused.any() else ~np.isin(roles, FITTED_ROLES).any(0)
-    if not scored.any():
-        raise CubeError(f"Every labelled parcel of {table} was used in training. Give new ones.")
-    if not scored.all():
-        left_out = f"Leaving out {np.sum(~scored):,} parcels that"
-        console.note(
-            f"{left_out} training or calibration used."
-            if unused.any()
-            else f"{left_out} fitted the model. With no unused ones, calibration's are scored."
-        )
-    parcels = everything.select(np.asarray(scored))
-    km = block_km or runs[0].calibrations[0].control.block_km
-    blocks = np.unique(spatial_blocks(everything.parcels, km)[0][scored], return_inverse=True)[1]
+    labelled, season, day = own.labelled(ParcelFile.at(table), as_of, year)
+    roles = np.array([each.roles(labelled, season) for each in runs])
+    scored, in_sample = _scored(roles, own, labelled)
+
+    parcels = labelled.select(scored)
+    km = block_km or own.calibrations[0].control.block_km
+    blocks = np.unique(spatial_blocks(labelled.parcels, km)[0][scored], return_inverse=True)[1]
     results = [replay(each, each.in_season(parcels, season, day), season, day) for each in runs]
-    scorer = ParcelScorer(results[0], runs[0].labels(parcels), blocks, runs[0].card.classes)
-    return Replayed(parcels, season.year, not unused.any(), scorer, results[1] if against else None)
+    scorer = ParcelScorer(results[0], own.labels(parcels), blocks, own.card.classes)
+    return Replayed(parcels, season.year, in_sample, scorer, results[1] if against else None)
+
+
+def _scored(roles: np.ndarray, run: CalibratedRun, table: ParcelTable) -> tuple[np.ndarray, bool]:
+    """The parcels to score, and whether they are calibration's for want of unused ones."""
+    unused = np.isin(roles, ("", "test")).all(0)
+    if unused.any():
+        if not unused.all():
+            left_out = np.sum(~unused)
+            console.note(f"Leaving out {left_out:,} parcels that training or calibration used.")
+        return np.asarray(unused), False
+    unfitted = ~np.isin(roles, FITTED_ROLES).any(0)
+    if not unfitted.any():
+        message = f"Every labelled parcel of {table.source} was used in training. Give new ones."
+        if run.card.cross_validation_folds:
+            message += (
+                f" Spatial cross-validation gave them a macro F1 of "
+                f"{run.card.validation_macro_f1[-1]:.3f} at the last checkpoint."
+            )
+        raise CubeError(message)
+    if not unfitted.all():
+        console.note(
+            f"Leaving out {np.sum(~unfitted):,} parcels that fitted the model. "
+            "With no unused ones, calibration's are scored."
+        )
+    return np.asarray(unfitted), True

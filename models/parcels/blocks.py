@@ -39,6 +39,7 @@ class Shape(NamedTuple):
 
 class ParcelNetwork(nn.Module):
     def loss(self, batch: Batch, cutoffs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        """Cross-entropy over all cut-offs, with a weight for each class."""
         logits = self(batch, cutoffs).transpose(1, 2)
         return functional.cross_entropy(logits, labels[:, None].expand_as(cutoffs), weights)
 
@@ -65,13 +66,17 @@ class Embedding(nn.Module):
 
     def __init__(self, features: int, architecture: Architecture, cloud: bool = False) -> None:
         super().__init__()
-        self.harmonics, self.cloud = _HARMONICS if architecture.dates else (), cloud
-        self.project = nn.Linear(features + 2 * len(self.harmonics) + cloud, architecture.width)
+        self.harmonics = _HARMONICS if architecture.dates else ()
+        self.cloud = cloud
+        size = features + 2 * len(self.harmonics) + int(cloud)
+        self.project = nn.Linear(size, architecture.width)
         self.norm = nn.LayerNorm(architecture.width)
 
     def forward(self, steps: Steps) -> Tensor:
         angles = steps.days[..., None] * steps.days.new_tensor(self.harmonics) * math.tau / 365
-        parts = [steps.values, angles.sin(), angles.cos(), *[steps.cloud[..., None]] * self.cloud]
+        parts = [steps.values, angles.sin(), angles.cos()]
+        if self.cloud:
+            parts.append(steps.cloud[..., None])
         return self.norm(self.project(torch.cat(parts, -1))).relu()
 
 

@@ -3,6 +3,7 @@
 The fitted trees are kept as tensors, so that they are saved and loaded like any weights.
 """
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,10 @@ def gap_filled(batch: Batch, grid: Tensor, cutoffs: Tensor) -> Tensor:
 def _interpolated(steps: Steps, grid: Tensor, cutoffs: Tensor) -> Tensor:
     count = (steps.days <= cutoffs[:, None]).sum(1, keepdim=True)
     after = torch.searchsorted(steps.days, grid.expand(len(count), -1).contiguous())
-    before, after = (torch.minimum(at, count - 1).clamp(min=0) for at in (after - 1, after))
-    start, end = steps.days.gather(1, before), steps.days.gather(1, after)
+    before = torch.minimum(after - 1, count - 1).clamp(min=0)
+    after = torch.minimum(after, count - 1).clamp(min=0)
+    start = steps.days.gather(1, before)
+    end = steps.days.gather(1, after)
     share = torch.where(end > start, (grid - start) / (end - start), 0)
     rows = steps.values.flatten(0, 1)
     firsts = torch.arange(0, len(rows), steps.days.shape[1], device=rows.device)[:, None]
@@ -59,8 +62,11 @@ class BoostedTrees(nn.Module):
             setattr(self, name, state_dict[prefix + name])
 
     def adopt(self, fitted: Any, grid: Tensor) -> None:
-        """Take the trees of a fitted HistGradientBoostingClassifier."""
-        trees = [_flattened(tree.nodes) for per_class in fitted._predictors for tree in per_class]
+        """Take the trees of a fitted HistGradientBoostingClassifier.
+
+        scikit-learn has no public way to them, so check the result against its predictions.
+        """
+        trees = [_flattened(tree.nodes) for tree in chain.from_iterable(fitted._predictors)]
         feature, exact, rules_out = np.array([splits for splits, _ in trees]).T
         # Rounding down keeps `x > threshold` the same for every float32 x; adding zero clears -0.
         threshold = exact.astype(np.float32)
@@ -90,7 +96,8 @@ class BoostedTrees(nn.Module):
 
 def _flattened(nodes: np.ndarray) -> tuple[list[tuple[int, float, int]], list[float]]:
     """A tree's splits, and its leaves from left to right, both padded to the largest size."""
-    splits, leaves = [], []
+    splits = []
+    leaves = []
 
     def visit(node: np.ndarray) -> None:
         if node["is_leaf"]:
@@ -126,7 +133,7 @@ class Boosting(nn.Module):
         logits = cutoffs.new_zeros(*cutoffs.shape, self.classes)
         for stage in stages.unique().tolist():
             parcels, columns = torch.where(stages == stage)
-            chosen = {name: Steps(*(part[parcels] for part in s)) for name, s in batch.items()}
+            chosen = {sensor: steps.of(parcels) for sensor, steps in batch.items()}
             features = gap_filled(chosen, forests[stage].grid, cutoffs[parcels, columns])
             logits[parcels, columns] = forests[stage](features)
         return logits

@@ -31,8 +31,10 @@ class ELECTS(ParcelNetwork):
     def loss(self, batch: Batch, cutoffs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """Cross-entropy less a reward for being right early, weighed by the chance of stopping."""
         (steps,) = batch.values()
-        states, real = self.lstm(self.embed(steps))[0], steps.days < NEVER
-        position, length = real.cumsum(1), real.sum(1, keepdim=True).clamp(min=1)
+        states, _ = self.lstm(self.embed(steps))
+        real = steps.days < NEVER
+        position = real.cumsum(1)
+        length = real.sum(1, keepdim=True).clamp(min=1)
         stop = self.stop(states)[..., 0].float().sigmoid().masked_fill(position == length, 1)
         still_going = functional.pad((1 - stop[:, :-1]).cumprod(1), (1, 0), value=1)
         chance = (stop * still_going + _SMOOTHING / length) * real

@@ -30,20 +30,17 @@ class SummaryAttention(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(width)
         if has_source:
-            self.query, self.key, self.value = (nn.Linear(width, width) for _ in range(3))
+            self.query = nn.Linear(width, width)
+            self.key = nn.Linear(width, width)
+            self.value = nn.Linear(width, width)
             self.out = nn.Linear(width, width, bias=False)
 
     def forward(self, summary: Tensor, source: Encoding | None) -> Tensor:
         if source is None:
             return self.norm(summary)
-        query, key, value = (
-            projected.unflatten(-1, (HEADS, -1)).transpose(1, 2)
-            for projected in (
-                self.query(summary),
-                self.key(source.states),
-                self.value(source.states),
-            )
-        )
+        query = _by_head(self.query(summary))
+        key = _by_head(self.key(source.states))
+        value = _by_head(self.value(source.states))
         weights = masked_softmax(query @ key.mT / key.shape[-1] ** 0.5, source.seen[:, None])
         return self.norm(summary + self.out((weights @ value).transpose(1, 2).flatten(2)))
 
@@ -64,14 +61,15 @@ class GCAT(ParcelNetwork):
         gates_on_quality: bool = False,
     ) -> None:
         super().__init__()
-        self.width, self.gates_on_quality = architecture.width, gates_on_quality
+        self.width = architecture.width
+        self.gates_on_quality = gates_on_quality
         self.optical = (
             Recurrent(shape.optical, architecture, embeds_cloud) if shape.optical else None
         )
         self.radar = Recurrent(shape.radar, architecture) if shape.radar else None
         self.optical_reads_radar = SummaryAttention(self.width, bool(shape.radar))
         self.radar_reads_optical = SummaryAttention(self.width, bool(shape.optical))
-        gate_inputs = 2 * self.width + _QUALITY_FEATURES * gates_on_quality
+        gate_inputs = 2 * self.width + (_QUALITY_FEATURES if gates_on_quality else 0)
         self.gate = nn.Linear(gate_inputs, self.width) if gated else None
         self.classify = classifier(2 * self.width, shape.classes, architecture)
 
@@ -87,8 +85,13 @@ class GCAT(ParcelNetwork):
             if self.gates_on_quality:
                 evidence.append(_quality(optical_steps, radar, cutoffs))
             gate = self.gate(torch.cat(evidence, -1)).sigmoid()
-            z_optical, z_radar = gate * z_optical, (1 - gate) * z_radar
+            z_optical = gate * z_optical
+            z_radar = (1 - gate) * z_radar
         return self.classify(torch.cat([z_optical, z_radar], -1))
+
+
+def _by_head(projected: Tensor) -> Tensor:
+    return projected.unflatten(-1, (HEADS, -1)).transpose(1, 2)
 
 
 def _quality(optical: list[Steps], radar: Encoding | None, cutoffs: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
 from ...cube.common.errors import CubeError
+from ...cube.indices import INDICES
 from ...cube.parcels.columns import DEVIATION, OPTICAL, POLARISATIONS, measures
 from ...cube.parcels.season import Season
 from ...cube.parcels.table import ParcelTable, Series
@@ -17,14 +18,8 @@ from ...cube.parcels.table import ParcelTable, Series
 NEVER = 1e6
 """The day of a padding step: later than any cut-off, so that no model ever reads it."""
 
-# Normalised differences, each added where the table has both bands.
-INDICES = {
-    "NDVI": ("B08", "B04"),
-    "LSWI": ("B08", "B11"),
-    "NDRE": ("B08", "B05"),
-    "GNDVI": ("B08", "B03"),
-    "NDTI": ("B11", "B12"),
-}
+PARCEL_INDICES = ("NDVI", "LSWI", "NDRE", "GNDVI", "NDTI")
+"""Each is added where the table has its bands."""
 
 
 class Steps(NamedTuple):
@@ -35,6 +30,10 @@ class Steps(NamedTuple):
     days: Tensor
     """(parcel, step), counted from 1 January of the season."""
     cloud: Tensor
+
+    def of(self, parcels: Tensor) -> "Steps":
+        """For some of the parcels."""
+        return Steps(*(part[parcels] for part in self))
 
     def seen(self, cutoffs: Tensor) -> Tensor:
         """(parcel, cut-off, step): whether the step is dated on or before the cut-off."""
@@ -61,6 +60,20 @@ class SensorFeatures(BaseModel):
     centre: tuple[float, ...]
     scale: tuple[float, ...]
 
+    @classmethod
+    def fit(cls, series: Series, columns: tuple[str, ...], features: Features) -> "SensorFeatures":
+        """A band's standard deviation within parcels is scaled like the band, and not centred."""
+        values = np.ma.masked_invalid(_features(series, columns, features))
+        centre = values.mean(0, float).filled(0)
+        scale = values.std(0, float).filled(0)
+        for position, name in enumerate(columns):
+            band = name.removesuffix(DEVIATION)
+            if band != name and band in columns:
+                centre[position] = 0
+                scale[position] = scale[columns.index(band)]
+        scale = np.where(scale > 1e-6, scale, 1)
+        return cls(columns=columns, centre=tuple(centre), scale=tuple(scale))
+
 
 class Inputs(BaseModel):
     """What a run reads from a table: reflectance from 0 to 1, and backscatter in dB."""
@@ -78,39 +91,32 @@ class Inputs(BaseModel):
     def fit(
         cls, table: ParcelTable, season: Season, features: Features, *, cloud: bool = False
     ) -> "Inputs":
+        """The columns to read, with their statistics over these training parcels."""
         streams = {}
         for sensor, series in table.series.items():
-            # The orbits share one encoder, so they get the columns that all of them have.
-            kin = [
-                s for name, s in table.series.items() if (name == OPTICAL) == (sensor == OPTICAL)
-            ]
-            columns = [c for c in measures(sensor) if all(c in s.columns for s in kin)]
-            columns = [c for c in columns if features.deviations or not c.endswith(DEVIATION)]
-            if features.indices:
-                columns += [name for name, pair in INDICES.items() if set(pair) <= set(columns)]
-            if not columns:
-                raise CubeError(f"{table.source}: give every {sensor} row the same band means.")
-            values = np.ma.masked_invalid(_features(series, tuple(columns), features))
-            centre, scale = values.mean(0, float).filled(0), values.std(0, float).filled(0)
-            for position, name in enumerate(columns):
-                if (band := name.removesuffix(DEVIATION)) != name and band in columns:
-                    centre[position], scale[position] = 0, scale[columns.index(band)]
-            scale = np.where(scale > 1e-6, scale, 1)
-            streams[sensor] = SensorFeatures(
-                columns=tuple(columns), centre=(*centre,), scale=(*scale,)
-            )
+            if len(series.dates):
+                columns = _columns_to_read(table, sensor, features)
+                streams[sensor] = SensorFeatures.fit(series, columns, features)
         first, last = season.days(table.dates[[0, -1]]).tolist()
         return cls(features=features, streams=streams, first_day=first, last_day=last, cloud=cloud)
 
+    @property
+    def bands(self) -> dict[str, list[str]]:
+        """The band means that are read of each sensor."""
+        bands = {}
+        for sensor, stream in self.streams.items():
+            measured = [name for name in stream.columns if name not in PARCEL_INDICES]
+            bands[sensor] = [name for name in measured if not name.endswith(DEVIATION)] or measured
+        return bands
+
     def encode(self, table: ParcelTable, season: Season) -> "Encoded":
+        """Refuses a table that has a sensor without all the columns that training had."""
         ragged = {}
         for sensor, stream in self.streams.items():
-            if (series := table.series.get(sensor)) is None:
-                none = np.empty(0, int)
-                values = np.empty((0, len(stream.columns)), np.float32)
-                series = Series(stream.columns, none, none.view("M8[D]"), values, none)
-            lacking = [c for c in stream.columns if c not in (*series.columns, *INDICES)]
-            if self.cloud and sensor == OPTICAL and sensor in table.series and not series.has_cloud:
+            series = table.series.get(sensor) or Series.empty(stream.columns)
+            held = (*series.columns, *PARCEL_INDICES)
+            lacking = [name for name in stream.columns if name not in held]
+            if self.cloud and sensor == OPTICAL and len(series.dates) and not series.has_cloud:
                 lacking.append("cloud")
             if lacking:
                 raise CubeError(
@@ -120,12 +126,13 @@ class Inputs(BaseModel):
             values = _features(series, stream.columns, self.features)
             values -= np.array(stream.centre, np.float32)
             values /= np.array(stream.scale, np.float32)
+            cloud = np.nan_to_num(series.cloud) if self.cloud else np.zeros_like(series.cloud)
             # One last row stands for every padding step.
             ragged[sensor] = _Ragged(
                 np.searchsorted(series.parcel, np.arange(len(table) + 1)),
                 np.pad(np.nan_to_num(values, copy=False), ((0, 1), (0, 0))),
                 np.append(season.days(series.dates), np.float32(NEVER)),
-                np.nan_to_num(np.append(series.cloud, 0).astype(np.float32)) * self.cloud,
+                np.append(cloud, 0).astype(np.float32),
             )
         return Encoded(len(table), ragged)
 
@@ -145,28 +152,52 @@ class Encoded:
     ragged: dict[str, _Ragged]
 
     def batch(self, rows: np.ndarray, device: torch.device) -> Batch:
+        """These parcels, each sensor's padded to its longest series."""
         batch = {}
         for sensor, (offsets, *parts) in self.ragged.items():
-            starts, ends = offsets[rows, None], offsets[rows + 1, None]
+            starts = offsets[rows, None]
+            ends = offsets[rows + 1, None]
             at = starts + np.arange(max(1, (ends - starts).max()))
             at = np.where(at < ends, at, -1)
             batch[sensor] = Steps(*(torch.from_numpy(part[at]).to(device) for part in parts))
         return batch
 
 
+def _columns_to_read(table: ParcelTable, sensor: str, features: Features) -> tuple[str, ...]:
+    columns = list(measures(sensor))
+    # The orbits share one encoder, so they get the columns that all of them have.
+    for name, series in table.series.items():
+        if (name == OPTICAL) == (sensor == OPTICAL):
+            columns = [column for column in columns if column in series.columns]
+    if not features.deviations:
+        columns = [column for column in columns if not column.endswith(DEVIATION)]
+    if features.indices:
+        columns += [name for name in PARCEL_INDICES if set(INDICES[name].bands) <= set(columns)]
+    if not columns:
+        raise CubeError(f"{table.source}: give every {sensor} row the same band means.")
+    return tuple(columns)
+
+
 def _features(series: Series, columns: tuple[str, ...], features: Features) -> np.ndarray:
-    have = dict(zip(series.columns, series.values.T, strict=True))
-    linear = set(POLARISATIONS) & set(have) if features.backscatter == "log1p" else ()
+    measured = series.by_column
 
     def feature(name: str) -> np.ndarray:
-        if name in INDICES:
-            high, low = (np.maximum(have[band], 0) for band in INDICES[name])
-            return (high - low) / (high + low + 1e-6)
-        if (band := name.removesuffix(DEVIATION)) in linear:
-            power = 10 ** (have[band] / 10)
-            # A deviation carries over by the transform's slope at the mean.
+        if name in PARCEL_INDICES:
+            return _index(name, measured)
+        band = name.removesuffix(DEVIATION)
+        if features.backscatter == "log1p" and band in POLARISATIONS and band in measured:
+            power = 10 ** (measured[band] / 10)
+            # A standard deviation carries over by the transform's slope at the mean.
             slope = power / (1 + power) * (math.log(10) / 10)
-            return np.log1p(power) if name == band else have[name] * slope
-        return have[name]
+            return np.log1p(power) if name == band else measured[name] * slope
+        return measured[name]
 
     return np.stack([feature(name) for name in columns], axis=1)
+
+
+def _index(name: str, measured: dict[str, np.ndarray]) -> np.ndarray:
+    """Reflectance below zero counts as zero, and so does the index of black ground."""
+    bands = {band: np.maximum(measured[band], 0) for band in INDICES[name].bands}
+    values = INDICES[name](bands)
+    values[np.isnan(values) & ~np.isnan(sum(bands.values()))] = 0
+    return values

@@ -1,6 +1,6 @@
 """The parcel models by name."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,8 +11,10 @@ from ...cube.common.console import note
 from ...cube.common.errors import CubeError, unknown
 from ...cube.parcels.columns import OPTICAL, RADAR, SENSORS
 from ...cube.parcels.table import ParcelTable
+from .attention import AttentionClassifier
 from .blocks import Architecture, Shape
 from .boosting import Boosting
+from .compact import CompactClassifier
 from .elects import ELECTS
 from .gcat import GCAT
 from .gru import GRUClassifier
@@ -30,7 +32,12 @@ _NETWORKS: dict[str, Callable[[Shape, Architecture], nn.Module]] = {
     "ltae": LTAE,
     "elects": ELECTS,
 }
-MODELS = (*_NETWORKS, "boosting", "decision-fusion", "ensemble")
+_WHITENED: dict[str, Callable[[Inputs, int, Architecture], nn.Module]] = {
+    "compact": CompactClassifier,
+    "attention": AttentionClassifier,
+}
+MODELS = (*_NETWORKS, *_WHITENED, "boosting", "decision-fusion", "ensemble")
+_ENSEMBLE = ("attention", "compact")
 _READ_CLOUD = ("gcat-tq", "q-gcat")
 _READS_ONLY = {"s1-gru": RADAR, "s2-gru": (OPTICAL,)}
 
@@ -48,19 +55,30 @@ class Ensemble(nn.Module):
 
 
 def create(
-    name: str, inputs: Inputs, classes: int, stages: int, architecture: Architecture
+    name: str,
+    inputs: Inputs,
+    classes: int,
+    stages: int,
+    architecture: Architecture,
+    members: Sequence[str] | None = None,
 ) -> Ensemble:
     """An untrained model for the sensors and bands of `inputs`. Most have one member."""
-    widths = {sensor == OPTICAL: len(stream.columns) for sensor, stream in inputs.streams.items()}
-    shape = Shape(widths.get(True, 0), widths.get(False, 0), classes)
-    return Ensemble(
-        {
-            member: _NETWORKS[member](shape, architecture)
-            if member in _NETWORKS
-            else Boosting(stages, classes)
-            for member in _members(name, inputs.streams)
-        }
+    optical = inputs.streams.get(OPTICAL)
+    radar = [stream for sensor, stream in inputs.streams.items() if sensor != OPTICAL]
+    shape = Shape(
+        optical=len(optical.columns) if optical else 0,
+        radar=len(radar[0].columns) if radar else 0,
+        classes=classes,
     )
+    modules = {}
+    for member in members or _members(name, inputs.streams):
+        if member == "boosting":
+            modules[member] = Boosting(stages, classes)
+        elif member in _WHITENED:
+            modules[member] = _WHITENED[member](inputs, classes, architecture)
+        else:
+            modules[member] = _NETWORKS[member](shape, architecture)
+    return Ensemble(modules)
 
 
 def sensors_read(name: str, available: Collection[str]) -> list[str]:
@@ -78,7 +96,8 @@ def reads_cloud(name: str, table: ParcelTable) -> bool:
     """Whether the model is a quality variant, and the table has cloud cover to give it."""
     if name not in _READ_CLOUD:
         return False
-    if not (known := OPTICAL in table.series and table.series[OPTICAL].has_cloud):
+    known = OPTICAL in table.series and table.series[OPTICAL].has_cloud
+    if not known:
         note(f"The table has no Sentinel-2 `cloud` column, so {name} takes every date as clear.")
     return known
 
@@ -86,4 +105,4 @@ def reads_cloud(name: str, table: ParcelTable) -> bool:
 def _members(name: str, sensors: Collection[str]) -> list[str]:
     if name == "decision-fusion":
         return [gru for gru in ("s2-gru", "s1-gru") if set(_READS_ONLY[gru]) & set(sensors)]
-    return ["gcat", "ltae", "boosting"] if name == "ensemble" else [name]
+    return list(_ENSEMBLE) if name == "ensemble" else [name]

@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ...cube.common.errors import CubeError
 from ...cube.legend import OTHER
 from ...cube.parcels.season import REVISIT, Season
 from ...cube.parcels.table import ParcelTable
-from ..bundle import read_card, read_weights
+from ..bundle import damaged, read_card, read_weights
 from .card import ParcelCard
 from .inference import predict
 from .registry import Ensemble, create
@@ -29,13 +28,14 @@ class ParcelRun:
         """A saved run, with its model on `device` and in evaluation mode."""
         card = read_card(folder, ParcelCard)
         stages = len(card.checkpoints) + 1
-        model = create(card.model, card.inputs, len(card.classes), stages, card.architecture)
+        classes = len(card.classes)
         try:
-            model.load_state_dict(read_weights(folder))
+            model = create(
+                card.model, card.inputs, classes, stages, card.architecture, card.members
+            )
+            model.load_state_dict(read_weights(folder, card))
         except (RuntimeError, KeyError):
-            raise CubeError(
-                f"{folder} is damaged: its weights do not fit its card. Restore it, or train again."
-            ) from None
+            raise damaged(folder, "its weights do not fit its card") from None
         return cls(card, model.to(device).eval())
 
     def season(self, year: int | None, as_of: date) -> Season:

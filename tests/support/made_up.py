@@ -36,5 +36,6 @@ def parcel_rows(parcels=900, *, year=2019, west=10.0, seed=0, sensors=("s2", "s1
 
 
 def saved(rows, path):
-    (rows.to_csv if path.suffix == ".csv" else rows.to_parquet)(path, index=False)
+    writers = {".csv": rows.to_csv, ".xlsx": rows.to_excel}
+    writers.get(path.suffix, rows.to_parquet)(path, index=False)
     return path

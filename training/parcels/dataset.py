@@ -1,66 +1,86 @@
-"""A labelled table made ready for training: its season, classes and subsets."""
+"""A labelled table made ready for training: its seasons, classes and subsets."""
 
 import hashlib
-from dataclasses import dataclass
-from datetime import timedelta
-from pathlib import Path
+from dataclasses import dataclass, replace
+from datetime import date
 
 import numpy as np
 import pandas as pd
 
 from ...cube.common.console import note
-from ...cube.common.errors import CubeError
 from ...cube.common.files import fingerprint
 from ...cube.legend import OTHER, Legend
 from ...cube.parcels.blocks import spatial_blocks
-from ...cube.parcels.season import Season, complete_until
-from ...cube.parcels.table import ParcelTable, read_labelled
+from ...cube.parcels.reading import ParcelFile
+from ...cube.parcels.season import Season
+from ...cube.parcels.table import ParcelTable
+from ...evaluation.parcels.policy import fewest_acceptances
 from ...models.parcels.inputs import Inputs
 from ...models.parcels.registry import sensors_read
 from .prefixes import Examples
 from .recipe import ParcelRecipe
-from .split import merge_rare, split_by_block, split_by_fold
-
-# From before autumn sowing until the winter after the harvest, for the default checkpoints.
-_BEFORE_FIRST_CHECKPOINT = timedelta(days=245)
-_AFTER_LAST_CHECKPOINT = timedelta(days=125)
+from .seasons import Seasons
+from .split import (
+    cross_validation_folds,
+    merge_rare,
+    one_role_a_place,
+    split_by_block,
+    split_by_fold,
+)
 
 
 @dataclass(frozen=True)
-class Dataset:
-    table: ParcelTable
-    season: Season
+class ParcelData:
+    seasons: Seasons
     legend: Legend
     merged: tuple[str, ...]
     labels: np.ndarray
     blocks: np.ndarray
     roles: np.ndarray
+    folds: list[np.ndarray]
+    """If every label trains: a mask of the parcels that each fold of cross-validation holds out."""
 
     @classmethod
     def read(
-        cls, path: Path, recipe: ParcelRecipe, year: int | None, fold: int | None
-    ) -> "Dataset":
-        table, season = _one_season(read_labelled(path), recipe, year)
-        names = table.parcels.label
-        blocks, kind = spatial_blocks(table.parcels, recipe.control.block_km)
-        if fold is None:
-            legend, merged = merge_rare(names, recipe.split.rare_below)
-            labels = _positions(names, legend)
+        cls, file: ParcelFile, recipe: ParcelRecipe, year: int | None, fold: int | None
+    ) -> "ParcelData":
+        """Read the labelled parcels, and assign their blocks to subsets."""
+        seasons = Seasons.read(file.labelled_rows(), recipe.checkpoints, year)
+        seasons = replace(seasons, table=_observed(seasons.table, recipe.model))
+        parcels = seasons.table.parcels
+        places = seasons.first_appearances()
+        blocks, kind = spatial_blocks(parcels, recipe.control.block_km)
+        blocks = np.unique(blocks[places], return_inverse=True)[1]
+
+        roles = np.full(len(parcels), "training")
+        if fold is not None:
+            roles = split_by_fold(parcels, blocks, fold, recipe.split, recipe.seed)
+            roles = one_role_a_place(roles, places)
+        legend, merged = merge_rare(parcels.label.loc[roles == "training"], recipe.split.rare_below)
+        labels = _positions(parcels.label, legend)
+        folds = []
+        if fold is None and _too_few_to_hold_out(parcels, recipe):
+            folds = cross_validation_folds(blocks, labels, recipe.split.folds, recipe.seed)
+        elif fold is None:
             roles = split_by_block(blocks, labels, recipe.split, recipe.seed)
-        else:
-            roles = split_by_fold(table.parcels, blocks, fold, recipe.split, recipe.seed)
-            legend, merged = merge_rare(names.loc[roles == "training"], recipe.split.rare_below)
-            labels = _positions(names, legend)
+
+        years = ", ".join(map(str, seasons.years))
+        title = "Seasons" if len(seasons.years) > 1 else "Season"
         sizes = ", ".join(f"{n:,} {role}" for role, n in pd.Series(roles).value_counts().items())
-        note(f"Season {season.year}, split by {blocks.max() + 1:,} {kind}: {sizes}.")
-        return cls(table, season, legend, merged, labels, blocks, roles)
+        note(f"{title} {years}, split by {blocks.max() + 1:,} {kind}: {sizes}.")
+        return cls(seasons, legend, merged, labels, blocks, roles, folds)
 
-    def subset(self, role: str) -> ParcelTable:
-        return self.table.select(self.roles == role)
+    @property
+    def table(self) -> ParcelTable:
+        return self.seasons.table
 
-    def examples(self, role: str, inputs: Inputs) -> Examples:
-        encoded = inputs.encode(self.subset(role), self.season)
-        return Examples(encoded, self.labels[self.roles == role])
+    @property
+    def season(self) -> Season:
+        return self.seasons.latest
+
+    def examples(self, keep: np.ndarray, inputs: Inputs) -> Examples:
+        """The parcels where `keep` is true, as a model reads them."""
+        return Examples(inputs.encode(self.table.select(keep), self.season), self.labels[keep])
 
     @property
     def split_fingerprint(self) -> str:
@@ -68,11 +88,24 @@ class Dataset:
 
     @property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.labels.tobytes())
+        """Changes with anything in the table that training or calibration depends on."""
+        digest = hashlib.sha256()
+        places = self.table.parcels[["lon", "lat", "season"]].to_numpy(float)
+        arrays = [self.labels, self.blocks, places]
         for series in self.table.series.values():
-            for part in (series.parcel, series.dates.view(int), series.values, series.cloud):
-                digest.update(np.ascontiguousarray(part).data)
-        return fingerprint(digest.hexdigest(), self.legend.names, self.split_fingerprint)
+            arrays += [series.parcel, series.dates.view(int), series.values, series.cloud]
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).data)
+        columns = {sensor: series.columns for sensor, series in self.table.series.items()}
+        return fingerprint(digest.hexdigest(), columns, self.legend.names, self.split_fingerprint)
+
+
+def _observed(table: ParcelTable, model: str) -> ParcelTable:
+    table = table.only(sensors_read(model, table.series))
+    observed = table.observations(date.max) > 0
+    if not observed.all():
+        note(f"Leaving out {np.sum(~observed):,} parcels with no observation in their season.")
+    return table.select(observed)
 
 
 def _positions(names: pd.Series, legend: Legend) -> np.ndarray:
@@ -80,32 +113,9 @@ def _positions(names: pd.Series, legend: Legend) -> np.ndarray:
     return np.where(positions < 0, [*legend.names, OTHER].index(OTHER), positions)
 
 
-def _one_season(
-    table: ParcelTable, recipe: ParcelRecipe, year: int | None
-) -> tuple[ParcelTable, Season]:
-    season = Season(year, recipe.checkpoints) if year else Season.of(table, recipe.checkpoints)
-    first, last = season.checkpoints[0], season.checkpoints[-1]
-    table = table.between(first - _BEFORE_FIRST_CHECKPOINT, last + _AFTER_LAST_CHECKPOINT)
-    reached = season.reached(complete_until(table.dates)) if season.covered_by(table) else ()
-    if not reached:
-        raise CubeError(
-            f"{table.source} does not cover the first checkpoint, {first}. "
-            "Check --year, or give --checkpoints that suit its dates."
-        )
-    if reached[-1] < last:
-        note(f"The table ends on {table.dates[-1]}, so the last checkpoint is {reached[-1]}.")
-        season = Season(reached[-1].year, recipe.checkpoints[: len(reached)])
-    if unseen := season.reached(table.dates[0].item() - timedelta(days=1)):
-        if unseen == season.checkpoints:
-            raise CubeError(
-                f"{table.source} has no observation by {unseen[-1]}, the last checkpoint that it "
-                "reaches. Give --checkpoints that suit its dates."
-            )
-        season = Season(season.year, season.month_days[len(unseen) :])
-        start = season.checkpoints[0]
-        note(f"The table starts on {table.dates[0]}, so the first checkpoint is {start}.")
-    table = table.only(sensors_read(recipe.model, table.series))
-    observed = table.observations(table.dates[-1].item()) > 0
-    if not observed.all():
-        note(f"Leaving out {np.sum(~observed):,} parcels with no observation in {season.year}.")
-    return table.select(observed), season
+def _too_few_to_hold_out(parcels: pd.DataFrame, recipe: ParcelRecipe) -> bool:
+    """Whether no season's calibration share could bound the risk, even without one error."""
+    control = recipe.control
+    sample = recipe.split.calibration * parcels["season"].value_counts().max()
+    needed = fewest_acceptances(control.rule, control.risk, control.alpha)
+    return bool(recipe.split.folds and sample < needed)

@@ -14,10 +14,13 @@ from ...evaluation.confusion import Confusion
 from ...models.parcels.blocks import ParcelNetwork
 from ...models.parcels.inference import predict
 from ...models.parcels.inputs import NEVER, Batch, Encoded, Steps
+from ...models.parcels.whitened import WhitenedNetwork
 
 MAX_CLASS_WEIGHT = 5.0
 _LEAD_IN_DAYS = 30
 _FEWEST_STEPS = 20
+_FEWEST_SERIES_AN_EPOCH = 512
+_MOST_PARCELS_TO_ADAPT = 20_000
 
 
 class Sampling(BaseModel):
@@ -32,11 +35,11 @@ class Sampling(BaseModel):
     """Whether all parcels of a batch get the same cut-offs."""
     class_weights: Literal["inverse", "inverse-root", "none"] = "inverse-root"
     shift_days: NonNegativeFloat = 5
-    """The deviation of a parcel's random shift in time."""
+    """The standard deviation of a parcel's random shift in time."""
     drop: float = Field(default=0.2, ge=0, lt=1)
     """The share of observations hidden at random."""
     noise: NonNegativeFloat = 0.05
-    """The deviation of noise on each standardised value, and `offset` that on a whole series."""
+    """That of the noise on each standardised value, and `offset` that on a whole series."""
     offset: NonNegativeFloat = 0.1
 
 
@@ -63,7 +66,7 @@ def macro_f1(logits: np.ndarray, labels: np.ndarray) -> tuple[float, ...]:
 class PrefixTask:
     model: ParcelNetwork
     training: Examples
-    validation: Examples
+    validation: Examples | None
     classes: int
     stages: np.ndarray
     """The days of the checkpoints, and last that of the full season."""
@@ -74,15 +77,22 @@ class PrefixTask:
         self.device = next(self.model.parameters()).device
         weights = class_weights(self.training.labels, self.classes, self.sampling.class_weights)
         self.weights = torch.tensor(weights, dtype=torch.float32, device=self.device)
+        parcels = len(self.training.labels)
+        self.rows = np.arange(parcels)
+        if isinstance(self.model, WhitenedNetwork):
+            sample = self.rows[:: parcels // _MOST_PARCELS_TO_ADAPT + 1]
+            self.model.adapt(self.training.encoded.batch(sample, self.device))
+            # Few labels come several times an epoch, varied anew each time.
+            self.rows = np.tile(self.rows, math.ceil(_FEWEST_SERIES_AN_EPOCH / parcels))
 
     @property
     def steps_per_epoch(self) -> int:
-        parcels = len(self.training.labels)
+        parcels = len(self.rows)
         # A small table gets smaller batches, or it would see too few steps to learn.
         return max(math.ceil(parcels / self.sampling.batch), min(parcels // 16, _FEWEST_STEPS))
 
     def batches(self, epoch: int, first_step: int) -> Iterator[np.ndarray]:
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.training.labels))
+        order = np.random.default_rng([self.seed, epoch]).permutation(self.rows)
         yield from np.array_split(order, self.steps_per_epoch)[first_step:]
 
     def loss(self, batch: np.ndarray) -> Tensor:
@@ -92,12 +102,15 @@ class PrefixTask:
 
     def validate(self) -> float:
         """Macro F1, averaged over the checkpoints and the full season."""
+        if self.validation is None:
+            return 0
         stages = self.stages if self.sampling.prefixes else self.stages[-1:]
         logits = predict(self.model, self.validation.encoded, stages)
         return float(np.mean(macro_f1(logits, self.validation.labels)))
 
     def _cutoffs(self, parcels: int) -> Tensor:
-        first, last = float(self.stages[0]) - _LEAD_IN_DAYS, float(self.stages[-1])
+        first = float(self.stages[0]) - _LEAD_IN_DAYS
+        last = float(self.stages[-1])
         if not self.sampling.prefixes:
             return torch.full((parcels, 1), last, device=self.device)
         rows = 1 if self.sampling.shared_cutoff else parcels
@@ -106,15 +119,18 @@ class PrefixTask:
 
     def _varied(self, batch: Batch) -> Batch:
         """The parcels as an earlier or later season, with other clouds, might have shown them."""
-        sampling, varied = self.sampling, {}
+        sampling = self.sampling
+        varied = {}
         shift = sampling.shift_days * torch.randn_like(next(iter(batch.values())).days[:, :1])
         for sensor, (values, days, cloud) in batch.items():
             kept = (days < NEVER) & (torch.rand_like(days) >= sampling.drop)
             days, order = torch.where(kept, days + shift, NEVER).sort(dim=1, stable=True)
             length = max(1, int(kept.sum(1).max()))
-            days, order = days[:, :length], order[:, :length]
+            days = days[:, :length]
+            order = order[:, :length]
             values = values.take_along_dim(order[..., None], 1)
-            values = values + sampling.noise * torch.randn_like(values)
-            values = values + sampling.offset * torch.randn_like(values[:, :1])
+            if not isinstance(self.model, WhitenedNetwork):
+                values = values + sampling.noise * torch.randn_like(values)
+                values = values + sampling.offset * torch.randn_like(values[:, :1])
             varied[sensor] = Steps(values, days, cloud.gather(1, order))
         return varied

@@ -1,16 +1,22 @@
 """Fitting the boosting model."""
 
+from contextlib import suppress
+from importlib.metadata import version
+
 import numpy as np
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
+from torch import Tensor
 
 from ...cube.common.console import progress_bar
-from ...models.parcels.boosting import GRID_DAYS, LEAVES, Boosting, gap_filled
+from ...cube.common.errors import CubeError
+from ...models.parcels.boosting import GRID_DAYS, LEAVES, BoostedTrees, Boosting, gap_filled
 from ...models.parcels.inputs import Inputs
 from .prefixes import Examples
 
 _CHUNK = 4096
+_CHECKED_PARCELS = 256
 _LEVELS = 63
 _WORTH_THREADS = 20_000  # parcels
 
@@ -35,8 +41,24 @@ def fit_boosting(
                 class_weight="balanced",
                 random_state=seed,
             )
-            forest.adopt(trees.fit(_snapped(torch.cat(features).numpy()), training.labels), grid)
+            snapped = _snapped(torch.cat(features).numpy())
+            _adopt(forest, trees.fit(snapped, training.labels), grid, snapped[:_CHECKED_PARCELS])
             advance(1)
+
+
+def _adopt(
+    forest: BoostedTrees, fitted: HistGradientBoostingClassifier, grid: Tensor, sample: np.ndarray
+) -> None:
+    """A scikit-learn that keeps its trees otherwise gives an error, and never a wrong model."""
+    with suppress(AttributeError, LookupError, TypeError, ValueError, RuntimeError):
+        forest.adopt(fitted, grid)
+        probabilities = forest(torch.from_numpy(sample)).softmax(1)
+        if np.allclose(probabilities, fitted.predict_proba(sample), atol=1e-3):
+            return
+    raise CubeError(
+        f"Cannot save the boosted trees of scikit-learn {version('scikit-learn')}. "
+        "Choose another --model, or install an earlier scikit-learn."
+    )
 
 
 def _snapped(features: np.ndarray) -> np.ndarray:

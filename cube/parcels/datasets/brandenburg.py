@@ -16,7 +16,7 @@ from ...geo.parcel_pixels import ParcelPixels, window_around
 from ...geo.projection import LON_LAT
 from ...sensors import S2
 from ..columns import OPTICAL, OPTICAL_BANDS
-from ..extraction.fields import read_fields
+from ..extraction.fields import Fields
 from ..extraction.sampling import radar_statistics
 from ..writer import observations
 
@@ -26,7 +26,20 @@ CLASSES = (
     *("oil seeds", "root crops", "meadows", "forage crops"),
 )
 _SUBSETS = {2018: "train", 2019: "test"}
-_STORED_BANDS = ("B01", "B02", "B03", "B04", "B05", "B06", "B07", "B08", "B8A", "B09", "B11", "B12")
+_STORED_BANDS: tuple[str, ...] = (
+    "B01",
+    "B02",
+    "B03",
+    "B04",
+    "B05",
+    "B06",
+    "B07",
+    "B08",
+    "B8A",
+    "B09",
+    "B11",
+    "B12",
+)
 _CRS = "EPSG:32633"
 _BLOCK_METRES = 2000
 
@@ -38,13 +51,14 @@ def read_brandenburg(folder: Path, year: int | None) -> tuple[pd.DataFrame, list
         raise CubeError(f"{folder} has labels for {years or 'no year'}. Choose one with --year.")
     subset = _SUBSETS[year or years[0]]
     labels = _find(folder, f"{subset}_labels", LABELS)[0] / LABELS
-    fields = read_fields(labels, id_column="fid", label_column="crop_id")
+    fields = Fields.read(labels, id_column="fid", label_column="crop_id").parcels
     shapes = gpd.GeoSeries(fields["geometry"].to_numpy(), crs=LON_LAT).to_crs(_CRS).to_numpy()
     cells = (shapely.get_coordinates(shapely.centroid(shapes)) // _BLOCK_METRES).astype(int)
     fields["block"] = [f"{x}_{y}" for x, y in cells]
     names = {str(code): name for code, name in enumerate(CLASSES, 1)}
     fields["label"] = fields["label"].astype("string").replace(names)
-    if not (optical := _find(folder, f"{subset}_source_sentinel_2", "bands.npy")):
+    optical = _find(folder, f"{subset}_source_sentinel_2", "bands.npy")
+    if not optical:
         raise CubeError(f"{folder} has no Sentinel-2 folder with bands.npy for that year.")
     rows = list(_optical(optical[0], shapes))
     for sensor, word in (("s1a", "a"), ("s1d", "d")):
@@ -61,13 +75,15 @@ class _Stack:
     """One folder's dates, and its parcels' pixels. Those beyond the images count as missing."""
 
     def __init__(self, folder: Path, shapes: np.ndarray, images: np.ndarray) -> None:
-        box, (count, height, width, _) = _unpickle(folder / "bbox.pkl"), images.shape
+        box = _unpickle(folder / "bbox.pkl")
+        count, height, width, _ = images.shape
         size = ((box.max_x - box.min_x) / width, (box.min_y - box.max_y) / height)
         shapes = shapely.transform(shapes, lambda xy: (xy - (box.min_x, box.max_y)) / size)
         window = window_around(shapes)
         self.zones = ParcelPixels.of_shapes(shapes, window)
         rows, columns = np.divmod(self.zones.pixels, window.shape[1])
-        rows, columns = rows + window.top, columns + window.left
+        rows += window.top
+        columns += window.left
         self._at = rows.clip(0, height - 1), columns.clip(0, width - 1)
         self._inside = (self._at[0] == rows) & (self._at[1] == columns)
         if not self._inside.any():
@@ -81,7 +97,8 @@ class _Stack:
 
 
 def _optical(folder: Path, shapes: np.ndarray) -> Iterator[pd.DataFrame]:
-    images, clouds = (np.load(folder / name, mmap_mode="r") for name in ("bands.npy", "clp.npy"))
+    images = np.load(folder / "bands.npy", mmap_mode="r")
+    clouds = np.load(folder / "clp.npy", mmap_mode="r")
     stack = _Stack(folder, shapes, images)
     for day, index in stack.days.items():
         counts = dict(zip(_STORED_BANDS, stack.gather(images[index]), strict=True))
@@ -95,7 +112,8 @@ def _optical(folder: Path, shapes: np.ndarray) -> Iterator[pd.DataFrame]:
 
 
 def _radar(folder: Path, sensor: str, shapes: np.ndarray) -> Iterator[pd.DataFrame]:
-    vv, vh = (np.load(folder / name, mmap_mode="r") for name in ("vv.npy", "vh.npy"))
+    vv = np.load(folder / "vv.npy", mmap_mode="r")
+    vh = np.load(folder / "vh.npy", mmap_mode="r")
     stack = _Stack(folder, shapes, vv)
     for day, index in stack.days.items():
         co, cross = (stack.gather(images[index])[0] for images in (vv, vh))

@@ -3,9 +3,11 @@
 import pickle
 from pathlib import Path
 
-from ...common.errors import CubeError, already_exists
+from ...common.errors import CubeError
+from ...common.files import check_output
+from ...common.tables import check_table_path
 from ..columns import OPTICAL_BANDS, RADAR_BANDS
-from ..writer import TableReport, check_suffix, write_parcels
+from ..writer import TableReport, write_parcels
 from .brandenburg import LABELS, read_brandenburg
 from .pastis import METADATA, read_pastis
 
@@ -20,16 +22,16 @@ def import_dataset(
     folder
         The data set as it unpacks.
     out
-        The table: .parquet or .csv.
+        The table: .parquet, .csv or .xlsx.
     year
         For Brandenburg: 2018 (the training tile) or 2019 (the test tile).
     overwrite
         Replace an existing table.
     """
-    folder, out, columns = Path(folder), Path(out), [*OPTICAL_BANDS, *RADAR_BANDS, "cloud"]
-    check_suffix(out)
-    if out.exists() and not overwrite:
-        raise already_exists(out)
+    folder = Path(folder).expanduser()
+    out = check_output(out, overwrite=overwrite, inputs=[folder])
+    check_table_path(out, shapes=False)
+    columns = [*OPTICAL_BANDS, *RADAR_BANDS, "cloud"]
     try:
         if (folder / METADATA).is_file():
             return write_parcels(read_pastis(folder), columns, out)

@@ -39,7 +39,8 @@ def read_pastis(folder: Path) -> Iterator[tuple[pd.DataFrame, list[pd.DataFrame]
     streams = [name for name in _STREAMS if name == "S2" or (folder / f"DATA_{name}").is_dir()]
     with progress_bar("Importing", len(patches)) as advance:
         for patch in patches:
-            if found := _patch(folder, patch, streams):
+            found = _patch(folder, patch, streams)
+            if found:
                 yield found
             advance(1)
 
@@ -47,7 +48,8 @@ def read_pastis(folder: Path) -> Iterator[tuple[pd.DataFrame, list[pd.DataFrame]
 def _patch(
     folder: Path, patch: dict[str, Any], streams: list[str]
 ) -> tuple[pd.DataFrame, list[pd.DataFrame]] | None:
-    properties, number = patch["properties"], int(patch["properties"]["ID_PATCH"])
+    properties = patch["properties"]
+    number = int(properties["ID_PATCH"])
     codes = np.load(folder / "ANNOTATIONS" / f"TARGET_{number}.npy")[0]
     instances = np.load(folder / "INSTANCE_ANNOTATIONS" / f"INSTANCES_{number}.npy").astype(int)
     zones, kept = ParcelPixels.of_raster(instances * ((codes >= 1) & (codes <= len(CLASSES))))
@@ -67,7 +69,8 @@ def _patch(
     )
     rows = []
     for stream in streams:
-        (bands, scale), days = _STREAMS[stream], _dates(properties[f"dates-{stream}"])
+        bands, scale = _STREAMS[stream]
+        days = _dates(properties[f"dates-{stream}"])
         images = np.load(folder / f"DATA_{stream}" / f"{stream}_{number}.npy")
         # A table has one row a date and sensor, so of two images of a day the last is kept.
         for day, image in dict(zip(days, images, strict=True)).items():
@@ -93,5 +96,6 @@ def _positions(patch: dict[str, Any], zones: ParcelPixels, shape: tuple[int, ...
     outline = shapely.from_geojson(json.dumps(patch["geometry"]))
     west, south, east, north = reprojected(outline, _LAMBERT_93, utm).bounds
     rows, columns = (zones.sums(at) / zones.sizes + 0.5 for at in np.divmod(zones.pixels, shape[1]))
-    x, y = west + columns / shape[1] * (east - west), north - rows / shape[0] * (north - south)
+    x = west + columns / shape[1] * (east - west)
+    y = north - rows / shape[0] * (north - south)
     return transformer(utm, LON_LAT).transform(x, y)

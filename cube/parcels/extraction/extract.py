@@ -1,35 +1,32 @@
 """`cube parcels extract`"""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 import shapely
+from shapely.geometry.base import BaseGeometry
 
-from ...building.plan import by_month
-from ...common import options
 from ...common.console import note
-from ...common.errors import CubeError, unknown
-from ...common.files import fingerprint
-from ...common.http import redacted
+from ...common.file_options import FileOptions
+from ...common.files import check_output, fingerprint
+from ...common.outputs import claim_file
 from ...common.runner import Runner
-from ...sensors import SENSORS, parse_sensors
-from ...sources.catalog.search import Query, RawRadar, find_scenes
-from ...sources.catalog.stac import Catalog
-from ...sources.scenes.radiometry import settle_offset
+from ...common.tables import check_table_path
+from ...periods import Months, season_periods
+from ...sensors import S1, SENSORS, parse_bands, parse_sensors
+from ...sources.finding import FOOTPRINT_MARGIN_DEGREES, CatalogOption, find_scenes
 from ...sources.scenes.reader import Reader
 from ...sources.scenes.scene import Scene
-from ..columns import OPTICAL, OPTICAL_BANDS, POLARISATIONS, RADAR_BANDS
-from ..writer import TableReport, check_suffix, write_parcels
-from .fields import Tile, read_fields, tiles_of
-from .parts import Parts
+from ..columns import OPTICAL, OPTICAL_BANDS, RADAR_BANDS
+from ..writer import TableReport, write_parcels
+from .fields import Fields, Tile
+from .parts import Part, PartName, Parts, catalog_setting, check_updatable, read_record
 from .recipe import recipe_keeps_clouds
-from .sampling import Job, sample
+from .sampling import ExtractionJob, sample
 
-# Footprints are simplified, so a scene may have pixels a little beyond its own.
-_MARGIN_DEGREES = 0.02
 # A parcel may be clear in the cloudiest scene, so none is ruled out.
 _ANY_CLOUD = 101
 
@@ -39,8 +36,8 @@ def extract(
     *,
     year: int,
     out: str | Path,
-    catalog: str | Path = "planetary-computer",
-    months: str | int | Sequence[int] = "1-10",
+    catalog: CatalogOption = "planetary-computer",
+    months: Months = "1-10",
     column: str | None = None,
     id_column: str | None = None,
     sensors: str | Sequence[str] | None = None,
@@ -50,22 +47,24 @@ def extract(
     collections: str | Mapping[str, str] | None = None,
     assets: str | Mapping[str, str] | None = None,
     offset: int | None = None,
+    skip_unreadable: bool = False,
+    layer: str | None = None,
+    where: str | None = None,
+    encoding: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> TableReport:
-    """Read each parcel's band means and deviations on every date. Run it again to add new dates.
+    """Read each parcel's band values on every date. Run it again to add new dates.
 
     Parameters
     ----------
     parcels
-        A vector file of field boundaries. Its `declared`, `block` and `fold` columns carry over.
+        Field boundaries in a vector file, or points in a table. Their columns carry over.
     year
         The year in which the season ends.
     out
-        The table: .parquet or .csv. What makes it resumable is kept in OUT.parts.
-    catalog
-        planetary-computer, earth-search, a STAC API's URL, or a static catalog's path or URL.
+        The table: .parquet, .csv or .xlsx. What makes it resumable is kept in OUT.parts.
     months
         Such as 4-9; 10-9 starts in the autumn before.
     column
@@ -80,111 +79,143 @@ def extract(
         Keep cloudy pixels, as the GCAT paper does.
     recipe
         gcat-paper, or a TOML file of settings. Extraction reads its `keep_clouds`.
-    collections
-        The catalog's collections, as s2=NAME,s1=NAME, where they cannot be guessed.
-    assets
-        The catalog's asset names, as B02=NAME,SCL=NAME, where they cannot be guessed.
-    offset
-        The reflectance offset (0 or 1000) of scenes whose metadata leaves it in doubt.
     overwrite
         Replace the table at --out, and read every scene anew.
-    workers
-        Local worker threads. By default, one per core.
-    scheduler
-        The address of a Dask scheduler to use instead.
     """
-    out, runner, optical = Path(out), Runner(workers, scheduler), _parse_bands(bands)
-    check_suffix(out)
+    source = Path(parcels).expanduser()
+    inputs = [source, recipe, *([catalog] if isinstance(catalog, str | Path) else catalog)]
+    out = check_output(out, overwrite=True, inputs=inputs)
+    check_table_path(out, shapes=False)
+    runner = Runner(workers, scheduler)
+    optical = parse_bands(bands)[OPTICAL] if bands else OPTICAL_BANDS
     keep_clouds |= recipe_keeps_clouds(recipe)
-    if out.resolve() == Path(parcels).resolve():
-        raise CubeError(f"{out} is the file of parcels itself. Choose another --out.")
-    fields = read_fields(Path(parcels), id_column, column)
-    tiles, source = tiles_of(fields), Catalog(catalog)
-    grounds = [shapely.box(*shapely.total_bounds(tile.shapes)) for tile in tiles]
-    outline = shapely.union_all(shapely.buffer(grounds, 1e-4, join_style="mitre"))
-    query = Query.of(outline, options.season(year, months), collections, assets)
+    periods = season_periods(year, months)
+
+    fields = Fields.read(source, id_column, column, FileOptions(layer, where, encoding))
+    tiles = fields.tiles()
+    found = find_scenes(
+        catalog,
+        _outline(tiles),
+        periods,
+        sensors=sensors,
+        bands={OPTICAL: optical},
+        orbit="both",
+        collections=collections,
+        assets=assets,
+        offset=offset,
+        skip_unreadable=skip_unreadable,
+        max_cloud=_ANY_CLOUD,
+    )
     settings = {
-        "parcels": _fingerprint(fields),
+        "parcels": _fingerprint(fields.parcels),
         "year": year,
-        "catalog": redacted(source.href).rstrip("/"),
+        "catalog": catalog_setting(found.catalog),
         "bands": list(optical),
         "keep_clouds": keep_clouds,
-        "collections": query.collections,
-        "assets": query.asset_names,
+        "collections": found.collections,
+        "assets": found.assets,
     }
-    parts = Parts(out, settings)
-    if not overwrite:
-        parts.check()
-    scenes = _search(source, replace(query, max_cloud=_ANY_CLOUD), sensors, optical)
-    if offset is not None:
-        scenes = [replace(s, offset=offset) if s.offset is None else s for s in scenes]
-    with parts.claimed(overwrite), runner, Reader() as reader:
-        jobs = _jobs(tiles, grounds, scenes, optical, keep_clouds)
-        jobs = _with_offsets([job for job in jobs if not parts.has(job.name)], runner, reader)
-        for job, rows in runner.map(sample, reader, jobs, title="Extracting"):
-            parts.put(job.name, rows)
-        held = {OPTICAL: (*optical, "cloud"), "s1": RADAR_BANDS}
-        columns = [name for sensor in parts.sensors() for name in held[sensor]]
-        groups = ((fields.iloc[tile.rows], parts.of_tile(tile.name)) for tile in tiles)
-        report = write_parcels(groups, columns, parts.folder / f"table{out.suffix}")
-        parts.publish(report.table)
-    return report.model_copy(update={"table": out})
+
+    with claim_file(out, "table", inputs=inputs) as claim, runner, Reader() as reader:
+        record = {} if overwrite else read_record(out)
+        if not overwrite:
+            check_updatable(out, record, settings)
+        parts = Parts(out, claim.draft(settings, overwrite=overwrite), bool(record))
+        found = found.checked(reader, record.get("checks"), runner)
+        jobs = [
+            ExtractionJob(name, tile, scenes, optical, keep_clouds, skip_unreadable)
+            for name, tile, scenes in _tile_months(tiles, found.scenes)
+        ]
+        skipped = _update(parts, jobs, runner, reader)
+        names = _asked_for(parts.names(), {period.month for period in periods}, sensors)
+        report = _write_table(parts, names, fields, tiles, optical)
+        parts.publish(settings, record.get("checks", {}) | found.checks)
+    return report.model_copy(update={"table": out, "skipped": tuple(skipped)})
 
 
-def _parse_bands(bands: str | Sequence[str] | None) -> tuple[str, ...]:
-    names = {name.upper() for name in options.parse_names(bands)} or set(OPTICAL_BANDS)
-    if strangers := names.difference(OPTICAL_BANDS):
-        raise unknown("band", min(strangers), OPTICAL_BANDS)
-    return tuple(band for band in OPTICAL_BANDS if band in names)
+def _outline(tiles: list[Tile]) -> BaseGeometry:
+    return shapely.union_all(shapely.buffer([tile.box for tile in tiles], 1e-4, join_style="mitre"))
 
 
-def _fingerprint(fields: pd.DataFrame) -> str:
+def _fingerprint(parcels: pd.DataFrame) -> str:
     """Of the shapes alone: labels may be added as the season goes on."""
-    return hashlib.sha256(b"".join(shapely.to_wkb(fields["geometry"].to_numpy()))).hexdigest()[:16]
+    shapes = shapely.to_wkb(parcels["geometry"].to_numpy())
+    return hashlib.sha256(b"".join(shapes)).hexdigest()[:16]
 
 
-def _search(
-    catalog: Catalog, query: Query, sensors: str | Sequence[str] | None, optical: tuple[str, ...]
-) -> list[Scene]:
-    scenes: list[Scene] = []
-    season = f"over the parcels from {min(query.months)} to {max(query.months)}"
-    for sensor in parse_sensors(sensors) if sensors else SENSORS:
-        try:
-            found = find_scenes(
-                catalog, query, sensor, optical if sensor == OPTICAL else POLARISATIONS
-            )
-        except RawRadar:
-            if sensors or not scenes:
-                raise
-            found = []
-        if not found:
-            absence = f"The catalog has no usable {SENSORS[sensor].title} scene {season}."
-            if sensors:
-                raise CubeError(f"{absence} Check --year, --months and --sensors.")
-            note(absence)
-        scenes += found
-    if not scenes:
-        raise CubeError("There is nothing to extract. Check --year, --months and --catalog.")
-    return scenes
-
-
-def _jobs(
-    tiles: list[Tile],
-    grounds: list[shapely.Polygon],
-    scenes: list[Scene],
-    bands: tuple[str, ...],
-    keep_clouds: bool,
-) -> Iterator[Job]:
+def _tile_months(
+    tiles: list[Tile], scenes: list[Scene]
+) -> Iterator[tuple[PartName, Tile, list[Scene]]]:
     tree = shapely.STRtree([scene.footprint for scene in scenes])
-    for tile, ground in zip(tiles, grounds, strict=True):
-        near = [scenes[at] for at in sorted(tree.query(ground, "dwithin", _MARGIN_DEGREES))]
-        for (sensor, month), group in by_month(near).items():
-            version = fingerprint([(scene.id, scene.baseline, scene.offset) for scene in group])
-            yield Job(f"{tile.name}.{sensor}.{month}.{version}", tile, group, bands, keep_clouds)
+    for tile in tiles:
+        groups = defaultdict(list)
+        for position in sorted(tree.query(tile.box, "dwithin", FOOTPRINT_MARGIN_DEGREES)):
+            scene = scenes[position]
+            groups[PartName(tile.name, scene.sensor, scene.month)].append(scene)
+        for name, group in groups.items():
+            yield name, tile, group
 
 
-def _with_offsets(jobs: list[Job], runner: Runner, reader: Reader) -> list[Job]:
-    doubtful = {scene.id: scene for job in jobs for scene in job.scenes if scene.offset is None}
-    checked = runner.map(settle_offset, reader, list(doubtful.values()), title="Checking offsets")
-    settled = {scene.id: scene for _, scene in checked}
-    return [replace(job, scenes=[settled.get(s.id, s) for s in job.scenes]) for job in jobs]
+def _update(parts: Parts, jobs: list[ExtractionJob], runner: Runner, reader: Reader) -> list[str]:
+    """Read the tile-months whose scenes have changed. Returns the ids of unreadable scenes."""
+    skipped = set()
+    outdated = []
+    for job in jobs:
+        skipped.update(scene.id for scene in job.scenes if scene.fault)
+        part = parts.get(job.name)
+        if part is None or part.version not in _versions(job.scenes):
+            outdated.append(job)
+    kept_rows = 0
+    for job, (rows, unreadable) in runner.map(sample, reader, outdated, title="Extracting"):
+        skipped.update(unreadable)
+        read = [scene for scene in job.scenes if scene.id not in unreadable]
+        part = Part.of(rows, _versions(read)[0], read)
+        earlier = parts.get(job.name)
+        if earlier:
+            part = part.keeping(earlier)
+            kept_rows += len(part.rows) - len(rows)
+        parts.put(job.name, part)
+    if kept_rows:
+        note(f"Keeping {kept_rows:,} rows whose scenes are gone. --overwrite would drop them.")
+    return sorted(skipped)
+
+
+def _versions(scenes: Sequence[Scene]) -> tuple[str, str]:
+    """The fingerprint of the readable scenes, and the one that format 1 gave them."""
+    return (
+        fingerprint(sorted(scene.identity for scene in scenes if not scene.fault)),
+        fingerprint([(scene.id, scene.baseline, scene.offset) for scene in scenes]),
+    )
+
+
+def _asked_for(
+    names: Iterable[PartName], months: set[str], sensors: str | Sequence[str] | None
+) -> list[PartName]:
+    """The other parts stay on disk, so that asking for them again reads nothing."""
+    chosen = parse_sensors(sensors) if sensors else SENSORS
+    return sorted(name for name in names if name.month in months and name.sensor in chosen)
+
+
+def _write_table(
+    parts: Parts, names: list[PartName], fields: Fields, tiles: list[Tile], optical: Sequence[str]
+) -> TableReport:
+    by_tile = defaultdict(list)
+    for name in names:
+        by_tile[name.tile].append(name)
+    sensors = {name.sensor for name in names}
+    columns = []
+    if OPTICAL in sensors:
+        columns += [*optical, "cloud"]
+    if S1.name in sensors:
+        columns += RADAR_BANDS
+    out = parts.draft.folder / parts.out.name
+    parcels, crs = fields.for_table(out)
+
+    def groups() -> Iterator[tuple[pd.DataFrame, list[pd.DataFrame]]]:
+        for tile in tiles:
+            held = filter(None, map(parts.get, by_tile[tile.name]))
+            yield parcels.loc[tile.rows], [part.rows for part in held]
+        if len(parcels) > len(fields.parcels):
+            yield parcels.loc[parcels["lon"].isna()], []
+
+    return write_parcels(groups(), columns, out, crs)

@@ -1,20 +1,28 @@
 """The user's field boundaries, grouped into the tiles that are read together."""
 
+import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyogrio
+import pyarrow as pa
 import shapely
+from pyproj import CRS
 
 from ...common.console import note
-from ...common.errors import CubeError, unknown
-from ...common.tables import is_parquet
-from ...geo.grid import METRES
+from ...common.errors import CubeError
+from ...common.file_options import WHOLE_FILE, FileOptions
+from ...common.tables import column_named, is_parquet
+from ...common.tables.headers import plain
 from ...geo.projection import LON_LAT, transformer
-from ...geo.vectors import read_vectors
+from ...geo.stored_features import StoredFeatures
+from ...geo.vectors import placed, read_stored
+from ..register import REGISTER_CRS, ROW, name_in_table
 
+METRES = 10
+"""Parcels are read on the grid of Sentinel-2's finest bands."""
 TILE_PIXELS = 1024
 MAX_PARCEL_PIXELS = 2048
 
@@ -27,8 +35,13 @@ class Tile:
     crs: str
     """The UTM zone that it lies in."""
     rows: np.ndarray
+    """In the register."""
     shapes: np.ndarray
     """In longitude and latitude."""
+
+    @cached_property
+    def box(self) -> shapely.Polygon:
+        return shapely.box(*shapely.total_bounds(self.shapes))
 
 
 def on_pixels(shapes: np.ndarray, crs: str) -> np.ndarray:
@@ -42,66 +55,107 @@ def on_pixels(shapes: np.ndarray, crs: str) -> np.ndarray:
     return shapely.transform(shapes, convert)
 
 
-def read_fields(path: Path, id_column: str | None, label_column: str | None) -> pd.DataFrame:
-    """`id`, `lon`, `lat`, `geometry`, and any of `label`, `declared`, `block` and `fold`."""
-    if not path.exists():
-        raise CubeError(f"There is no file {path}. Give the parcels as a vector file.")
-    features = read_vectors(path, LON_LAT)
-    # Read again without geometry, for the features that have none and for a GeoPackage's own key.
-    if is_parquet(path):
-        everything = pd.read_parquet(path)
-    else:
-        layer = next(name for name, geometry in pyogrio.list_layers(path) if geometry)
-        everything = pyogrio.read_dataframe(path, layer, read_geometry=False, fid_as_index=True)
-        key = pyogrio.read_info(path, layer)["fid_column"] or None
-        everything = everything.rename_axis(key).reset_index(drop=key in (None, *everything))
-    if everything.index.name:
-        everything[everything.index.name] = everything.index
-    names = {str(name).strip().casefold(): name for name in everything.columns}
-    chosen = {"id": id_column, "label": label_column, "declared": None, "block": None, "fold": None}
-    columns = {}
-    for role, name in chosen.items():
-        if (wanted := (name or role).strip().casefold()) in names:
-            columns[role] = _plain(everything.loc[:, names[wanted]])
-        elif name:
-            raise unknown("column", name, map(str, everything.columns))
-    if "id" not in columns:
-        note(f"{path} has no `id` column, so parcels are numbered from 0. Or give --id-column.")
-        columns = {"id": np.arange(len(everything)), **columns}
-    attributes = pd.DataFrame(columns, everything.index)
-    if (bad := attributes.id.isna() | attributes.id.duplicated()).any():
-        raise CubeError(
-            f"{path}: the id '{attributes.id.to_numpy()[bad][0]}' is empty or repeated. "
-            "Give each parcel its own, or name another column with --id-column."
-        )
-    shapes = features.geometry.loc[~features.geometry.is_empty]
-    if not everything.index.is_unique:
-        raise CubeError(f"{path} has a repeated index. Save it with index=False.")
-    if len(lost := attributes.id.drop(shapes.index)):
-        listed = ", ".join(map(str, lost[:20]))
-        note(f"Leaving out {len(lost):,} parcels that have no geometry: {listed}.")
-    lon, lat = shapely.get_coordinates(shapely.point_on_surface(shapes.to_numpy())).T
-    fields = attributes.loc[shapes.index].assign(lon=lon, lat=lat, geometry=shapes.to_numpy())
-    return fields.reset_index(drop=True)
+@dataclass(frozen=True)
+class Fields:
+    """A register of fields. Its frames are indexed by the register's rows."""
 
+    register: StoredFeatures
+    attributes: pd.DataFrame
+    """For every row: `id`, and any of `label`, `declared`, `block` and `fold`."""
+    parcels: pd.DataFrame
+    """The same for the rows that have a shape, with `lon`, `lat` and `geometry` in degrees."""
+    id_column: str | None
 
-def tiles_of(fields: pd.DataFrame) -> list[Tile]:
-    lon, lat = fields[["lon", "lat"]].to_numpy().T
-    codes = np.where(lat >= 0, 32601, 32701) + ((lon + 180) // 6 % 60).astype(int)
-    tiles = []
-    for code in np.unique(codes):
-        rows, crs = np.flatnonzero(codes == code), f"EPSG:{code}"
-        shapes = fields["geometry"].to_numpy()[rows]
-        low, high = np.hsplit(shapely.bounds(on_pixels(shapes, crs)), 2)
-        if (huge := ~((high - low) <= MAX_PARCEL_PIXELS).all(1)).any():
+    @classmethod
+    def read(
+        cls,
+        path: Path,
+        id_column: str | None,
+        label_column: str | None,
+        options: FileOptions = WHOLE_FILE,
+    ) -> "Fields":
+        register = read_stored(path, options)
+        features = register.to_geopandas()
+        columns = _roles(register.attributes.column_names, id_column, label_column)
+        cells = {role: _plain(features.loc[:, name]) for role, name in columns.items()}
+        if "id" not in cells:
+            note(f"{path} has no `id` column, so parcels are numbered from 0. Or give --id-column.")
+            cells = {"id": np.arange(len(features)), **cells}
+        attributes = pd.DataFrame(cells, features.index)
+        bad = attributes.id.isna() | attributes.id.duplicated()
+        if bad.any():
             raise CubeError(
-                f"Parcel {fields['id'].to_numpy()[rows[huge][0]]} spans more than "
-                f"{MAX_PARCEL_PIXELS * METRES // 1000} km. Split it into its fields."
+                f"{path}: the id '{attributes.id.to_numpy()[bad][0]}' is empty or repeated. "
+                "Give each parcel its own, or name another column with --id-column."
             )
-        cells = pd.DataFrame(((low + high) / 2 // TILE_PIXELS).astype(int))
-        for (x, y), members in cells.groupby([0, 1]).indices.items():  # pyright: ignore[reportGeneralTypeIssues]
-            tiles.append(Tile(f"{code}_{x}_{y}", crs, rows[members], shapes[members]))
-    return tiles
+        shapes = placed(features.geometry.to_numpy(), register.crs, LON_LAT, path)
+        has_shape = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
+        if not has_shape.any():
+            raise CubeError(f"{path} has no features with a geometry.")
+        if not has_shape.all():
+            listed = ", ".join(map(str, attributes.id[~has_shape][:20]))
+            note(f"Cannot observe {np.sum(~has_shape):,} parcels that have no geometry: {listed}.")
+        lon, lat = shapely.get_coordinates(shapely.point_on_surface(shapes[has_shape])).T
+        parcels = attributes.loc[has_shape].assign(lon=lon, lat=lat, geometry=shapes[has_shape])
+        return cls(register, attributes, parcels, columns.get("id"))
+
+    def tiles(self) -> list[Tile]:
+        lon, lat = self.parcels[["lon", "lat"]].to_numpy().T
+        codes = np.where(lat >= 0, 32601, 32701) + ((lon + 180) // 6 % 60).astype(int)
+        tiles = []
+        for code in np.unique(codes):
+            zone = self.parcels.loc[codes == code]
+            crs = f"EPSG:{code}"
+            shapes = zone["geometry"].to_numpy()
+            low, high = np.hsplit(shapely.bounds(on_pixels(shapes, crs)), 2)
+            huge = ~((high - low) <= MAX_PARCEL_PIXELS).all(1)
+            if huge.any():
+                raise CubeError(
+                    f"Parcel {zone['id'].to_numpy()[huge][0]} spans more than "
+                    f"{MAX_PARCEL_PIXELS * METRES // 1000} km. Split it into its fields."
+                )
+            cells = pd.DataFrame(((low + high) / 2 // TILE_PIXELS).astype(int))
+            for (x, y), members in cells.groupby([0, 1]).indices.items():  # pyright: ignore[reportGeneralTypeIssues]
+                rows = zone.index.to_numpy()[members]
+                tiles.append(Tile(f"{code}_{x}_{y}", crs, rows, shapes[members]))
+        return tiles
+
+    def for_table(self, out: Path) -> tuple[pd.DataFrame, CRS | None]:
+        """Every row with all the register's columns, and the CRS of `geometry` unless degrees."""
+        rows = self.attributes.join(self.parcels[["lon", "lat", "geometry"]])
+        columns = {ROW: pa.array(np.arange(len(rows)))}
+        stored = self.register.attributes
+        for name, cells in zip(stored.column_names, stored.columns, strict=True):
+            if not name == self.id_column == "id":
+                columns[name_in_table(name)] = _storable(cells, as_text=not is_parquet(out))
+        crs = None
+        if is_parquet(out):
+            rows["geometry"] = self.register.shapes()
+            crs = self.register.crs
+        else:
+            rows["geometry"] = rows["geometry"].where(rows["lon"].notna(), None)
+            columns[REGISTER_CRS] = pa.array([self.register.crs.to_string()] * len(rows))
+        return rows.join(pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype)), crs
+
+
+def _roles(header: list[str], id_column: str | None, label_column: str | None) -> dict[str, str]:
+    """The register's column for each part that one can play."""
+    named = {"id": id_column, "label": label_column, "declared": None, "block": None, "fold": None}
+    columns = {}
+    for role, name in named.items():
+        if name or role in map(plain, header):
+            columns[role] = column_named(name or role, header)
+    return columns
+
+
+def _storable(cells: pa.ChunkedArray, as_text: bool) -> pa.ChunkedArray | pa.Array:
+    """Lists become JSON. Whole numbers with gaps would not stay whole in a spreadsheet."""
+    if pa.types.is_nested(cells.type):
+        texts = [cell and json.dumps(cell, default=str) for cell in cells.to_pylist()]
+        return pa.array([text or None for text in texts], pa.string())
+    if pa.types.is_dictionary(cells.type):
+        return cells.cast(cells.type.value_type)
+    return cells.cast(pa.string()) if as_text and pa.types.is_integer(cells.type) else cells
 
 
 def _plain(column: pd.Series) -> pd.Series:

@@ -2,94 +2,177 @@
 
 import hashlib
 import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
-from filelock import FileLock, Timeout
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ...common.errors import CubeError
 from ...common.files import write_atomically
-from ...common.tables import write_table
+from ...common.outputs import Draft, changed_settings
+from ...sources.scenes.scene import Scene
 
 _RECORD = "extraction.json"
+_ABOUT = b"cropcube"
+
+
+class PartName(NamedTuple):
+    tile: str
+    sensor: str
+    month: str
+
+
+class Part(NamedTuple):
+    """The observations of one tile's parcels by one sensor in one month."""
+
+    rows: pd.DataFrame
+    version: str
+    """A fingerprint of the scenes that were read."""
+    scenes_by_day: dict[str, int]
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, version: str, scenes: Iterable[Scene]) -> "Part":
+        return cls(rows, version, Counter(scene.day.isoformat() for scene in scenes))
+
+    def keeping(self, earlier: "Part") -> "Part":
+        """With the earlier rows that it lacks, on the days that have since lost a scene."""
+        lost = {
+            day: count
+            for day, count in earlier.scenes_by_day.items()
+            if count > self.scenes_by_day.get(day, 0)
+        }
+        if not lost or earlier.rows.empty:
+            return self
+        kept = earlier.rows.loc[earlier.rows["date"].isin(list(map(pd.Timestamp, lost)))]
+        rows = pd.concat([self.rows, kept]).drop_duplicates(["parcel", "date", "sensor"])
+        return Part(rows, self.version, dict(self.scenes_by_day) | lost)
+
+
+def read_record(out: Path) -> dict[str, Any]:
+    """What the last extraction recorded; empty if that is missing or damaged."""
+    try:
+        record = json.loads((_parts_folder(out) / _RECORD).read_bytes())
+        settings = record["settings"] | {"catalog": catalog_setting(record["settings"]["catalog"])}
+        return {"checks": {}} | record | {"settings": settings, "tables": list(record["tables"])}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def catalog_setting(catalog: str) -> str:
+    """Scenes on disk are known by their contents, so that their folder may move."""
+    is_remote = "://" in catalog and not catalog.startswith("file://")
+    return catalog if is_remote else "local files"
+
+
+def check_updatable(out: Path, record: dict[str, Any], settings: dict[str, Any]) -> None:
+    """Refuse to replace a table that this extraction did not write, or that was edited."""
+    changed = changed_settings(record.get("settings", settings), settings)
+    if changed:
+        fault = f"was extracted with other settings ({', '.join(changed)})"
+    elif out.exists() and _digest(out) not in record.get("tables", ()):
+        fault = "exists, and is not as an extraction left it"
+    else:
+        return
+    raise CubeError(f"{out} {fault}. Choose another --out, or replace it with --overwrite.")
 
 
 @dataclass(frozen=True)
 class Parts:
-    """A part is named `TILE.SENSOR.MONTH.HASH`, where the hash is of its scenes."""
+    """New parts go into the draft, and are published with the table."""
 
     out: Path
-    settings: dict[str, Any]
+    draft: Draft
+    reuses_published: bool
+
+    def get(self, name: PartName) -> Part | None:
+        """None if there is none, or it is damaged: it is then read again."""
+        paths = self._paths(self._drafted, name)
+        if self.reuses_published:
+            paths += self._paths(_parts_folder(self.out), name)
+        return next(filter(None, map(_read_part, paths)), None)
+
+    def put(self, name: PartName, part: Part) -> None:
+        """The file's name ends with a checksum of its contents."""
+        table = pa.Table.from_pandas(part.rows, preserve_index=False)
+        about = json.dumps([part.version, part.scenes_by_day])
+        buffer = pa.BufferOutputStream()
+        pq.write_table(table.replace_schema_metadata({_ABOUT: about}), buffer, use_dictionary=False)
+        content = buffer.getvalue().to_pybytes()
+        for older in self._paths(self._drafted, name):
+            older.unlink()
+        file_name = f"{name.sensor}.{name.month}.{_checksum(content)}.parquet"
+        write_atomically(self._drafted / "tiles" / name.tile / file_name, content)
+
+    def names(self) -> set[PartName]:
+        """Of all the parts that there are."""
+        folders = [self._drafted]
+        if self.reuses_published:
+            folders.append(_parts_folder(self.out))
+        return {_name(path) for folder in folders for path in _part_files(folder)}
+
+    def publish(self, settings: dict[str, Any], checks: dict[str, Any]) -> None:
+        """Put the draft's table in place, with its parts instead of their earlier versions."""
+        table = self.draft.folder / self.out.name
+        record = {"settings": settings, "tables": [_digest(table)], "checks": checks}
+        write_atomically(self._drafted / _RECORD, json.dumps(record).encode())
+        drafted = {_name(path) for path in _part_files(self._drafted)}
+        superseded = [
+            path.relative_to(self.out.parent).as_posix()
+            for path in _part_files(_parts_folder(self.out))
+            if _name(path) in drafted or not self.reuses_published
+        ]
+        self.draft.publish(last=self.out.name, remove=superseded, withdraw=False)
 
     @property
-    def folder(self) -> Path:
-        return self.out.with_name(f"{self.out.name}.parts")
+    def _drafted(self) -> Path:
+        return _parts_folder(self.draft.folder / self.out.name)
 
-    def check(self) -> None:
-        """Refuse to replace a table that this extraction did not write, or that was edited."""
-        try:
-            record = json.loads((self.folder / _RECORD).read_bytes())
-        except (OSError, ValueError):
-            record = {"settings": self.settings, "tables": []}
-        changed = [
-            name for name, value in self.settings.items() if record["settings"].get(name) != value
-        ]
-        if changed:
-            fault = f"was extracted with other settings ({', '.join(changed)})"
-        elif self.out.exists() and _digest(self.out) not in record["tables"]:
-            fault = "exists, and is not as an extraction left it"
-        else:
-            return
-        raise CubeError(
-            f"{self.out} {fault}. Choose another --out, or replace it with --overwrite."
-        )
+    def _paths(self, folder: Path, name: PartName) -> list[Path]:
+        return sorted((folder / "tiles" / name.tile).glob(f"{name.sensor}.{name.month}.*"))
 
-    @contextmanager
-    def claimed(self, overwrite: bool) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.folder / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise CubeError(f"Another process is extracting {self.out}. Wait for it.") from None
-        with lock:
-            if overwrite or not (self.folder / _RECORD).is_file():
-                shutil.rmtree(self.folder / "tiles", ignore_errors=True)
-            self._record(self.out)
-            yield
 
-    def has(self, name: str) -> bool:
-        return self._path(name).is_file()
+def _parts_folder(out: Path) -> Path:
+    return out.with_name(f"{out.name}.parts")
 
-    def put(self, name: str, rows: pd.DataFrame) -> None:
-        """Store a part in place of any version made from other scenes."""
-        path = self._path(name)
-        for older in path.parent.glob(f"{path.stem.rpartition('.')[0]}.*"):
-            older.unlink()
-        write_table(rows, path)
 
-    def sensors(self) -> set[str]:
-        return {path.name.partition(".")[0] for path in self.folder.glob("tiles/*/s*")}
+def _part_files(folder: Path) -> Iterable[Path]:
+    return folder.glob("tiles/*/s*.????-??.*")
 
-    def of_tile(self, tile: str) -> list[pd.DataFrame]:
-        return [pd.read_parquet(path) for path in sorted(self.folder.glob(f"tiles/{tile}/s*"))]
 
-    def publish(self, draft: Path) -> None:
-        """Both tables are on record before the swap, so that a kill leaves a known one."""
-        self._record(self.out, draft)
-        draft.replace(self.out)
+def _name(path: Path) -> PartName:
+    sensor, month = path.name.split(".")[:2]
+    return PartName(path.parent.name, sensor, month)
 
-    def _path(self, name: str) -> Path:
-        tile, _, rest = name.partition(".")
-        return self.folder / "tiles" / tile / f"{rest}.parquet"
 
-    def _record(self, *tables: Path) -> None:
-        record = {"settings": self.settings, "tables": [_digest(t) for t in tables if t.is_file()]}
-        write_atomically(self.folder / _RECORD, json.dumps(record, indent=2).encode())
+def _read_part(path: Path) -> Part | None:
+    name_ending = path.stem.rpartition(".")[2]
+    try:
+        content = path.read_bytes()
+        table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        about = (table.schema.metadata or {}).get(_ABOUT)
+        if about is None:
+            return _of_format_1(table.to_pandas(), version=name_ending)
+    except (OSError, ValueError, KeyError, pa.ArrowException):
+        return None
+    return (
+        Part(table.to_pandas(), *json.loads(about)) if _checksum(content) == name_ending else None
+    )
+
+
+def _of_format_1(rows: pd.DataFrame, version: str) -> Part:
+    """Its name ended with its version, and it had no record of its scenes."""
+    days = rows["date"].dt.strftime("%Y-%m-%d") if len(rows) else ()
+    return Part(rows, version, dict.fromkeys(days, 1))
+
+
+def _checksum(content: bytes) -> str:
+    return f"{zlib.crc32(content):08x}"
 
 
 def _digest(path: Path) -> str:

@@ -4,44 +4,55 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import shapely
 from affine import Affine
 
-from ...geo.grid import METRES
 from ...geo.parcel_pixels import ParcelPixels, window_around
 from ...geo.warp import Lattice
 from ...sensors import S2
+from ...sources.finding import read_scenes
 from ...sources.scenes.passes import Passes, warped_passes
 from ...sources.scenes.reader import Reader
 from ...sources.scenes.scene import Scene
 from ..columns import OPTICAL, POLARISATIONS, RADAR_BANDS
 from ..writer import observations
-from .fields import Tile, on_pixels
+from .fields import METRES, Tile, on_pixels
+from .parts import PartName
 
 _STREAMS = {"ascending": "s1a", "descending": "s1d"}
 
 
 @dataclass(frozen=True)
-class Job:
-    name: str
+class ExtractionJob:
+    name: PartName
     tile: Tile
     scenes: Sequence[Scene]
     bands: tuple[str, ...]
     keep_clouds: bool
+    skip_unreadable: bool
 
 
-def sample(reader: Reader, job: Job) -> pd.DataFrame:
-    lattice = Lattice(_zone(reader, job), Affine.scale(METRES, -METRES))
+def sample(reader: Reader, job: ExtractionJob) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """The parcels' observations, and the ids of the scenes that could not be read."""
+    return read_scenes(partial(_observations, reader, job), job.scenes, job.skip_unreadable)
+
+
+def _observations(reader: Reader, job: ExtractionJob, scenes: Sequence[Scene]) -> pd.DataFrame:
+    nothing = pd.DataFrame({"parcel": np.empty(0, int)})
+    if not scenes:
+        return nothing
+    lattice = Lattice(_zone(reader, job.tile, scenes), Affine.scale(METRES, -METRES))
     shapes = on_pixels(job.tile.shapes, lattice.crs)
     window = window_around(shapes)
     zones = ParcelPixels.of_shapes(shapes, window)
     low, high = np.hsplit(np.floor(shapely.bounds(shapes)), 2)
     wanted = shapely.union_all(shapely.box(*low.T, *high.T + 1))
-    # A table has one row a date and sensor, so a day's passes make one mosaic.
-    scenes = [replace(s, pass_id=f"{_stream(s)} {s.time:%Y-%m-%d}") for s in job.scenes]
+    # A table has one row a date and sensor, so a day's acquisitions make one mosaic.
+    scenes = [replace(scene, pass_id=f"{_stream(scene)} {scene.day}") for scene in scenes]
 
     def passes(mask_clouds: bool) -> Passes:
         return Passes(reader, scenes, lattice, window, wanted, mask_clouds=mask_clouds)
@@ -51,15 +62,15 @@ def sample(reader: Reader, job: Job) -> pd.DataFrame:
         rows = _optical(source, passes(True) if job.keep_clouds else None, job.bands, zones)
     else:
         rows = _radar(passes(False), zones)
-    return pd.concat([*rows, pd.DataFrame({"parcel": np.empty(0, int)})], ignore_index=True)
+    return pd.concat([*rows, nothing], ignore_index=True)
 
 
-def _zone(reader: Reader, job: Job) -> str:
+def _zone(reader: Reader, tile: Tile, scenes: Sequence[Scene]) -> str:
     """The tile's UTM zone, unless all its scenes lie in another: their own pixels are best."""
-    rasters = reader.open(next(iter(scene.assets.values())).href for scene in job.scenes)
+    rasters = reader.open(next(iter(scene.assets.values())).href for scene in scenes)
     zones = {raster.lattice.crs for raster in rasters}
     zones = {crs for crs in zones if re.fullmatch(r"EPSG:32[67]\d\d", crs)}
-    return job.tile.crs if job.tile.crs in zones else min(zones, default=job.tile.crs)
+    return tile.crs if tile.crs in zones else min(zones, default=tile.crs)
 
 
 def _stream(scene: Scene) -> str:
@@ -76,9 +87,10 @@ def _gathered(passes: Passes, band: str, zones: ParcelPixels) -> Iterator[tuple[
 def _optical(
     passes: Passes, masked: Passes | None, bands: tuple[str, ...], zones: ParcelPixels
 ) -> Iterator[pd.DataFrame]:
-    statistics, clear = {}, {}
+    statistics = {}
+    clear = {}
     # Bands of one resolution share their index maps, so they go together.
-    for band in sorted(bands, key=lambda band: band not in ("B02", "B03", "B04", "B08")):
+    for band in sorted(bands, key=lambda band: S2.band(band).metres):
         for name, counts in _gathered(passes, band, zones):
             mean, deviation = zones.statistics(counts, counts > 0)
             reflectance = (mean - passes.bias) * S2.scale, deviation * S2.scale
@@ -104,7 +116,8 @@ def radar_statistics(
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Statistics of decibels, from gathered linear power in which zero is missing."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        vv, vh = 10 * np.log10(vv), 10 * np.log10(vh)
+        vv = 10 * np.log10(vv)
+        vh = 10 * np.log10(vh)
         channels = zip(RADAR_BANDS, (vv, vh, vv - vh), strict=True)
     return {band: zones.statistics(values, np.isfinite(values)) for band, values in channels}
 

@@ -16,7 +16,9 @@ from cropcube.cube.common.errors import CubeError
 from cropcube.cube.geo.parcel_pixels import ParcelPixels, window_around
 from cropcube.cube.parcels import extract, read_parcels
 from cropcube.cube.parcels.columns import OPTICAL_BANDS
-from cropcube.cube.parcels.extraction import fields
+from cropcube.cube.parcels.extraction import fields, sampling
+from cropcube.cube.parcels.reading import ParcelFile
+from cropcube.cube.parcels.register import Register
 from cropcube.cube.simulation import simulate
 
 BANDS = ("B04", "B11")
@@ -101,7 +103,7 @@ def options(world, tmp_path):
 
 
 def test_a_missing_band_names_those_that_there_are(world, options):
-    with pytest.raises(CubeError, match=f"no B06 band.* --bands {','.join(BANDS)}\\.$"):
+    with pytest.raises(CubeError, match=f"no B06 band.* --bands {','.join(BANDS)}\\."):
         extract(world.fields, **options | {"bands": [*BANDS, "B06"]})
 
 
@@ -132,7 +134,105 @@ def test_awkward_parcels_equal_numpy(world, options, tmp_path, monkeypatch, caps
     assert gpd.read_parquet(options["out"]).geometry.count() == len(parcels) - 1
 
 
-def test_a_rerun_reads_only_what_is_new(world, options, tmp_path):
+@pytest.fixture
+def months_read(monkeypatch):
+    months = []
+    observations = sampling._observations
+
+    def counted(reader, job, scenes):
+        months.append(job.name.month)
+        return observations(reader, job, scenes)
+
+    monkeypatch.setattr(sampling, "_observations", counted)
+    return months
+
+
+@pytest.fixture
+def own_world(world, options, tmp_path):
+    """A copy of the scenes that a test may damage, which `options` then names."""
+    copy = shutil.copytree(world.folder, tmp_path / "copy")
+    options["catalog"] = copy / "catalog.json"
+    return copy
+
+
+def test_fewer_months_or_sensors_give_fewer_rows_and_lose_nothing(world, options, months_read):
+    extract(world.fields, **options)
+    whole = pd.read_parquet(options["out"])
+    months_read.clear()
+    extract(world.fields, months="6", sensors="s2", **options)
+    rows = pd.read_parquet(options["out"]).dropna(subset="date")
+    assert set(rows.sensor) == {"s2"}
+    assert {day.month for day in rows.date} == {6}
+    extract(world.fields, **options)
+    pd.testing.assert_frame_equal(pd.read_parquet(options["out"]), whole)
+    assert not months_read
+
+
+@pytest.mark.parametrize("damage", ["truncated", "flipped"])
+def test_a_damaged_part_is_read_again(world, options, tmp_path, damage, months_read):
+    extract(world.fields, **options)
+    whole = pd.read_parquet(options["out"])
+    part = next(tmp_path.glob("t.parquet.parts/tiles/*/s2.2019-06.*"))
+    content = bytearray(part.read_bytes())
+    content[len(content) // 3] ^= 4
+    part.write_bytes(content[:200] if damage == "truncated" else content)
+    months_read.clear()
+    extract(world.fields, **options)
+    pd.testing.assert_frame_equal(pd.read_parquet(options["out"]), whole)
+    assert months_read == ["2019-06"]
+
+
+def test_a_scene_that_is_gone_costs_no_rows(world, options, own_world):
+    extract(world.fields, **options)
+    before = options["out"].read_bytes()
+    whole = pd.read_parquet(options["out"])
+    first = min(own_world.glob("S2_*"))
+    (first / "B04.tif").unlink()
+    with pytest.raises(CubeError, match="--skip-unreadable"):
+        extract(world.fields, overwrite=True, **options)
+    assert options["out"].read_bytes() == before
+    assert len(extract(world.fields, skip_unreadable=True, **options).skipped) == 1
+    pd.testing.assert_frame_equal(pd.read_parquet(options["out"]), whole)
+
+    catalog = json.loads(options["catalog"].read_text())
+    links = [link for link in catalog["links"] if first.name not in link["href"]]
+    options["catalog"].write_text(json.dumps(catalog | {"links": links}))
+    extract(world.fields, **options)
+    pd.testing.assert_frame_equal(pd.read_parquet(options["out"]), whole)
+    assert extract(world.fields, overwrite=True, **options).rows < len(whole)
+
+
+def test_an_input_is_never_the_output(world, options):
+    gpd.read_file(world.fields).to_parquet(options["out"])
+    with pytest.raises(CubeError, match="also an input"):
+        extract(options["out"], overwrite=True, **options)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_the_table_keeps_the_register(world, options, tmp_path, suffix):
+    register = gpd.read_file(world.fields)[5::-1].to_crs(3857).reset_index(drop=True)
+    register = register[["id", "geometry"]].assign(
+        farm=["=1+1", "007", None, "NA", "é", "b"], date="sown"
+    )
+    register["number"] = pd.array([2**60 + 1, *[None] * 5], "Int64")
+    register.loc[2, "geometry"] = None
+    register.to_parquet(tmp_path / "register.parquet")
+    out = tmp_path / f"t.{suffix}"
+    extract(tmp_path / "register.parquet", months="6", **options | {"out": out})
+
+    kept = Register.read(ParcelFile(out))
+    ids = register.id.sort_values()
+    assert ids.iloc[kept.order(ids)].tolist() == register.id.tolist()
+    expected = register[["farm", "date", "number"]].astype("string")
+    pd.testing.assert_frame_equal(kept.columns(register.id).astype("string"), expected)
+    shapes = kept.shapes(register.id)
+    assert shapes.crs == register.crs
+    np.testing.assert_allclose(shapes.bounds, register.bounds, atol=1e-3)
+
+
+def test_a_rerun_reads_only_what_is_new_wherever_the_folder_went(
+    world, options, tmp_path, months_read
+):
     copy = shutil.copytree(world.folder, tmp_path / "copy")
     catalog = json.loads(world.catalog.read_text())
     early = [link for link in catalog["links"] if link["href"] < "./S2_20190710"]
@@ -141,9 +241,10 @@ def test_a_rerun_reads_only_what_is_new(world, options, tmp_path):
     assert extract(world.fields, **options).dates["s2"] == 4
 
     shutil.copy(world.catalog, copy)
-    for path in copy.glob("S*_201906*/*.tif"):
-        path.unlink()
-    extract(world.fields, column="CROP", **options)
+    moved = copy.rename(tmp_path / "moved")
+    months_read.clear()
+    extract(world.fields, column="CROP", **options | {"catalog": moved / "catalog.json"})
+    assert set(months_read) == {"2019-07"}
     assert_same(options["out"], with_numpy(world.catalog, gpd.read_file(world.fields), BANDS))
     assert read_parcels(options["out"]).parcels.label.notna().all()
 

@@ -1,20 +1,28 @@
+import errno
 import itertools
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyogrio
 import pytest
 import shapely
 from made_up import parcel_rows, saved
 
 from cropcube.cube.common.errors import CubeError
-from cropcube.cube.parcels import table as table_module
+from cropcube.cube.parcels import reading
 from cropcube.evaluation.parcels import calibrate, decide
 from cropcube.evaluation.parcels import calibration as calibration_module
 from cropcube.evaluation.parcels.calibrated_run import CalibratedRun
 
 ROWS = parcel_rows(150, seed=1)
 TRUTH = ROWS.groupby("id").label.first()
+
+
+def on_the_same_fields(rows):
+    return rows.drop(columns=["lon", "lat"]).join(
+        ROWS.groupby("id")[["lon", "lat"]].first(), on="id"
+    )
 
 
 @pytest.fixture
@@ -54,15 +62,15 @@ def test_nothing_dated_later_matters(decided):
 
 def test_a_long_table_in_parts_gives_the_same(decided, monkeypatch):
     expected = decided(ROWS, "2019-09-30")
-    monkeypatch.setattr(table_module, "PART_ROWS", 1000)
+    monkeypatch.setattr(reading, "PART_ROWS", 1000)
     pd.testing.assert_frame_equal(decided(ROWS, "2019-09-30"), expected, atol=2e-5)
 
 
-@pytest.mark.parametrize("suffix", ["csv", "gpkg", "geoparquet"])
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "gpkg", "geoparquet"])
 def test_acceptances_carry_forward_whatever_came_since(decided, suffix):
     may = decided(ROWS, "2019-05-31")
     locked, previous = may[may.decision == "accept"], decided(ROWS, "2019-05-31", f"may.{suffix}")
-    others = parcel_rows(150, seed=2).query(f"id != {locked.index[0]}")
+    others = on_the_same_fields(parcel_rows(150, seed=2)).query(f"id != {locked.index[0]}")
     columns = ["decision", "accepted_class", "accepted_on"]
     afresh, carried = (
         decided(others, "2019-09-30"),
@@ -169,7 +177,7 @@ def test_which_checkpoints_a_table_reaches(
     assert said in notes if said else "too long" not in notes
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet", "gpkg", "geoparquet"])
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "gpkg", "geoparquet"])
 def test_the_same_decisions_again_are_no_error(decided, tmp_path, suffix):
     out, rows = tmp_path / f"d.{suffix}", ROWS.assign(declared=ROWS.label.mask(ROWS.id < 5))
     decided(rows, "2019-05-31", out.name)
@@ -210,31 +218,121 @@ def test_declarations_and_unobserved_parcels(decided):
     rows = decided(
         pd.concat([ROWS.assign(declared=ROWS.id.map(declared)), unobserved]), "2019-09-30"
     )
-    expected = (rows.decision == "accept") & (rows.accepted_class != rows.declared)
-    assert rows.contradicts_declared.dropna().tolist() == expected.drop([50, 999]).tolist()
+    checked = rows.drop(50).query("decision == 'accept'")
+    expected = checked.accepted_class != checked.declared
+    assert rows.contradicts_declared.dropna().to_dict() == expected.to_dict()
     assert rows.contradicts_declared.sum() > 10
     assert rows.decision[999] == "defer"
     assert pd.isna(rows.predicted[999])
 
 
-def test_geometry_reaches_the_decisions(decided):
+def test_the_register_reaches_the_decisions(decided):
     shapes = shapely.buffer(shapely.points(ROWS.id * 100.0, 5e6), 10, quad_segs=1)
-    rows = gpd.GeoDataFrame(ROWS, geometry=shapes, crs=32632)
+    own = {"farm": "=farm " + ROWS.id.astype(str), "Confidence": "high", "NDVI": ROWS.B08}
+    shapeless = pd.DataFrame({"id": [150], "farm": ["none"]})
+    rows = pd.concat([gpd.GeoDataFrame(ROWS.assign(**own), geometry=shapes, crs=32632), shapeless])
+    rows["register_row"] = 150 - rows.id
     mapped = gpd.read_file(decided(rows, "2019-09-30", "map.gpkg"))
     assert mapped.crs == rows.crs
-    np.testing.assert_allclose(mapped.centroid.x, mapped.id * 100, atol=1e-6)
+    assert mapped.id.tolist() == list(range(150, -1, -1))
+    assert mapped.farm.tolist() == ["none", *(f"=farm {number}" for number in mapped.id[1:])]
+    assert "register_Confidence" in mapped
+    assert "NDVI" not in mapped
+    np.testing.assert_allclose(mapped.centroid.x[1:], mapped.id[1:] * 100, atol=1e-6)
+    sheet = pd.read_excel(decided(rows, "2019-09-30", "sheet.xlsx"))
+    assert sheet[["farm", "decision"]].to_dict() == mapped[["farm", "decision"]].to_dict()
+
+
+UNLIKE = {
+    "offset": lambda rows: rows.assign(B04=rows.B04 + 0.1, B08=rows.B08 + 0.1),
+    "scale": lambda rows: rows.assign(B04=rows.B04 * 2, B08=rows.B08 * 2),
+    "radar units": lambda rows: rows.assign(VV=rows.VV + 6, VH=rows.VH + 6),
+    "swapped bands": lambda rows: rows.rename(columns={"VV": "VH", "VH": "VV"}),
+    "empty band": lambda rows: rows.assign(B04=np.nan),
+    "radar alone": lambda rows: rows[rows.sensor != "s2"],
+}
+
+
+@pytest.mark.parametrize("change", UNLIKE)
+def test_parcels_unlike_the_calibrations_are_not_accepted_and_change_no_other(decided, change):
+    expected = decided(ROWS, "2019-09-30")
+    rows = decided(
+        pd.concat([UNLIKE[change](ROWS[ROWS.id < 50]), ROWS[ROWS.id >= 50]]), "2019-09-30"
+    )
+    assert (expected.decision == "accept").mean() > 0.85
+    assert set(rows.decision[:50]) <= {"provisional", "defer"}
+    pd.testing.assert_frame_equal(rows[50:], expected[50:], atol=2e-5)
+
+
+def test_another_parcels_optical_row_changes_nothing(decided):
+    radar = ROWS[ROWS.sensor != "s2"]
+    alone = decided(radar, "2019-09-30")
+    with_one = decided(pd.concat([radar, ROWS[:1]]), "2019-09-30")
+    assert "provisional" in set(alone.decision) <= {"provisional", "defer"}
+    pd.testing.assert_frame_equal(with_one.drop(ROWS.id[0]), alone.drop(ROWS.id[0]), atol=2e-5)
+
+
+def test_a_table_in_plainly_other_units_is_refused(decided):
+    with pytest.raises(CubeError, match="not in calibrated decibels"):
+        decided(ROWS.assign(VV=ROWS.VV - 20), "2019-09-30")
+
+
+def test_calls_follow_their_fields_when_ids_shift(decided, tmp_path):
+    may = decided(ROWS, "2019-05-31", "may.parquet")
+    later = on_the_same_fields(parcel_rows(150, seed=2)).query("id > 0").eval("id = id - 1")
+    carried = decided(later, "2019-09-30", previous=tmp_path / "may.parquet")
+    locked = may[1:].query("decision == 'accept'")
+    assert len(carried) == 149
+    assert carried.accepted_class[locked.index - 1].tolist() == locked.accepted_class.tolist()
+
+    placeless = saved(may.drop(columns=["lon", "lat"]).reset_index(), tmp_path / "old.csv")
+    with pytest.raises(CubeError, match="ids seem to belong to other fields"):
+        decided(ROWS.query("id > 0").eval("id = id - 1"), "2019-09-30", previous=placeless)
+
+
+def test_last_years_parcels_are_not_decided_as_this_years(decided):
+    last_year = parcel_rows(20, year=2018).eval("id = id + 500")
+    rows = decided(pd.concat([last_year, ROWS]), "2019-09-30")
+    assert rows.predicted.isna().tolist() == [False] * 150 + [True] * 20
+
+
+def test_a_failed_write_keeps_the_old_files(decided, trained, home, tmp_path, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    out = decided(ROWS, "2019-05-31", "d.gpkg")
+    files = [out, *trained.iterdir()]
+    before = [path.read_bytes() for path in files]
+    monkeypatch.setattr(pyogrio, "write_dataframe", full_disk)
+    with pytest.raises(CubeError, match="No space"):
+        decided(ROWS, "2019-06-30", "d.gpkg", overwrite=True)
+    monkeypatch.setattr(pd.DataFrame, "to_parquet", full_disk)
+    with pytest.raises(CubeError, match="No space"):
+        calibrate(trained, home / "table.parquet", risk=0.1)
+    assert [path.read_bytes() for path in files] == before
+    assert set(trained.iterdir()) == set(files[1:])
+
+
+def test_damaged_weights_are_noticed(decided, trained):
+    content = (trained / "weights.safetensors").read_bytes()
+    (trained / "weights.safetensors").write_bytes(content[:-40].ljust(len(content), b"\0"))
+    with pytest.raises(CubeError, match="damaged"):
+        decided(ROWS, "2019-06-30")
 
 
 def test_mistakes_get_a_message(decided, trained, tmp_path):
     (tmp_path / "taken.gpkg").write_text("something else")
     for arguments, cause in (
         ((ROWS, "2019-06-30", "taken.gpkg"), "--overwrite"),
-        ((ROWS, "2019-06-30", "d.xlsx"), "End --out"),
+        ((ROWS, "2019-06-30", "d.shp"), "End its name"),
         ((ROWS, "2022-06-30"), "no observation .* season 2022"),
         ((ROWS.drop(columns="B04"), "2019-06-30"), "lacks B04"),
     ):
         with pytest.raises(CubeError, match=cause):
             decided(*arguments)
+    for name in ("table.parquet", "run/parcels.parquet"):
+        with pytest.raises(CubeError, match="also an input"):
+            decided(ROWS, "2019-06-30", name, overwrite=True)
     (trained / "calibrations.json").write_text("[]")
     with pytest.raises(CubeError, match="damaged"):
         decided(ROWS, "2019-06-30")

@@ -14,7 +14,7 @@ from cropcube.training.parcels import train
 
 
 def test_scores_follow_from_the_decisions(home, tmp_path, run):
-    rows = parcel_rows(300, seed=7)
+    rows = parcel_rows(300, seed=8)
     rows = rows.assign(label=rows.label.mask(rows.id < 20, "hemp"))
     table, truth = saved(rows, tmp_path / "t.parquet"), rows.groupby("id").label.first().to_numpy()
     radar = tmp_path / "radar"
@@ -27,6 +27,7 @@ def test_scores_follow_from_the_decisions(home, tmp_path, run):
     scores = json.loads(
         run("parcels", "evaluate", home / "run", table, "--against", radar, "--json")[1]
     )
+    assert scores["parcels"] == 300
     for day, stage in scores["checkpoints"].items():
         ours = decided(home / "run", day)
         called, wrong = ours.decision != "defer", (ours.accepted_class != truth).fillna(False)
@@ -74,3 +75,10 @@ def test_the_papers_shares():
     assert scorer.against(accepting(slice(7883))).rescued.value == pytest.approx(0.1482, abs=1e-4)
     risk = ParcelScorer(accepting(slice(720)), labels, blocks, ("a", "b")).stage(0).risk
     assert risk.value == pytest.approx(0.2889, abs=1e-4)
+
+
+def test_training_parcels_that_moved_a_little_are_still_not_scored(home, tmp_path):
+    rows = pd.read_parquet(home / "table.parquet").eval("lon = lon + 0.0001").eval("id = id + 7")
+    scores = evaluate(home / "run", saved(rows, tmp_path / "t.parquet"), as_of="2019-04-30")
+    roles = pd.read_parquet(home / "run/parcels.parquet").role
+    assert scores.parcels == (roles == "calibration").sum()

@@ -12,6 +12,7 @@ from cropcube.models.parcels.gcat import SummaryAttention
 from cropcube.models.parcels.inference import predict
 from cropcube.models.parcels.inputs import Features, Inputs
 from cropcube.models.parcels.registry import MODELS, create, reads_cloud, sensors_read
+from cropcube.models.parcels.whitened import WhitenedNetwork
 
 SEASON, CPU = Season(2019), torch.device("cpu")
 NETWORKS = [name for name in MODELS if name not in ("boosting", "ensemble")]
@@ -27,7 +28,11 @@ def made(name, table):
     table = table.only(sensors_read(name, table.series))
     inputs = Inputs.fit(table, SEASON, Features(), cloud=reads_cloud(name, table))
     torch.manual_seed(0)
-    return create(name, inputs, 3, 7, Architecture(width=16)).eval(), inputs
+    model = create(name, inputs, 3, 7, Architecture(width=16)).eval()
+    for member in model.members.values():
+        if isinstance(member, WhitenedNetwork):
+            member.adapt(inputs.encode(table, SEASON).batch(np.arange(len(table)), CPU))
+    return model, inputs
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -41,17 +46,26 @@ def test_a_cutoff_equals_a_truncated_series_alone(name, table):
         for parcel in range(3):
             one = table.select(np.arange(12) == parcel)
             one = inputs.encode(one.between(SEASON.date_of(0), SEASON.date_of(day)), SEASON)
-            alone = predict(model, one, np.array([999]))
+            # `compact` is told which periods have come; the others see only observations.
+            alone = predict(model, one, np.array([day if name == "compact" else 999]))
             np.testing.assert_allclose(alone[0, 0], together[parcel, at], atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["gcat", "attention", "compact"])
 @pytest.mark.parametrize("sensors", [["s2"], ["s1d"], ["s2", "s1a", "s1d"]])
-def test_every_weight_of_gcat_learns_with_any_sensors(sensors, table):
-    model, inputs = made("gcat", table.only(sensors))
+def test_every_weight_learns_with_any_sensors(name, sensors, table):
+    model, inputs = made(name, table.only(sensors))
     batch = inputs.encode(table, SEASON).batch(np.arange(12), CPU)
-    loss = model.members["gcat"].loss
+    loss = model.members[name].loss
     loss(batch, torch.full((12, 2), 200.0), torch.arange(12) % 3, torch.ones(3)).backward()
-    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+    idle = [key for key, weight in model.named_parameters() if not weight.grad.abs().sum() > 0]
+    # An absent modality's summary is zeros, and a softmax ignores what is added to every score.
+    unused = (
+        "key.bias",
+        "score.bias",
+        *(("query.weight", "norm.weight") if len(sensors) < 2 else ()),
+    )
+    assert [key for key in idle if not key.endswith(unused)] == []
 
 
 def test_cross_attention_equals_torchs():

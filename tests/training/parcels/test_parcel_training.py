@@ -1,4 +1,5 @@
 import tomllib
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -8,17 +9,20 @@ from made_up import parcel_rows, saved
 from cropcube.cube.common.errors import CubeError
 from cropcube.cube.parcels.blocks import spatial_blocks
 from cropcube.cube.parcels.extraction.recipe import BUILT_IN_KEEPS_CLOUDS
-from cropcube.evaluation.parcels import calibrate, evaluate
+from cropcube.evaluation.parcels import calibrate, decide, evaluate
+from cropcube.models.parcels.boosting import BoostedTrees
 from cropcube.models.parcels.registry import MODELS
-from cropcube.training.parcels import train
+from cropcube.training.parcels import fitting, train
 from cropcube.training.parcels.prefixes import PrefixTask, class_weights
 from cropcube.training.parcels.recipe import RECIPES
+from cropcube.training.parcels.split import one_role_a_place
 
 ROWS = parcel_rows(240)
 SMALL = """
 boosting_rounds = 3
 architecture.width = 16
 optimisation = { epochs = 4, learning_rate = 0.02 }
+split.folds = 0
 """
 
 
@@ -83,6 +87,71 @@ def test_the_papers_recipe_and_folds(trained, tmp_path):
     assert evaluate(report.run, tmp_path / "t.parquet").parcels == 48
 
 
+def test_few_labels_all_train_and_are_scored_out_of_fold(trained, tmp_path, monkeypatch):
+    (tmp_path / "few.toml").write_text(SMALL.replace("folds = 0", "folds = 3"))
+    masks = []
+    fit_members = fitting._fit_members
+
+    def recorded(data, inputs, recipe, device, training):
+        masks.append(training)
+        assert set(data.blocks[training]).isdisjoint(data.blocks[~training])
+        return fit_members(data, inputs, recipe, device, training)
+
+    monkeypatch.setattr(fitting, "_fit_members", recorded)
+    report = trained(ROWS[ROWS.id < 24], recipe=tmp_path / "few.toml", model="attention", epochs=2)
+    assert masks[-1].all()
+    assert (np.sum(masks[:-1], axis=0) == 2).all()
+    assert report.classes == ("maize", "soybean", "wheat")
+    assert report.validation_macro_f1["09-30"] > 0.8
+    assert "spatial cross-validation in 3 folds" in " ".join(str(report).split())
+    with pytest.raises(CubeError, match="Spatial cross-validation gave"):
+        evaluate(report.run, tmp_path / "t.parquet")
+    table = saved(ROWS, tmp_path / "all.parquet")
+    decided = decide(report.run, table, as_of="2019-09-30", out=tmp_path / "d.csv")
+    assert decided.decisions["defer"] == 240
+
+
+def test_seasons_train_together_and_a_place_has_one_role(trained, tmp_path):
+    """The same fields grow other crops in the two summers, and 2018 numbers them otherwise."""
+    places = ROWS.groupby("id")[["lon", "lat"]].first()
+    earlier = parcel_rows(240, year=2018, seed=1).drop(columns=["lon", "lat"]).join(places, on="id")
+    rows = pd.concat([earlier.assign(id=239 - earlier.id, block=earlier.id % 7), ROWS])
+    rows = rows[rows.date.dt.month.between(6, 9)].fillna({"block": 99})
+    rows["block"] = rows.block.mask(rows.block == 99, rows.id % 11 + 7)
+    report = trained(rows, model="attention")
+    used = pd.read_parquet(report.run / "parcels.parquet")
+    assert used.season.value_counts().to_dict() == {2018: 240, 2019: 240}
+    assert (used.groupby(["lon", "lat"]).role.nunique() == 1).all()
+    assert report.validation_macro_f1["09-30"] > 0.9
+    calibrations = [report.calibration, *report.earlier_calibrations]
+    assert [each.scope.through for each in calibrations] == [date(2019, 9, 30), date(2018, 9, 30)]
+    assert sum(each.parcels for each in calibrations) == (used.role == "calibration").sum()
+    assert trained(rows, "one", model="attention", year=2018, epochs=1).seasons == (2018,)
+
+
+def test_a_tested_field_trains_in_no_season():
+    roles = np.array(["training", "test", "training", "validation", "calibration", "training"])
+    places = np.array([0, 0, 2, 3, 4, 4])
+    expected = ["spare", "test", "training", "validation", "calibration", "spare"]
+    assert one_role_a_place(roles, places).tolist() == expected
+
+
+def test_a_failed_overwrite_keeps_the_old_run(trained, monkeypatch):
+    run = trained(model="attention", epochs=1).run
+    before = {path.name: path.read_bytes() for path in run.iterdir()}
+    monkeypatch.setattr(PrefixTask, "validate", lambda task: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        trained(model="attention", epochs=2, overwrite=True)
+    assert {name: (run / name).read_bytes() for name in before} == before
+
+
+def test_trees_that_cannot_be_read_give_an_error_but_not_in_the_default_model(trained, monkeypatch):
+    monkeypatch.setattr(BoostedTrees, "adopt", lambda *_: object().missing)
+    with pytest.raises(CubeError, match="scikit-learn"):
+        trained(model="boosting")
+    assert trained(out="default", epochs=1).model == "ensemble"
+
+
 def test_class_weights_are_capped_after_normalising():
     weights = class_weights(np.repeat(np.arange(8), [1] + [100] * 7), 8, "inverse")
     assert weights == pytest.approx([5] + [0.08 / 1.07] * 7)
@@ -96,7 +165,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(trained, monkeypatch):
     resumed = trained(epochs=2)
     weights = [(report.run / "weights.safetensors").read_bytes() for report in (whole, resumed)]
     assert weights[0] == weights[1]
-    with pytest.raises(CubeError, match=r"other settings \(table\)"):
+    with pytest.raises(CubeError, match="out of date"):
         trained(ROWS[1:], epochs=2)
 
 
@@ -134,7 +203,7 @@ def test_mistakes_get_a_message_and_leave_nothing(trained, tmp_path, rows, optio
 
 @pytest.mark.parametrize("full", [False, pytest.param(True, marks=pytest.mark.acceptance)])
 def test_france_trains_with_both_sensors(real_data, tmp_path, capsys, full):
-    options = {} if full else {"model": "gcat", "epochs": 1}
+    options = {} if full else {"model": "attention", "epochs": 1}
     report = train(real_data / "france-2023.parquet", out=tmp_path / "run", **options)
     assert report.calibration.scope.sensors == ("s2", "s1")
     assert report.calibration.scope.season == 2023
@@ -149,8 +218,8 @@ def test_northern_arkansas_maps_the_south(real_data, tmp_path, full):
     run = train(north, out=tmp_path / "run", **options).run
     scores = evaluate(run, south, as_of=None if full else "2021-07-31")
     by_month = {day.month: stage.macro_f1.value for day, stage in scores.checkpoints.items()}
-    # In full, the floors are gradient boosting's scores, and the aim for September.
-    for month, floor in ({6: 0.74, 7: 0.87, 9: 0.92} if full else {7: 0.6}).items():
+    # In full, the floors are just under the benchmark's targets, which are for three seeds.
+    for month, floor in ({6: 0.8, 7: 0.91, 9: 0.935} if full else {7: 0.6}).items():
         assert by_month[month] >= floor
 
 
