@@ -22,6 +22,7 @@ from sklearn.metrics import roc_auc_score
 from targets import Targets
 
 from cropcube import cube, evaluation, training
+from cropcube.evaluation.scoring.scores import Evaluation
 
 RESULTS = cubes.FOLDER / "results"
 MODELS = ("compact", "forest", "maostfnet")
@@ -131,7 +132,7 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15)
     return np.abs(np.bincount(numbers, confidence - right)).sum() / len(right)
 
 
-def _scores(classes: Path, path: Path, test_blocks: bool = False):
+def _scores(classes: Path, path: Path, test_blocks: bool = False) -> Evaluation:
     subset = "test" if test_blocks else "all"
     return evaluation.evaluate(classes, path, against="truth", subset=subset, any_season=True)
 
