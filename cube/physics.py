@@ -24,6 +24,7 @@ VEGETATION_CLASS = 4
 WATER_CLASS = 6
 LAST_SCENE_CLASS = 11
 
+_SHADOW_CLASS = 2
 _USUAL_FILLS = (-32768, -32767, -10000, -9999, -999, 32767, 65535)
 _POSSIBLE_REFLECTANCE = (-0.5, 3.2)
 _POSSIBLE_DECIBELS = (-90, 39.9)
@@ -161,17 +162,21 @@ def offset_evidence(counts: Bands, classes: np.ndarray | None = None) -> OffsetE
     vegetation = leafy if classes is None else classes == VEGETATION_CLASS
     if _dark_end(red[vegetation]) is not None:
         return _vegetation_evidence(counts, vegetation, leafy & vegetation)
-    water = np.zeros(red.shape, bool) if classes is None else classes == WATER_CLASS
-    return _ground_evidence(counts, water)
+    if classes is None:
+        return _ground_evidence(counts, np.ones(red.shape, bool), np.zeros(red.shape, bool))
+    water = classes == WATER_CLASS
+    return _ground_evidence(counts, ~water & (classes != _SHADOW_CLASS), water)
 
 
 def _vegetation_evidence(
     counts: Bands, vegetation: np.ndarray, leafy: np.ndarray
 ) -> OffsetEvidence:
     dark = _dark_ends(counts, vegetation)
-    # Too strong an atmospheric correction can push blue below zero, but red and infrared hardly.
-    if min(dark["B04"], dark.get("B12", np.inf)) < 800:
-        return OffsetEvidence.ABSENT
+    # Too strong an atmospheric correction pushes blue below zero, and red in a few shaded pixels.
+    lower_fifth = _dark_ends(counts, vegetation, percentile=20)
+    for band in dark.keys() & {"B04", "B12"}:
+        if dark[band] < 550 or (dark[band] < 800 and lower_fifth[band] < 950):
+            return OffsetEvidence.ABSENT
     if min(dark.values()) < 900:
         return OffsetEvidence.PROBABLY_ABSENT
     if dark["B04"] < ESA_OFFSET:
@@ -187,12 +192,12 @@ def _vegetation_evidence(
     return OffsetEvidence.PRESENT if contrast > 2700 else OffsetEvidence.PROBABLY_PRESENT
 
 
-def _ground_evidence(counts: Bands, water: np.ndarray) -> OffsetEvidence:
-    land_ends = _dark_ends(counts, ~water, percentile=25)
+def _ground_evidence(counts: Bands, land: np.ndarray, water: np.ndarray) -> OffsetEvidence:
+    land_ends = _dark_ends(counts, land, percentile=25)
     water_ends = _dark_ends(counts, water, percentile=50)
     if min(land_ends.get("B04", np.inf), water_ends.get("B04", np.inf)) < 500:
         return OffsetEvidence.ABSENT
-    darkest = [*_dark_ends(counts, ~water).values(), *water_ends.values()]
+    darkest = [*_dark_ends(counts, land).values(), *water_ends.values()]
     if min(darkest, default=np.inf) < 850:
         return OffsetEvidence.PROBABLY_ABSENT
     # However muddy, water is black in the short-wave infrared.
@@ -235,8 +240,8 @@ def settle_offset(
     if stated is None and evidence is OffsetEvidence.PROBABLY_ABSENT:
         return 0, "dark pixels"
     votes = [other.offset for other in others if other.is_strong]
-    is_supported = stated is not None and any(other.offset == stated for other in others)
-    if len(votes) > 1 and len(set(votes)) == 1 and not is_supported:
+    support = sum(other.offset == stated for other in others) if stated is not None else 0
+    if len(set(votes)) == 1 and len(votes) > 1 + 3 * support:
         return votes[0], "similar scenes"
     if stated is not None:
         return stated, "metadata"

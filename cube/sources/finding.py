@@ -214,7 +214,8 @@ def _choose_orbit(scenes: Sequence[Scene], outline: BaseGeometry) -> str:
     """One direction if it covers, in every month, what both cover: directions differ in dB."""
     by_month = defaultdict(list)
     for scene in scenes:
-        by_month[scene.month].append(scene)
+        if not scene.fault:
+            by_month[scene.month].append(scene)
 
     def suffices(direction: str) -> bool:
         for group in by_month.values():

@@ -43,6 +43,11 @@ def test_bright_ground_leaves_true_metadata_alone_and_is_never_guessed_wrong(cov
     assert physics.settle_offset(evidence, None)[0] in (plus, None)
 
 
+def test_a_few_overcorrected_leaves_do_not_overrule_the_offset():
+    counts, classes = ground(*[LEAVES] * 9, (-300, 3000, -500, 500, 4), plus=1000)
+    assert physics.settle_offset(physics.offset_evidence(counts, classes), 1000)[0] == 1000
+
+
 def test_similar_scenes_speak_for_one_that_shows_nothing_only_if_they_agree():
     nothing, present, absent = OffsetEvidence.NONE, OffsetEvidence.PRESENT, OffsetEvidence.ABSENT
     assert physics.settle_offset(nothing, 0, [present, present]) == (1000, "similar scenes")

@@ -23,6 +23,7 @@ from .raster import Block, Content, Raster, is_jpeg_2000, no_map_grid
 
 # Formats that cannot refer to other files, as a VRT from the network could.
 _SELF_CONTAINED = ["JP2OpenJPEG", "GTiff", "GPKG", "netCDF"]
+_HEADER_COMES_FIRST = b"LAYOUT=IFDS_BEFORE_DATA"  # A cloud-optimised GeoTIFF says so.
 _LEAST_BLOCK_SIDE = 128
 # The Copernicus Browser saves the scene classification only as a picture in these colours.
 _CLASS_COLOURS = np.array(
@@ -61,7 +62,7 @@ class GdalRaster(Raster):
         if not is_remote(href):
             with _dataset(href, _gdal_path(href)) as dataset:
                 return cls._of(href, dataset, _is_deflated(href))
-        if is_jpeg_2000(head):
+        if is_jpeg_2000(head) or _HEADER_COMES_FIRST in head:
             with MemoryFile(head) as file, _dataset(href, file.name) as dataset:
                 return cls._of(href, dataset, needs_copy=True)
         copy = LocalCopy(href)

@@ -73,7 +73,7 @@ def _inspect_radar(reader: Reader, scene: Scene) -> Findings:
         pixels = pixels[::2, ::2]
         measured = pixels[is_measured(pixels, raster, asset)]
         if measured.size:
-            values = scaled(measured, asset) if asset.scale else measured
+            values = scaled(measured, asset) if asset.scale or asset.offset else measured
             return Findings(in_db=physics.is_in_decibels(values, redacted(asset.href), asset.in_db))
     return Findings()
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -194,6 +195,17 @@ def test_other_formats_are_read_through_gdal(archive):
         file.write(np.full((1, SIDE, SIDE), 0.01, "float32"))
     item["assets"]["vv"]["href"] = "vv.img"
     assert stored(archive.build())["sar"][0, :, 0, 0].tolist() == [-2000, -1000]
+
+
+@pytest.mark.parametrize("stated", [1000, None])
+def test_real_scenes_under_false_or_doubtful_metadata(real_data, stated):
+    periods = season_periods(2019, "4-10")
+    found = finding.find_scenes(
+        real_data / "flanders-2019", GLOBE, periods, sensors="s2", max_cloud=101
+    )
+    misled = replace(found, scenes=[replace(scene, offset=stated) for scene in found.scenes])
+    with Reader() as reader:
+        assert [scene.offset for scene in misled.checked(reader).scenes] == [0] * 32
 
 
 def test_no_real_scene_is_shifted_or_left_out(real_data):

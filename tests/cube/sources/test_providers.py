@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import rasterio.shutil
 import shapely
-from archive import BANDS, EARTH_SEARCH_NAMES, assert_same_cube, items_of, stored
+from archive import BANDS, EARTH_SEARCH_NAMES, assert_same_cube, items_of, stored, write_raster
 from processes import free_port, running
 from stand_in import BLOBS, PLANETARY_COMPUTER
 
@@ -24,6 +24,7 @@ from cropcube.cube.sources.catalog import items, paging, stac
 from cropcube.cube.sources.finding import find_scenes
 from cropcube.cube.sources.providers import Provider
 from cropcube.cube.sources.ranges import read_range
+from cropcube.cube.sources.scenes.reader import Reader
 
 GLOBE = shapely.box(-180, -90, 180, 90)
 JULY = season_periods(2019, 7)
@@ -182,6 +183,29 @@ def test_a_range_follows_a_redirect(stand_in, tmp_path):
     moved = {"/old%20name": f"/files{tmp_path}/file"}
     stand_in.fault = lambda request: moved.get(request.path)
     assert read_range(f"{stand_in.url}/old name", 2, 5) == (b"234", 10)
+
+
+@pytest.mark.parametrize(
+    ("driver", "options"),
+    [
+        ("JP2OpenJPEG", {"codec": "JP2", "reversible": "yes", "quality": 100}),
+        ("COG", {}),
+        ("GTiff", {}),
+    ],
+)
+def test_remote_files_that_gdal_reads(stand_in, tmp_path, driver, options):
+    pixels = np.random.default_rng(0).integers(1, 9000, (300, 300), "uint16")
+    source = write_raster(tmp_path / "source.tif", pixels)
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True, GDAL_PAM_ENABLED=False):
+        if driver != "JP2OpenJPEG":
+            with rasterio.open(source, "r+") as file:
+                file.write_mask(pixels > 1000)
+            pixels[pixels <= 1000] = 0
+        rasterio.shutil.copy(source, tmp_path / "band", driver=driver, **options)
+    with Reader() as reader:
+        (raster,) = reader.open([f"{stand_in.url}/files{tmp_path}/band"])
+        assert driver == "GTiff" or len(stand_in.reads()) == 1
+        np.testing.assert_array_equal(reader.windows([(raster, raster.window)])[0], pixels)
 
 
 def test_an_empty_202_is_never_taken_for_the_file(stand_in, monkeypatch):
