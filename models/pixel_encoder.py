@@ -99,6 +99,7 @@ class PixelEncoder(nn.Module):
 
     kernel: Tensor
     first_channels: Tensor
+    flag_identity: Tensor
 
     def __init__(
         self,
@@ -120,6 +121,8 @@ class PixelEncoder(nn.Module):
         self.register_buffer("first_channels", firsts, persistent=False)
 
         size = len(channels) + len(firsts)
+        is_flag = torch.arange(size) >= len(channels)
+        self.register_buffer("flag_identity", is_flag.float().diag(), persistent=False)
         self.embedding = nn.Linear(size, embedding) if embedding else None
         self.stride = math.ceil(periods / _MOST_STEPS)
         self.steps = math.ceil(periods / self.stride)
@@ -164,8 +167,7 @@ class PixelEncoder(nn.Module):
         filled = _interpolated(values.flatten(2), observed.flatten(2), self.kernel).view_as(values)
         flags = [observed[:, :, group[0] : group[0] + 1] for group in self.normaliser.groups]
         maps = torch.cat([filled, *flags], 2).transpose(1, 2)
-        unchanged = torch.eye(len(flags), device=images.device)
-        whitening = torch.block_diag(self.normaliser.whitening.T, unchanged)
+        whitening = F.pad(self.normaliser.whitening.T, (0, len(flags)) * 2) + self.flag_identity
         maps = F.conv2d(maps, whitening[..., None, None]).clamp(-_LIMIT, _LIMIT)
 
         def filters(weight: Tensor, periods: int) -> Tensor:

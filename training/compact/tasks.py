@@ -12,6 +12,7 @@ from ...models.dense.card import DenseCard
 from ...models.dense.compact import Compact
 from ...models.pixel_encoder import Augmentation
 from ..dense.losses import LossWeights, class_weights
+from ..loop import seed_generators
 from ..trust import period_days
 from .examples import Examples
 from .scoring import macro_f1
@@ -49,7 +50,7 @@ class _Stage:
     def _seeded(self, *keys: int) -> np.random.Generator:
         """A generator for one draw of batches, with torch's seeded to match."""
         random = np.random.default_rng([self.card.seed, *keys])
-        torch.manual_seed(int(random.integers(2**32)))
+        seed_generators(int(random.integers(2**32)), self.device)
         return random
 
     def _augmented(self, features: Tensor) -> Tensor:
