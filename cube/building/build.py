@@ -28,7 +28,7 @@ from ..store.manifest import Manifest
 from ..store.snapshot import CubeDamaged
 from ..store.store import Store, claim_cube
 from .cropland import outline_of_cropland
-from .plan import Assignment, BuildPlan, build_plan, warn_of_gaps
+from .plan import Assignment, BuildPlan, build_plan, search_area, warn_of_gaps
 from .scene_lists import parts_to_keep, scene_lists
 from .settings import continued, tile_side
 from .writer import CubeWriter
@@ -134,9 +134,10 @@ def build(
         season = continued(old, wanted, outline) if old else wanted
 
         # Search the catalog for the whole season, and compare that with what the cube holds.
+        ground = search_area(area.outline)
         found = find_scenes(
             catalog,
-            area.outline,
+            ground,
             sorted(season.stored_periods),
             sensors=wanted.sensors if old or sensors is not None else None,
             bands=wanted.bands,
@@ -149,10 +150,11 @@ def build(
         kept = set() if drop_missing or overwrite else parts_to_keep(writer, found.scenes, periods)
         known = (writer.old and writer.old.files.get_json(_SCENE_CHECKS)) or {}
         if claim is None:
-            return build_plan(writer, found.checked(None, known).scenes, kept, area.outline)
+            scenes = found.checked(None, known).scenes if writer.old else found.scenes
+            return build_plan(writer, scenes, kept, ground)
 
         # Check the scenes' pixels, and composite what is new, changed or damaged.
-        warn_of_gaps(writer.store, found.scenes, area.outline)
+        warn_of_gaps(writer.store, found.scenes, ground)
         runner.connect()
         found = found.checked(reader, known, runner)
         sources = Assignment(writer, found.scenes).sources(kept, skip_unreadable)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import shapely
 from pydantic import BaseModel
 from rich.console import RenderableType
@@ -25,6 +26,8 @@ from .writer import CubeWriter
 # Guesses at a source pixel's compressed size: 65% of uint16, and 85% of float32.
 _SOURCE_BYTES = {"reflectance": 2 * 0.65, "backscatter": 4 * 0.85}
 _WHOLLY_COVERED = 0.99
+_MOST_VERTICES = 50_000
+_SEARCH_CELLS = 256
 
 
 class PeriodPlan(BaseModel):
@@ -82,6 +85,7 @@ class Assignment:
         store = writer.store
         parts = writer.parts
         self._store = store
+        self._pixel_area = nominal_resolution(store.grid) ** 2
         self._scenes: dict[Part, list[Scene]] = {part: [] for part in parts}
         self._shares: dict[Part, dict[str, float]] = {part: defaultdict(float) for part in parts}
         """How much of its tile each acquisition covers."""
@@ -109,11 +113,26 @@ class Assignment:
         """A guess."""
         store = self._store
         sensor = SENSORS[part.sensor]
-        square_metres = store.region_in(part.tile).area * nominal_resolution(store.grid) ** 2
+        square_metres = store.region_in(part.tile).area * self._pixel_area
         bands = [sensor.band(name) for name in store.manifest.bands[part.sensor]]
         pixels = sum(square_metres / band.metres**2 for band in bands)
         acquisitions = sum(min(share, 1) for share in self._shares[part].values())
         return acquisitions * pixels * _SOURCE_BYTES[sensor.quantity]
+
+
+def search_area(outline: BaseGeometry) -> BaseGeometry:
+    """The outline; or, if it is very detailed, the small cells that it touches."""
+    if shapely.get_num_coordinates(outline) <= _MOST_VERTICES:
+        return outline
+    west, south, east, north = outline.bounds
+    x = np.linspace(west, east, _SEARCH_CELLS + 1)
+    y = np.linspace(south, north, _SEARCH_CELLS + 1)[:, None]
+    shapely.prepare(outline)
+    touched = shapely.intersects(outline, shapely.box(x[:-1], y[:-1], x[1:], y[1:]))
+    # Each row's runs of cells start and stop where it changes.
+    rows, columns = np.diff(touched, prepend=False, append=False).nonzero()
+    runs = shapely.box(x[columns[::2]], y[rows[::2], 0], x[columns[1::2]], y[rows[::2] + 1, 0])
+    return shapely.union_all(runs)
 
 
 def build_plan(

@@ -72,7 +72,7 @@ class CubeWriter:
             with suppress(CubeDamaged):
                 self.store.outline_wkb = self.old.outline_wkb
         outline_hash = content_hash(self.store.outline_wkb)
-        self.store.manifest = self.store.manifest.changed(outline_hash=outline_hash)
+        self.store.adopt(self.store.manifest.changed(outline_hash=outline_hash))
 
     @cached_property
     def parts(self) -> list[Part]:

@@ -3,11 +3,10 @@
 from datetime import date
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict
 
 from ..legend import Legend
 from ..periods import Period, PeriodLength
-from ..sensors import SENSORS
 
 FORMAT_VERSION = 2
 CHUNK = 256
@@ -92,19 +91,6 @@ class Manifest(_Frozen):
     """`Store.revision()` when the imagery was last written."""
     format_1_revision: str = ""
     """Stands for the contents of shards that were written in format 1."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_months_and_sensors(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        fields = dict(fields)
-        if "months" in fields:
-            fields["periods"] = fields.pop("months")
-        sensors = fields.pop("sensors", ())
-        return {"bands": {name: SENSORS[name].bands for name in sensors}} | fields
-
-    @property
-    def months(self) -> tuple[str, ...]:
-        return self.periods
 
     @property
     def sensors(self) -> tuple[str, ...]:

@@ -9,8 +9,9 @@ chunk that passes its check is not only whole, but of the revision that the read
 """
 
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import google_crc32c
 import imagecodecs
@@ -31,23 +32,19 @@ _INDEXES_KEPT = 2048
 _CHUNKS_CHECKED_AT_ONCE = 16
 
 
-class _Index(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Index:
     ranges: np.ndarray
     """The offset and length of each chunk, row by row."""
     checksums: np.ndarray | None
 
-
-class _Loose(Snapshot):
-    def _read_inventory(self, layout: Layout) -> dict[str, Seal]:
-        return {key: Seal(size, None) for key, size in self.shard_sizes(layout).items()}
-
-    def require_unchanged(self, layout: Layout | None = None) -> None:
-        pass
+    def has(self, slot: int) -> bool:
+        return self.ranges.item(slot, 0) != _ABSENT
 
 
 class ShardedArray:
-    def __init__(self, cube: Any, layout: Layout) -> None:
-        self.cube = cube if isinstance(cube, Snapshot) else _Loose(cube, cast(Any, None))
+    def __init__(self, cube: Snapshot, layout: Layout) -> None:
+        self.cube = cube
         self.layout = layout
         self._side = layout.chunk
         self._across = layout.tile // layout.chunk
@@ -97,6 +94,8 @@ class ShardedArray:
         """Any window; beyond the array's edge it holds the fill value."""
         if out is None:
             out = np.empty((*self.layout.band_axis, *window.shape), self.layout.dtype)
+        if self._is_one_chunk(window) and out.flags.c_contiguous:
+            return self._read_one_chunk(window, time, out)
         inside = window & Window.whole(self.layout.shape)
         if inside != window:
             out.fill(self.layout.fill)
@@ -104,17 +103,15 @@ class ShardedArray:
         for cell in inside.cells(self._side):
             key = self.layout.key(cell, time)
             index = self._index(key)
-            if index is None or index.ranges[self._slot(cell), 0] == _ABSENT:
-                out[..., *(cell & inside).within(window)] = self.layout.fill
+            if index and index.has(self._slot(cell)):
+                stored[key, index].append(cell)
             else:
-                stored[key].append(cell)
-        for key, cells in stored.items():
-            contents = self._read_chunks(key, [self._slot(cell) for cell in cells])
+                out[..., *(cell & inside).within(window)] = self.layout.fill
+        chunk = np.empty(self._chunk_shape, self.layout.dtype)
+        for (key, index), cells in stored.items():
+            contents = self._read_chunks(key, index, [self._slot(cell) for cell in cells])
             for cell, content in zip(cells, contents, strict=True):
-                if cell == window and out.flags.c_contiguous:
-                    self._decode(key, content, out)
-                    continue
-                chunk = self._decode(key, content, np.empty(self._chunk_shape, out.dtype))
+                self._decode(key, content, chunk)
                 part = cell & inside
                 out[..., *part.within(window)] = chunk[..., *part.within(cell)]
         return out
@@ -139,6 +136,23 @@ class ShardedArray:
                     raise self.cube.fault(key, self.layout)
         if seal.digest and self._read_ranges(key, [(0, len(_MARK))]) != [_MARK]:
             raise self.cube.fault(key, self.layout)
+
+    def _is_one_chunk(self, window: Window) -> bool:
+        top, left, bottom, right = window
+        height, width = self.layout.shape
+        is_inside = top >= 0 and left >= 0 and bottom <= height and right <= width
+        is_aligned = top % self._side == 0 and left % self._side == 0
+        return is_inside and is_aligned and bottom - top == right - left == self._side
+
+    def _read_one_chunk(self, cell: Window, time: int | None, out: np.ndarray) -> np.ndarray:
+        """A training patch, decoded straight into its place."""
+        key = self.layout.key(cell, time)
+        index = self._index(key)
+        slot = self._slot(cell)
+        if index and index.has(slot):
+            return self._decode(key, self._read_chunks(key, index, [slot])[0], out)
+        out.fill(self.layout.fill)
+        return out
 
     def _slot(self, cell: Window) -> int:
         row = cell.top // self._side % self._across
@@ -171,14 +185,14 @@ class ShardedArray:
         checksums = np.frombuffer(tail[:table_bytes], "<u4") if seal.digest else None
         return _Index(np.frombuffer(ranges, "<u8").reshape(-1, 2), checksums)
 
-    def _read_chunks(self, key: str, slots: list[int]) -> list[bytes]:
+    def _read_chunks(self, key: str, index: _Index, slots: list[int]) -> list[bytes]:
         """Still compressed, and checked."""
-        index = cast(_Index, self._index(key))
-        places = (index.ranges[slot].tolist() for slot in slots)
-        contents = self._read_ranges(key, [(start, size - self._trailer) for start, size in places])
+        item = index.ranges.item
+        ranges = [(item(slot, 0), item(slot, 1) - self._trailer) for slot in slots]
+        contents = self._read_ranges(key, ranges)
         if index.checksums is not None:
             for slot, content in zip(slots, contents, strict=True):
-                if google_crc32c.value(content) != index.checksums[slot]:
+                if google_crc32c.value(content) != index.checksums.item(slot):
                     raise self.cube.fault(key, self.layout)
         return contents
 

@@ -76,9 +76,13 @@ class Snapshot:
         return tiles_touching(self.outline, self.manifest.shape, side or self.manifest.tile)
 
     def region_in(self, tile: Window) -> BaseGeometry:
-        """The part of the outline that lies in a tile."""
+        """The part of the outline that lies in a tile, fit to measure but perhaps not valid."""
         if tile not in self._regions:
-            self._regions[tile] = self.outline.intersection(box(tile))
+            shapely.prepare(self.outline)
+            region = box(tile)
+            if not self.outline.contains_properly(region):
+                region = shapely.clip_by_rect(self.outline, *region.bounds)
+            self._regions[tile] = region
         return self._regions[tile]
 
     def parts(self) -> list[Part]:

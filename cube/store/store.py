@@ -21,14 +21,13 @@ from ..features import FeatureSet, SarRatio
 from ..geo.warp import Lattice
 from ..geo.window import Window
 from ..periods import Months, Period, season_year, select_months
-from ..sensors import NODATA, SENSORS, Bands, Sensor, default_bands
+from ..sensors import NODATA, SENSORS, Bands, Sensor
 from . import format_1, schema
 from .files import CubeFiles
 from .inventory import content_hash
 from .layout import Layout
 from .manifest import Manifest
 from .metadata import OUTLINE, read_manifest, write_metadata
-from .metadata import PROVENANCE as PROVENANCE
 from .origin import OpenedCube, location_of
 from .overviews import Pyramid
 from .snapshot import Snapshot
@@ -85,6 +84,15 @@ class Store(Snapshot):
     def _arrays(self) -> dict[Layout, Pyramid]:
         return {}
 
+    @cached_property
+    def _measurements(self) -> dict[str, Pyramid]:
+        manifest = self.manifest
+        return {name: self.array(schema.imagery(manifest, name)[0]) for name in manifest.sensors}
+
+    @cached_property
+    def _times(self) -> dict[Period, int]:
+        return {period: time for time, period in enumerate(self.manifest.stored_periods)}
+
     def array(self, layout: Layout) -> Pyramid:
         if layout not in self._arrays:
             self._arrays[layout] = Pyramid(self, layout)
@@ -107,7 +115,7 @@ class Store(Snapshot):
 
     def time_index(self, period: Period) -> int:
         """Where a period lies on the stored arrays' time axis."""
-        return self.manifest.periods.index(period.name)
+        return self._times[period]
 
     def feature_set(
         self, channels: Sequence[str] | None = None, sar_ratio: SarRatio = "linear"
@@ -122,31 +130,32 @@ class Store(Snapshot):
 
         `bands` picks bands by sensor. A sensor or band that the cube lacks is all nodata.
         """
-        chosen = default_bands() | self.manifest.bands | dict(bands or {})
-        return tuple(
-            self._read_sensor(sensor, window, periods, tuple(chosen[name]))
-            for name, sensor in SENSORS.items()
-        )
+        times = [self.time_index(period) for period in periods]
+        arrays = []
+        for name, sensor in SENSORS.items():
+            held = self.manifest.bands.get(name, ())
+            chosen = bands[name] if bands and name in bands else held or sensor.bands
+            out = np.empty((len(times), len(chosen), *window.shape), np.int16)
+            if held and held == tuple(chosen):
+                for time, image in zip(times, out, strict=True):
+                    self._measurements[name].read(window, time, image)
+            else:
+                self._read_some_bands(name, window, times, chosen, out)
+            arrays.append(out)
+        return tuple(arrays)
 
-    def _read_sensor(
-        self, sensor: Sensor, window: Window, periods: Sequence[Period], bands: tuple[str, ...]
-    ) -> np.ndarray:
-        out = np.empty((len(periods), len(bands), *window.shape), np.int16)
-        held = self.manifest.bands.get(sensor.name, ())
-        if not set(bands) <= set(held):
-            out.fill(NODATA)
+    def _read_some_bands(
+        self, sensor: str, window: Window, times: list[int], bands: Sequence[str], out: np.ndarray
+    ) -> None:
+        out.fill(NODATA)
+        held = self.manifest.bands.get(sensor, ())
         if set(bands).isdisjoint(held):
-            return out
-        array = self.array(schema.measurements(self.manifest, sensor))
-        for period, image in zip(periods, out, strict=True):
-            if bands == held:
-                array.read(window, self.time_index(period), image)
-                continue
-            every_band = array.read(window, self.time_index(period))
+            return
+        for time, image in zip(times, out, strict=True):
+            every_band = self._measurements[sensor].read(window, time)
             for band, pixels in zip(held, every_band, strict=True):
                 if band in bands:
                     image[bands.index(band)] = pixels
-        return out
 
     def read_observation_counts(
         self, sensor: Sensor, window: Window, periods: Sequence[Period]
@@ -158,20 +167,6 @@ class Store(Snapshot):
             for period, image in zip(periods, out, strict=True):
                 array.read(window, self.time_index(period), image)
         return out
-
-    def counts(self, window: Window, months: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        optical, sar = self.read_bands(window, [Period.named(month) for month in months])
-        return optical, sar
-
-    def months(self, numbers: Sequence[int] | None = None) -> tuple[str, ...]:
-        """The cube's months in order of time: all of them, or those with these calendar numbers."""
-        held = {int(month[5:]): month for month in sorted(self.manifest.months)}
-        if missing := [str(number) for number in numbers or () if number not in held]:
-            raise CubeError(
-                f"The cube lacks month {', '.join(missing)}: it has {', '.join(held.values())}. "
-                "Add months with `cube build --months`, or choose others."
-            )
-        return tuple(month for number, month in held.items() if not numbers or number in numbers)
 
     def require_labels(self, names: Sequence[str]) -> None:
         if not self.manifest.labels:
@@ -227,10 +222,11 @@ class Store(Snapshot):
         self.adopt(manifest)
 
     def adopt(self, manifest: Manifest) -> None:
-        """Read a revision that this process has just written."""
+        """Go on with a manifest that this process has just written, or is about to."""
         self.manifest = manifest
         self._inventories.clear()
-        self._arrays.clear()
+        for cached in ("_arrays", "_measurements", "_times"):
+            vars(self).pop(cached, None)
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from processes import dask_cluster, free_port, running, wait_until
 from cropcube import cube
 from cropcube.cube import CubeError
 from cropcube.cube.building import composite
+from cropcube.cube.building.plan import search_area
 from cropcube.cube.common.storage import LocalStorage
 from cropcube.cube.periods import Period
 from cropcube.cube.simulation import simulate
@@ -239,6 +240,13 @@ def test_a_mask_leaves_out_the_chunks_without_cropland(tmp_path, capsys):
     elsewhere = write_shapes(tmp_path / "far.gpkg", [pixel_box(900, 900, 910, 910)])
     with pytest.raises(CubeError, match="no cropland"):
         archive.build("other.zarr", mask=elsewhere)
+
+
+def test_a_detailed_outline_is_searched_by_cells_that_cover_it():
+    ring = shapely.Point(125, 44).buffer(1, quad_segs=15_000) - shapely.Point(125, 44).buffer(0.5)
+    cells = search_area(ring)
+    assert cells.covers(ring) and cells.area < 1.03 * ring.area
+    assert shapely.get_num_coordinates(cells) < 3000
 
 
 def test_a_region_is_chosen_from_a_file(archive):
