@@ -33,6 +33,7 @@ def crs_name(crs: str) -> str:
 
 
 def utm_zone(lon: float, lat: float) -> str:
+    """The CRS of the UTM zone that holds a place."""
     first_zone = 32601 if lat >= 0 else 32701
     return f"EPSG:{first_zone + int((lon + 180) // 6) % 60}"
 
@@ -108,6 +109,7 @@ def in_lon_lat(shape: BaseGeometry, grid: GeoBox) -> BaseGeometry:
 
 
 def box(window: Window) -> BaseGeometry:
+    """A window as a polygon in (column, row) coordinates."""
     return shapely.box(window.left, window.top, window.right, window.bottom)
 
 
@@ -132,6 +134,7 @@ def outside(outline: BaseGeometry, window: Window) -> np.ndarray | None:
 
 
 def tiles_touching(outline: BaseGeometry, shape: tuple[int, int], side: int) -> list[Window]:
+    """The tiles of a grid in which an outline, in pixel coordinates, may hold a pixel's centre."""
     tiles = Window.whole(shape).tiles(side)
     shapely.prepare(outline)
     touched = shapely.intersects(outline, [box(tile).buffer(-0.49) for tile in tiles])

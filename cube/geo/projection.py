@@ -14,10 +14,12 @@ LON_LAT = "EPSG:4326"
 
 @lru_cache(maxsize=64)
 def transformer(source: str, target: str) -> Transformer:
+    """Between two CRSs, with x or longitude always first."""
     return Transformer.from_crs(source, target, always_xy=True)
 
 
 def apply(transform: Affine, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Arrays of coordinates under an affine transform."""
     a, b, c, d, e, f = transform[:6]
     return a * x + b * y + c, d * x + e * y + f
 

@@ -1,5 +1,6 @@
 """Nearest-neighbour warping as an index map, made once and shared by every date and band."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -38,6 +39,7 @@ class Lattice(NamedTuple):
 
     @property
     def grid(self) -> GeoBox:
+        """A grid whose first pixel is the lattice's origin."""
         return GeoBox((1, 1), self.transform, self.crs)
 
 
@@ -45,8 +47,10 @@ class Warp:
     """For each pixel in a window of the target lattice, the source pixel under its centre."""
 
     def __init__(self, source: Lattice, target: Lattice, window: Window) -> None:
-        self.source, self.target, self.window = source, target, window
-        rotated = any(t.b or t.d for t in (source.transform, target.transform))
+        self.source = source
+        self.target = target
+        self.window = window
+        rotated = any(each.transform.b or each.transform.d for each in (source, target))
         self._separable = source.crs == target.crs and not rotated
         if self._separable:
             relative = ~source.transform @ target.transform
@@ -54,9 +58,14 @@ class Warp:
             y = (np.arange(window.top, window.bottom) + 0.5) * relative.e + relative.f + _NUDGE
         else:
             x, y = self._control_points()
-        self._x, self._y = x, y
-        top, left, bottom, right = (int(v // 1) for v in (y.min(), x.min(), y.max(), x.max()))
-        self.source_window = Window(top, left, bottom + 1, right + 1)
+        self._x = x
+        self._y = y
+        self.source_window = Window(
+            math.floor(y.min()),
+            math.floor(x.min()),
+            math.floor(y.max()) + 1,
+            math.floor(x.max()) + 1,
+        )
         """The source pixels to read."""
         self._reached = {self.source_window: window}
 
@@ -74,28 +83,24 @@ class Warp:
 
     def reached(self, source: Window) -> Window:
         """A part of the window that holds every pixel whose source is in `source`."""
-        if (held := source & self.source_window) not in self._reached:
-            back = (
-                Warp(self.target, self.source, held).source_window.padded(4)
-                if held.pixels
-                else held
-            )
-            self._reached[held] = back & self.window
-        return self._reached[held]
+        overlap = source & self.source_window
+        if overlap not in self._reached:
+            back = overlap
+            if overlap.pixels:
+                back = Warp(self.target, self.source, overlap).source_window.padded(4)
+            self._reached[overlap] = back & self.window
+        return self._reached[overlap]
 
     def to_source(self, shape: BaseGeometry) -> BaseGeometry:
         """A shape in target pixels, in source pixels."""
         on_ground = moved(shape, self.target.transform)
-        return moved(
-            reprojected(on_ground, self.target.crs, self.source.crs), ~self.source.transform
-        )
+        in_source_crs = reprojected(on_ground, self.target.crs, self.source.crs)
+        return moved(in_source_crs, ~self.source.transform)
 
     @cached_property
     def _axes(self) -> tuple[np.ndarray, np.ndarray]:
-        rows, columns = (
-            np.floor(self._y) - self.source_window.top,
-            np.floor(self._x) - self.source_window.left,
-        )
+        rows = np.floor(self._y) - self.source_window.top
+        columns = np.floor(self._x) - self.source_window.left
         return rows.astype(np.intp), columns.astype(np.intp)
 
     def _control_points(self) -> tuple[np.ndarray, np.ndarray]:
@@ -112,15 +117,15 @@ class Warp:
 
     @cached_property
     def _index(self) -> np.ndarray:
+        """Each pixel's flat position in `source_window`, interpolated between control points."""
         top, left, _, right = self.window
         cell, offset = np.divmod(np.arange(left, right) - left // _STEP * _STEP, _STEP)
-        x, y = (
-            points[:, cell] + np.diff(points)[:, cell] * (offset / _STEP) - origin
-            for points, origin in (
-                (self._x, self.source_window.left),
-                (self._y, self.source_window.top),
-            )
-        )
+
+        def along_rows(points: np.ndarray) -> np.ndarray:
+            return points[:, cell] + np.diff(points)[:, cell] * (offset / _STEP)
+
+        x = along_rows(self._x) - self.source_window.left
+        y = along_rows(self._y) - self.source_window.top
         index = np.empty(self.window.shape, np.int32)
         for row, strip in enumerate(self.window._replace(left=0, right=1).tiles(_STEP)):
             down = (np.arange(strip.top, strip.bottom) % _STEP / _STEP)[:, None]

@@ -12,6 +12,7 @@ class Window(NamedTuple):
 
     @classmethod
     def whole(cls, shape: tuple[int, ...]) -> "Window":
+        """All of an array whose last two axes are rows and columns."""
         return cls(0, 0, shape[-2], shape[-1])
 
     @classmethod
@@ -21,8 +22,10 @@ class Window(NamedTuple):
     @classmethod
     def around(cls, windows: Iterable["Window"]) -> "Window":
         """The smallest window that holds all their pixels."""
-        edges = zip(*[each for each in windows if each.pixels] or [(0, 0, 0, 0)], strict=True)
-        tops, lefts, bottoms, rights = edges
+        filled = [each for each in windows if each.pixels]
+        if not filled:
+            return cls(0, 0, 0, 0)
+        tops, lefts, bottoms, rights = zip(*filled, strict=True)
         return cls(min(tops), min(lefts), max(bottoms), max(rights))
 
     @property
@@ -38,17 +41,24 @@ class Window(NamedTuple):
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
     def __and__(self, other: "Window") -> "Window":
-        top, left = max(self.top, other.top), max(self.left, other.left)
-        bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
+        top = max(self.top, other.top)
+        left = max(self.left, other.left)
+        bottom = min(self.bottom, other.bottom)
+        right = min(self.right, other.right)
         return Window(top, left, max(top, bottom), max(left, right))
 
     def without(self, other: "Window") -> list["Window"]:
         """The rest of this window, as up to four rectangles."""
-        if not (hole := self & other).pixels:
+        hole = self & other
+        if not hole.pixels:
             return [self] if self.pixels else []
         beside = self._replace(top=hole.top, bottom=hole.bottom)
-        rest = self._replace(bottom=hole.top), self._replace(top=hole.bottom)
-        rest += beside._replace(right=hole.left), beside._replace(left=hole.right)
+        rest = (
+            self._replace(bottom=hole.top),
+            self._replace(top=hole.bottom),
+            beside._replace(right=hole.left),
+            beside._replace(left=hole.right),
+        )
         return [part for part in rest if part.pixels]
 
     def shifted(self, rows: int, columns: int) -> "Window":
@@ -77,5 +87,6 @@ class Window(NamedTuple):
         return [cell & self for cell in self.cells(height, width)]
 
     def strips(self, height: int) -> list["Window"]:
+        """This window, cut into strips of full width, counted from its own top."""
         tops = range(self.top, self.bottom, height)
         return [self._replace(top=top, bottom=min(top + height, self.bottom)) for top in tops]

@@ -80,7 +80,7 @@ def fuse(sources: np.ndarray, classes: int, weights: FusionWeights | None = None
     pixel_weights = _region_weights(sources, weights).take(regions)
 
     soft = np.zeros((classes, *labels.shape), np.float32)
-    codes = np.arange(classes, dtype=np.uint8).reshape(-1, *[1] * labels.ndim)
+    codes = np.expand_dims(np.arange(classes, dtype=np.uint8), tuple(range(1, soft.ndim)))
     for source, vote in zip(_three(sources), weights.votes, strict=True):
         soft += (source == codes) * np.float32(vote)
     soft /= np.where(labels == NO_LABEL, np.inf, soft.sum(0))
@@ -107,7 +107,8 @@ def hard_labels(
     labels = np.where(first != NO_LABEL, first, second)
     third_decides = (labels == NO_LABEL) | (regions == Agreement.SUPPORTED_CONFLICT.value)
     labels = np.where(third_decides, third, labels)
-    labels[(_region_weights(sources, weights or FusionWeights()) == 0).take(regions)] = NO_LABEL
+    is_ignored = _region_weights(sources, weights or FusionWeights()) == 0
+    labels[is_ignored.take(regions)] = NO_LABEL
     return labels, regions
 
 
@@ -129,13 +130,16 @@ def _region_weights(sources: np.ndarray, weights: FusionWeights) -> np.ndarray:
 
 
 def _three(sources: np.ndarray) -> list[np.ndarray]:
+    """The first, second and third source, however many there are."""
     if sources.dtype != np.uint8 or sources.ndim < 2 or not len(sources):
         raise CubeError(
             "Label sources must be uint8, shaped (sources, y, x), with at least one source; "
             f"these are {sources.dtype}, shaped {sources.shape}."
         )
     if len(sources) <= 3:
-        return [*sources, *[np.full_like(sources[0], NO_LABEL)] * (3 - len(sources))]
+        unlabelled = np.full_like(sources[0], NO_LABEL)
+        return [*sources, unlabelled, unlabelled][:3]
     rest = sources[2:]
-    support = np.stack([(rest == source).sum(0) for source in rest]) * (rest != NO_LABEL)
+    support = np.stack([(rest == source).sum(0) for source in rest])
+    support[rest == NO_LABEL] = 0
     return [*sources[:2], np.take_along_axis(rest, support.argmax(0)[None], 0)[0]]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -42,8 +43,9 @@ class LabelStack:
 
     @cached_property
     def legend(self) -> Legend:
+        """Every source's classes, in order of priority."""
         sources = self.store.manifest.labels
-        return Legend.of(each for name in self.names for each in sources[name].classes)
+        return Legend.of(chain.from_iterable(sources[name].classes for name in self.names))
 
     @property
     def fingerprint(self) -> str:

@@ -45,7 +45,7 @@ def read_batches(
 ) -> Iterator[pa.Table]:
     """`read_table` a piece at a time. Empty cells are null, and empty rows are left out."""
     names = {name: [name, *(aliases or {}).get(name, ())] for name in columns}
-    wanted = {alias for each in names.values() for alias in each}
+    wanted = set[str]().union(*names.values())
     if set(_LON_LAT) <= set(columns):
         wanted.update(coordinates.PLACE_NAMES)
     reader = CellReader(path)
@@ -95,8 +95,11 @@ def _find_columns(
     """The position of each column that is there. `lon` and `lat` may share a column of shapes."""
     found = {name: find_column(path, header, spellings) for name, spellings in names.items()}
     if set(_LON_LAT) <= set(names):
-        shapes = find_column(path, header, coordinates.GEOMETRY_NAMES)
-        found["lon"], found["lat"] = coordinates.coordinate_columns(path, header) or (shapes,) * 2
+        lon_lat = coordinates.coordinate_columns(path, header)
+        if lon_lat:
+            found["lon"], found["lat"] = lon_lat
+        else:
+            found["lon"] = found["lat"] = find_column(path, header, coordinates.GEOMETRY_NAMES)
     missing = [name for name in required if found.get(name) is None]
     if missing:
         noun = "column" if len(missing) == 1 else "columns"
