@@ -14,6 +14,7 @@ from cropcube.evaluation.parcels import evaluate
 from cropcube.training.parcels import train
 from cropcube.training.studies.parcels import study, variants
 from cropcube.training.studies.parcels.scoring import SLICES
+from cropcube.training.studies.parcels.subject import TableSubject
 from cropcube.training.studies.trials import TrialResult
 
 SEASON = Season(2019)
@@ -51,7 +52,7 @@ def test_numbers_equal_those_of_train_and_evaluate(simulated_parcels, tmp_path):
     assert len(list((tmp_path / "out").glob("parcels-earliness/*.png"))) == 4
 
 
-def test_one_sensor_leaves_rows_out_and_folds_are_dealt_by_block(simulated_parcels, tmp_path):
+def test_one_sensor_leaves_rows_out_and_folds_are_assigned_by_block(simulated_parcels, tmp_path):
     rows = pd.read_parquet(simulated_parcels).drop(columns="geometry").query("sensor == 's2'")
     rows["block"] = pd.qcut(rows.lat, 15, labels=False)
     rows.to_parquet(table := tmp_path / "optical.parquet")
@@ -59,8 +60,8 @@ def test_one_sensor_leaves_rows_out_and_folds_are_dealt_by_block(simulated_parce
     report = study("alignment", table, out=tmp_path, **options)
     assert report.skipped == {"Nearest-date matching": "It needs Sentinel-1."}
     assert [line["baseline"] for line in report.tables["scores"]] == [None, *["Asynchronous"] * 2]
-    (dealt,) = tmp_path.glob("runs/tables/folds-*")
-    folds = pd.read_parquet(dealt).groupby("block").fold
+    (assigned,) = tmp_path.glob("runs/tables/folds-*")
+    folds = pd.read_parquet(assigned).groupby("block").fold
     assert (folds.nunique().max(), folds.first().nunique()) == (1, 5)
 
 
@@ -160,3 +161,37 @@ def test_a_degraded_table_reads_back_with_every_parcel(simulated_parcels, tmp_pa
     assert (back.observations(date.max) == 0).any()
     assert back.parcels.label.tolist() == table.parcels.label.tolist()
     np.testing.assert_array_equal(back.series["s2"].values, sparse.series["s2"].values)
+
+
+def test_a_table_is_known_by_its_contents_and_by_how_it_is_read(
+    simulated_parcels, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(TableSubject, "seconds", lambda *arguments: 0)
+    rows = pd.read_parquet(simulated_parcels).drop(columns="geometry")
+
+    def runs(rows, name, **options):
+        rows.to_parquet(tmp_path / name)
+        plan = study("checkpoints", tmp_path / name, out=tmp_path, dry_run=True, **options)
+        return {run.folder for run in plan.runs}
+
+    first = runs(rows, "table.parquet")
+    assert runs(rows, "moved.parquet") == first
+    assert not runs(rows.assign(B04=rows.B04 * 1.01), "table.parquet") & first
+    assert not runs(rows, "table.parquet", where="label <> 'rice'") & first
+
+
+def test_one_season_of_a_spreadsheet_in_gbk_is_studied(simulated_parcels, tmp_path):
+    rows = pd.read_parquet(simulated_parcels).drop(columns="geometry")
+    rows["date"] = pd.to_datetime(rows["date"])
+    rows["label"] = rows["label"].replace({"rice": "水稻"})
+    later = rows.assign(date=rows["date"] + pd.Timedelta(days=366), label="fallow")
+    pd.concat([rows, later]).to_csv(table := tmp_path / "both.csv", index=False, encoding="gbk")
+    (path := tmp_path / "mine.toml").write_text(
+        'title = "t"\nfolds = "none"\nrow = [{ name = "a", train.model = "s2-gru" }]\n'
+        'table = [{ name = "classes", by = "class", columns = ["parcels"] }]'
+    )
+    options = {"budget": "tiny", "epochs": 1, "seeds": "0", "year": 2019, "encoding": "gbk"}
+    report = study(path, table, out=tmp_path, **options, **CONTROL)
+    assert {line["class"] for line in report.tables["classes"]} == set(rows["label"].dropna())
+    commands = pd.read_csv(tmp_path / "parcels-mine" / "trials.csv").commands[0]
+    assert commands.count("--encoding gbk") == 2

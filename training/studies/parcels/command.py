@@ -11,11 +11,11 @@ from ..execution import study_runner
 from ..plan import DryRun
 from ..report import StudyReport
 from ..subject import Exhibits
-from . import figures, maps
+from . import figures, maps, measures
 from .subject import TableSubject
 
 EXHIBITS = Exhibits(
-    measures={"classes": TableSubject.classes, "partition": TableSubject.partition},
+    measures={"classes": measures.classes, "partition": measures.partition},
     drawings={
         "study-area": maps.study_area,
         "decisions": maps.decisions,
@@ -43,6 +43,11 @@ def study(
     risk: float | None = None,
     rule: Rule | None = None,
     block_km: float | None = None,
+    offset: int | None = None,
+    layer: str | None = None,
+    where: str | None = None,
+    encoding: str | None = None,
+    device: str | None = None,
     runs: str | Path | None = None,
     dry_run: bool = False,
     overwrite: bool = False,
@@ -75,13 +80,15 @@ def study(
     checkpoints
         When parcels may be accepted, like 05-31,06-30.
     year
-        The season to train on. Default: from the dates.
+        The season to study. Default: the latest.
     risk
         The largest share of accepted parcels that may be wrong.
     rule
         How thresholds are chosen.
     block_km
         The side of the spatial blocks.
+    offset
+        What was added to the table's reflectance, in counts: 0 or 1000.
     runs
         Where runs are kept and shared. By default, the folder `runs` in --out.
     dry_run
@@ -93,7 +100,7 @@ def study(
     scheduler
         The address of a Dask scheduler whose workers see the table and --out.
     """
-    runner = study_runner(workers, scheduler, None)
+    runner = study_runner(workers, scheduler, device)
     out, runs = output_folders(out, runs)
     name, spec = read_study(study, TableSubject, EXHIBITS)
     if folds is not None:
@@ -103,6 +110,7 @@ def study(
         "optimisation": {"epochs": epochs},
         "control": {"risk": risk, "rule": rule, "block_km": block_km},
     }
+    reading = {"layer": layer, "where": where, "encoding": encoding, "offset": offset}
     subject = TableSubject(
         Path(table).expanduser().resolve(),
         runs,
@@ -111,6 +119,8 @@ def study(
         merged({}, options),
         year=year,
         replay=Path(replay).expanduser().resolve() if replay else None,
+        reading=merged({}, reading),
+        device=device,
     )
     return run_study(
         spec,

@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 
 from ....cube.legend import class_colours
 from ....cube.plotting.drawing import fitted, panel_grid, wrapped
+from ....evaluation.parcels.metrics import lead_times
 from ....evaluation.parcels.probability import ECE_BINS
 from ....evaluation.parcels.replay import Replay
 from ....evaluation.parcels.scores import Replayed
-from ..trials import MissingRequirement, PlannedRow
-from .scoring import lead_times, replay_of
+from ..trials import MissingRequirement, PlannedRow, Trial
 from .subject import TableSubject
 
 RIGHT = "#7fd1c7"
@@ -32,20 +32,21 @@ class RowPair(NamedTuple):
     played: Replayed
     other_name: str
     other: Replay
+    trial: Trial
 
     @classmethod
-    def first_among(cls, rows: list[PlannedRow]) -> "RowPair":
+    def first_among(cls, rows: list[PlannedRow], subject: TableSubject) -> "RowPair":
         for row in rows:
             if row.scored and row.gain_over:
-                played = replay_of(row.scored[0])
+                played = subject.worker.replay(row.scored[0])
                 assert played.other
-                return cls(row.name, played, row.gain_over, played.other)
+                return cls(row.name, played, row.gain_over, played.other, row.scored[0])
         raise MissingRequirement("It needs a row with `gain_over`.")
 
 
-def lead_time(_: TableSubject, rows: list[PlannedRow]) -> Figure:
+def lead_time(subject: TableSubject, rows: list[PlannedRow]) -> Figure:
     """How much sooner a row accepts than another, and which parcels each accepts."""
-    name, played, other_name, other = RowPair.first_among(rows)
+    name, played, other_name, other, _ = RowPair.first_among(rows, subject)
     own = played.scorer.result
     lead = lead_times(own, other)
     both = np.isfinite(lead)
@@ -70,12 +71,12 @@ def lead_time(_: TableSubject, rows: list[PlannedRow]) -> Figure:
     return figure
 
 
-def reliability(_: TableSubject, rows: list[PlannedRow]) -> Figure:
+def reliability(subject: TableSubject, rows: list[PlannedRow]) -> Figure:
     """At the first checkpoint with observations and at the last, for each reference."""
     by_reference: dict[str, dict[str, Replayed]] = {}
     for row in rows:
         trial = row.scored[0]
-        by_reference.setdefault(trial.result.reference, {})[row.name] = replay_of(trial)
+        by_reference.setdefault(trial.result.reference, {})[row.name] = subject.worker.replay(trial)
     colours = class_colours(row.name for row in rows)
     figure, axes = panel_grid(len(by_reference), ["", ""], _PANEL_INCHES)
     for panels, (reference, replays) in zip(axes, by_reference.items(), strict=True):
@@ -95,9 +96,9 @@ def reliability(_: TableSubject, rows: list[PlannedRow]) -> Figure:
     return figure
 
 
-def accepted_errors(_: TableSubject, rows: list[PlannedRow]) -> Figure:
+def accepted_errors(subject: TableSubject, rows: list[PlannedRow]) -> Figure:
     """The wrong acceptances of two rows, and those among the parcels that only one accepts."""
-    name, played, other_name, other = RowPair.first_among(rows)
+    name, played, other_name, other, _ = RowPair.first_among(rows, subject)
     scorer = played.scorer
     own = scorer.result
     titles = ["All decisions", f"Accepted only by {name}, by class", "The same, by date"]

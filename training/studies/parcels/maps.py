@@ -1,7 +1,6 @@
 """Maps of parcels: their shapes if the table has them, and else their points."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import geopandas as gpd
@@ -14,11 +13,13 @@ from scipy.spatial import KDTree
 
 from ....cube.geo.projection import LON_LAT
 from ....cube.legend import class_colours
-from ....cube.parcels.geometry import read_geometry
+from ....cube.parcels.reading import ParcelFile
+from ....cube.parcels.register import Register
 from ....cube.plotting.drawing import map_grid
 from ..trials import PlannedRow
 from .figures import ACCEPTED_KEY, RowPair
 from .subject import TableSubject
+from .worker import scored_file
 
 _CLOSE_UP_PARCELS = 60
 _MOST_SHAPES = 5000
@@ -36,16 +37,15 @@ class _Theme(NamedTuple):
 class _Ground:
     """Parcels in an equal-area projection around their middle."""
 
-    def __init__(self, parcels: pd.DataFrame, source: Path) -> None:
+    def __init__(self, parcels: pd.DataFrame, file: ParcelFile) -> None:
         lon, lat = parcels[["lon", "lat"]].to_numpy(float).T
         crs = f"+proj=laea +lon_0={np.median(lon)} +lat_0={np.median(lat)}"
         points = gpd.GeoSeries.from_xy(lon, lat, crs=LON_LAT).to_crs(crs)
         self.places = np.column_stack([points.x, points.y])
         self.everyone = np.full(len(parcels), True)
         self.shapes = None
-        shapes = read_geometry(source)
+        shapes = Register.read(file).shapes(pd.Series(parcels["id"]))
         if shapes is not None:
-            shapes = gpd.GeoSeries(shapes.reindex(parcels["id"].astype(str)), crs=shapes.crs)
             shapes = shapes.to_crs(crs)
             self.shapes = shapes if (shapes.area > 0).all() else None
 
@@ -84,7 +84,7 @@ class _Ground:
 def study_area(subject: TableSubject, _: list[PlannedRow]) -> Figure:
     """The parcels by label and by fold."""
     parcels = subject.table.parcels
-    ground = _Ground(parcels, subject.table.source)
+    ground = _Ground(parcels, subject.file)
     labels, names = pd.factorize(parcels["label"], sort=True)
     folds, numbers = pd.factorize(parcels["fold"], sort=True, use_na_sentinel=False)
     by_label = _Theme(labels, class_colours(names.tolist()))
@@ -103,7 +103,7 @@ def decisions(subject: TableSubject, rows: list[PlannedRow]) -> Figure:
 
     In A the row fixes most of the other's classes, and in B it accepts most wrongly.
     """
-    name, played, other_name, other = RowPair.first_among(rows)
+    name, played, other_name, other, trial = RowPair.first_among(rows, subject)
     scorer = played.scorer
     own = scorer.result
     labels = scorer.labels
@@ -127,10 +127,9 @@ def decisions(subject: TableSubject, rows: list[PlannedRow]) -> Figure:
         f"Decision: {name}": decided(own),
         f"Accepted on: {name}": _Theme(own.first, dates),
     }
-    is_replay = played.parcels.source == subject.replay
-    ground = _Ground(
-        played.parcels.parcels, played.parcels.source if is_replay else subject.table.source
-    )
+    # Changed copies of the table have no shapes.
+    file = scored_file(trial) if trial.score["year"] is None else subject.file
+    ground = _Ground(played.parcels.parcels, file)
     fixed = (predicted == labels).astype(int) - (other_predicted == labels)
     most_fixed, most_wrong = ground.close_ups(fixed, own.accepted & scorer.wrong)
     views = {"All": ground.everyone, "A": most_fixed, "B": most_wrong}
