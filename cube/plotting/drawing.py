@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from rich.cells import cell_len
 
-from ..features import physical
 from ..legend import NO_LABEL, Legend, rgb
-from ..sensors import S2
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -109,9 +107,3 @@ def draw_classes(
     colours = colours or legend.colours
     axes.imshow(palette(colours)[classes], interpolation="nearest", extent=extent)
     cast("Picture", axes.figure).add_key(legend.names, colours)
-
-
-def draw_composite(axes: "Axes", optical: np.ndarray) -> None:
-    """One month's stored counts in false colour: short-wave infrared, near infrared and red."""
-    reflectance = physical(optical[[S2.bands.index(band) for band in FALSE_COLOUR]], S2.scale)
-    axes.imshow(stretched(reflectance, FALSE_COLOUR), interpolation="nearest")

@@ -120,6 +120,8 @@ class DryRun(Report):
     study: str
     runs: list[PlannedRun]
     seconds: float
+    untimed: list[str]
+    """The models whose training is not in `seconds`."""
     skipped: dict[str, str]
     failed: dict[str, str]
 
@@ -135,8 +137,15 @@ class DryRun(Report):
                     row=title, folder=run.folder.name, finished=run.finished, seconds=seconds
                 )
             )
-        seconds = sum(run.seconds for run in runs)
-        return cls(study=name, runs=runs, seconds=seconds, skipped=plan.skipped, failed=plan.failed)
+        to_train = {run.recipe["model"] for _, run in plan.runs if not run.finished}
+        return cls(
+            study=name,
+            runs=runs,
+            seconds=sum(run.seconds for run in runs),
+            untimed=sorted(to_train.intersection(subject.untimed_models)) if runs else [],
+            skipped=plan.skipped,
+            failed=plan.failed,
+        )
 
     def lines(self) -> Iterator[RenderableType]:
         if self.runs:
@@ -151,6 +160,8 @@ class DryRun(Report):
             f"Training and scoring take roughly {duration(self.seconds)} on one worker like this "
             "machine, or less if runs stop early."
         )
+        if self.untimed:
+            yield f"That leaves out the training of {' and '.join(self.untimed)}."
 
 
 def problems(skipped: dict[str, str], failed: dict[str, str]) -> Iterator[str]:

@@ -70,6 +70,8 @@ class Subject(ABC):
     """The columns that need no training."""
     gains: ClassVar[Collection[str]] = ()
     """The columns that need `gain_over`."""
+    untimed_models: ClassVar[Collection[str]] = ()
+    """Those whose training `seconds` leaves out."""
     reference_keys: ClassVar[Sequence[str]]
     """The keys of `score` that choose the reference."""
 
@@ -101,8 +103,9 @@ class Subject(ABC):
         self.runs = runs
         self.options = options
         self._device_name = device
-        self.base = merged(recipe.model_dump(mode="json", exclude_unset=True), budgets.budget[name])
-        self.caveat = _CAVEAT.format(name) if budgets.budget[name] else ""
+        self.budget = budgets.budget[name]
+        self.base = merged(recipe.model_dump(mode="json", exclude_unset=True), self.budget)
+        self.caveat = _CAVEAT.format(name) if self.budget else ""
 
     @cached_property
     def device(self) -> torch.device:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from archive import write_raster
 from processes import dask_cluster, running, wait_until
 
 from cropcube import cube, evaluation, models, training
@@ -197,6 +198,29 @@ def test_a_moved_project_reuses_its_runs_and_damaged_scores_are_made_again(
     assert (copy / "mine" / "notes.txt").read_text() == "mine"
 
 
+def test_other_pixels_get_other_runs_and_stop_a_study_under_way(archive, tmp_path, monkeypatch):
+    classes = np.random.default_rng(0).integers(1, 3, (archive.side,) * 2, np.uint8)
+    labels = write_raster(tmp_path / "labels.tif", classes)
+
+    def rebuilt(value):
+        archive.items.clear()
+        archive.optical("07-02", value, id="scene")
+        path = archive.build(overwrite=True)
+        cube.labels(path, "primary", labels, codes="1=rice,2=other", overwrite=True)
+        cube.split(path)
+        return path
+
+    spec = written(tmp_path, ROW + 'train.model = "unet"')
+    monkeypatch.setattr(CubeSubject, "seconds", lambda *arguments: 0)
+    plans = [study(spec, rebuilt(n), out=tmp_path, dry_run=True, **QUICK) for n in (500, 600, 500)]
+    assert plans[0].runs == plans[2].runs != plans[1].runs
+
+    monkeypatch.setattr(CubeSubject, "prepare", lambda *arguments: rebuilt(600))
+    with pytest.raises(cube.CubeError, match="changed while the study ran"):
+        study(spec, archive.folder / "cube.zarr", out=tmp_path, seeds=1, **QUICK)
+    assert not weights(tmp_path) and not (tmp_path / "mine" / "report.html").exists()
+
+
 @pytest.mark.parametrize("record", ['{"study": "ab', '{"author": "me"}', "[]"])
 def test_a_folder_without_a_sound_record_is_left_alone(copy, labelled_cube, record):
     (copy / "mine" / "study.json").write_text(record)
@@ -237,7 +261,7 @@ def test_a_dry_run_lists_what_is_left_and_writes_nothing(copy, labelled_cube, ru
         (ROW + 'each.n = [7, 8]\nscore.months = "{n}"', (), 'name = "a {n}"'),
         (TWO_ROWS.replace('train.model = "{model}"', ""), (), "would all be one run"),
         (ROW + "score.months = [5]", (), "The cube lacks month 5"),
-        (ROW + "score.months = 7", (), "train.random_months = true"),
+        (ROW + 'train.model = "utae"\nscore.months = 7', (), "train.random_months = true"),
         (TABLE + 'by = "class"', (), "'oa' with by = \"class\". Either remove `by`"),
         (TABLE + 'by = "class"\ncolumns = ["parameters"]', (), "from: precision, recall, f1"),
         (TABLE + 'columns = ["f1"]', ("--dry-run",), 'Either set by = "class"'),

@@ -3,9 +3,11 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from archive import Archive, write_raster
 
-from cropcube import evaluation
+from cropcube import cube, evaluation
 from cropcube.training.studies import dense, parcels
 from cropcube.training.studies.dense.subject import CubeSubject
 from cropcube.training.studies.engine import read_study
@@ -59,6 +61,59 @@ def test_every_row_of_every_study_has_sound_settings(
     assert runs["screening"] | runs["products"] < runs["comparison"]
     assert len(runs["ablations"] & runs["perturbations"]) == 2
     assert len(runs["stlrnet-months"] & runs["stlrnet-ablations"]) == 2
+
+
+def test_only_the_papers_networks_take_the_papers_training(labelled_cube, tmp_path, monkeypatch):
+    recipes = {}
+
+    def seconds(subject, run, *others):
+        recipes[run.recipe["model"]] = run.recipe
+        return 0
+
+    monkeypatch.setattr(CubeSubject, "seconds", seconds)
+    common = {"out": tmp_path, "labels": "primary", "seeds": "1", "dry_run": True}
+    for recipe in (None, "maostfnet-paper"):
+        plan = dense.study("comparison", labelled_cube, recipe=recipe, **common)
+        hiding = [model for model in recipes if recipes[model]["hide_observations"]]
+        assert (hiding, len(recipes), plan.untimed) == (["compact", "forest"], 12, hiding)
+    settings = "learning_rate", "patch", "split_method", "min_crop_cover"
+    assert [recipes["unet"][key] for key in settings] == [1e-4, 256, "hash", 0.1]
+    assert [recipes["compact"][key] for key in settings] == [None, None, "hash", 0.1]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_study_runs_on_ten_day_periods_of_two_years_with_few_bands(tmp_path):
+    archive, random = Archive(tmp_path / "archive", 128), np.random.default_rng(0)
+    classes = random.integers(1, 3, (16, 16), np.uint8).repeat(8, 0).repeat(8, 1)
+    for day in ("2018-07-05", "2018-07-15", "2019-06-05", "2019-07-05", "2019-07-25"):
+        archive.optical(f"{day}T02:30:00Z", 400 * classes + random.integers(0, 99, classes.shape))
+    shape = {"period": "10d", "bands": "B03,B04,B08", "resolution": 20}
+    path = archive.build(months="2018-07,2019-06,2019-07", **shape)
+    labels = write_raster(tmp_path / "labels.tif", classes)
+    cube.labels(path, "survey", labels, codes={1: "水稻", 2: "other"})
+    (spec := tmp_path / "mine.toml").write_text(
+        """title = "t"
+        train.model = "maostfnet"
+        figure = [
+            { name = "a", kind = "attention" }, { name = "g", kind = "gates" },
+            { name = "m", kind = "maps" }, { name = "t", kind = "trajectories" },
+        ]
+        [[row]]
+        name = "All"
+        [[row]]
+        name = "Forest"
+        train = { model = "forest", months = 7 }
+        [[row]]
+        name = "No {month}"
+        each.month = "months"
+        score = { perturb = "remove-month", month = "{month}" }"""
+    )
+    report = dense.study(spec, path, out=tmp_path, budget="tiny", steps_per_epoch=2, seeds=1)
+    names = ["All", "Forest", "No July 2018", "No June 2019", "No July 2019"]
+    assert [line["row"] for line in report.tables["scores"]] == names
+    assert len({line["reference"] for line in report.tables["scores"]}) == 1
+    assert report.tables["scores"][1]["oa"] > 0.95
+    assert (report.trained, report.skipped, len(report.files)) == (2, {}, 8)
 
 
 def test_tables_of_the_data_agree_with_evaluate(labelled_cube, trained_run, tmp_path):

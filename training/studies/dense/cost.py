@@ -92,6 +92,8 @@ def profile(
     network: NetworkSpec, patch: int | None, columns: Sequence[str], device: torch.device
 ) -> dict[str, float]:
     """Inference is of one patch, and training of four, as in MAOSTFNet's table 10."""
+    if not list(network.on("meta").parameters()):
+        return {}  # A forest has no size until it is grown.
     side = patch or _PAPER_PATCH
     training = partial(network.step, side, _PAPER_BATCH, True, device)
     inference = partial(network.step, side, 1, False, device)

@@ -17,6 +17,7 @@ from ....cube.labelling.stack import LabelStack
 from ....cube.store.store import Store
 from ....evaluation.scoring.scores import SCORES, Evaluation, Summary
 from ...dense.recipe import Recipe, Share
+from ...dense.train import TRAINERS
 from ..spec import Settings, Strict
 from ..trials import CONFUSION, WHOLE, MissingRequirement, SliceScores, TrialResult
 from .months import Month, months_of
@@ -97,7 +98,8 @@ def trial_result(found: Evaluation, asked: Settings) -> TrialResult:
 
 
 def _check_months(asked: list[Month], trained: list[Month], recipe: Recipe) -> None:
-    if not (asked == trained or (set(asked) < set(trained) and recipe.random_months)):
+    serves_fewer = recipe.random_months or recipe.model in TRAINERS
+    if not (asked == trained or (set(asked) < set(trained) and serves_fewer)):
         raise CubeError(
             f"`score.months` is {as_text(asked)}, and the run is trained for {as_text(trained)}. "
             "Set `train.months` to the same months, or to more of them with "

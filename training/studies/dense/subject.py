@@ -20,11 +20,12 @@ from ....cube.legend import NO_LABEL, OTHER
 from ....cube.periods import Period, describe_periods
 from ....cube.sampling.split import split as make_split
 from ....cube.store.store import Store
+from ....models.registry import model_name
 from ...dense.cubes import split_name
 from ...dense.data import TrainingData
 from ...dense.plan import TrainingPlan
 from ...dense.recipe import BUILT_IN, Recipe, with_suitable_model
-from ...dense.train import STUDENT, TEACHER, recipe_settings
+from ...dense.train import STUDENT, TEACHER, TRAINERS, recipe_settings
 from ..spec import Settings
 from ..subject import Subject
 from ..trials import MissingRequirement, PlannedRow, Repeat, Run, Trial, run_folder
@@ -33,6 +34,10 @@ from .months import months_of, named_months
 from .worker import CubeWorker, map_path
 
 _PAPER_MONTHS = {6, 7, 8, 9}
+_DATA_SETTINGS = {
+    *("months", "channels", "sar_ratio", "fusion", "seed"),
+    *("split_method", "min_labelled", "min_crop_cover", "screen_held_out"),
+}
 
 
 class CubeSubject(Subject):
@@ -49,6 +54,7 @@ class CubeSubject(Subject):
         dict.fromkeys(("", "seed"), (*scoring.WHOLE_COLUMNS, *cost.COLUMNS)) | scoring.SLICES
     )
     costs = cost.COLUMNS
+    untimed_models = TRAINERS.keys()
     reference_keys = ("against", "subset", "native", "min_crop_cover", "region")
 
     def __init__(
@@ -66,8 +72,9 @@ class CubeSubject(Subject):
         device: str | None,
         dry_run: bool,
     ) -> None:
-        super().__init__(runs, load_recipe(Recipe, recipe, BUILT_IN, {}), budget, options, device)
-        self.recipe = validated(Recipe, merged(self.base, options), "recipe or options")
+        self._given_recipe = with_suitable_model(load_recipe(Recipe, recipe, BUILT_IN, {}))
+        super().__init__(runs, self._given_recipe, budget, options, device)
+        self.recipe = validated(Recipe, merged(self.base, options))
         self.runtime = runtime
         store = Store.open(cube)
         sources = LabelStack.chosen(store, labels).names
@@ -146,7 +153,7 @@ class CubeSubject(Subject):
         total = 0.0
         if maps:
             total += len(maps) * cost.mapping_seconds(network, self.store, self.device)
-        if to_train:
+        if to_train and recipe.model not in self.untimed_models:
             total += cost.training_seconds(network, recipe, self.stack, self.device)
         if to_train and recipe.model == STUDENT and recipe.distil and not run.teacher:
             wide = recipe.options | {"width": self.placeholders["teacher_width"]}
@@ -157,16 +164,26 @@ class CubeSubject(Subject):
 
     def _row_recipe(self, train: Settings) -> Recipe:
         """A row's settings, over the recipe and the budget."""
-        return with_suitable_model(validated(Recipe, merged(self.base, train), "row's `train`"))
+        model = model_name(train.get("model", self._given_recipe.model))
+        # The models that choose their own sizes would only suffer from those of another.
+        is_for_another = model in TRAINERS and model != self._given_recipe.model
+        keys = _DATA_SETTINGS if is_for_another else None
+        settings = self._given_recipe.model_dump(mode="json", exclude_unset=True, include=keys)
+        taken = self.budget.get("options", {}).keys() & models.default_options(model).keys()
+        budget = self.budget | {"options": {name: self.budget["options"][name] for name in taken}}
+        settings = merged(merged(settings, budget), train)
+        return with_suitable_model(validated(Recipe, settings, "row's `train`"))
 
     def _normalised(self, recipe: Recipe) -> Recipe:
         """In one spelling, so that studies that mean the same run find it under the same name."""
         months = as_text(months_of(self.store, self._periods(recipe)))
         cost.NetworkSpec.of(recipe, self.stack).on("meta")  # Refuses bad options.
-        defaults = models.default_options(recipe.model) | {"window": None}
-        options = {
-            name: value for name, value in recipe.options.items() if value != defaults.get(name)
-        }
+        options = dict(sorted(recipe.options.items()))
+        if recipe.model not in TRAINERS:  # For those, an option left out adapts to the labels.
+            defaults = models.default_options(recipe.model) | {"window": None}
+            options = {
+                name: value for name, value in options.items() if value != defaults.get(name)
+            }
         given = recipe.model_dump(exclude_unset=True)
         return Recipe.model_validate(
             given | {"model": recipe.model, "months": months, "options": options}

@@ -58,6 +58,7 @@ class TableSubject(Subject):
     columns: ClassVar = scoring.COLUMNS
     slices: ClassVar = scoring.SLICES
     gains = scoring.GAINS
+    untimed_models = ("boosting",)
     reference_keys = ("replay",)
     worker: TableWorker  # pyright: ignore[reportIncompatibleVariableOverride]
 
