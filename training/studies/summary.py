@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...evaluation.confusion import Confusion, block_interval
+from ...evaluation.confusion import Confusion, block_interval, widened
 from ...evaluation.scoring.scores import SCORES
 from .spec import Settings, TableSpec
 from .subject import Subject
@@ -62,7 +62,7 @@ def _lines(table: TableSpec, group: Sequence[PlannedRow], subject: Subject) -> I
             for column in table.columns:
                 line |= {column: cost[column]} if column in cost else _spread(column, repeats)
                 if column in table.intervals:
-                    line |= _interval(column, column, repeats)
+                    line |= _interval(column, line[column], column, repeats)
                 if column in table.compare and is_compared:
                     line |= _difference(column, repeats, sliced[0].get(name, {}))
             yield line
@@ -124,8 +124,8 @@ def _difference(column: str, repeats: Repeats, baseline: Repeats) -> Settings:
     }
     other = {repeat: baseline[repeat] for repeat in own}
     name = f"{column}_difference"
-    found: Settings = {name: (_values(column, own) - _values(column, other)).mean()}
-    found |= _interval(name, column, own, other)
+    difference = (_values(column, own) - _values(column, other)).mean()
+    found: Settings = {name: difference} | _interval(name, difference, column, own, other)
     if pd.notna(found[name]):
         # With no interval, chance cannot be ruled out.
         is_clear = found.get(f"{name}_low", 0) > 0 or found.get(f"{name}_high", 0) < 0
@@ -133,8 +133,8 @@ def _difference(column: str, repeats: Repeats, baseline: Repeats) -> Settings:
     return found
 
 
-def _interval(name: str, column: str, *rows: Repeats) -> Settings:
-    """Of one row's mean, or of the first less the second.
+def _interval(name: str, value: float, column: str, *rows: Repeats) -> Settings:
+    """Around `value`, which is one row's mean, or the first's less the second's.
 
     Each draw resamples the spatial blocks and the repeats, and gives both rows the same ones.
     """
@@ -156,6 +156,8 @@ def _interval(name: str, column: str, *rows: Repeats) -> Settings:
 
     with np.errstate(invalid="ignore", divide="ignore"):
         low, high = block_interval(blocks, score) or (np.nan, np.nan)
+    if kind == CONFUSION and len(blocks) > 1:
+        low, high = widened((low, high), value, len(blocks))
     return {f"{name}_low": low, f"{name}_high": high}
 
 
