@@ -73,6 +73,7 @@ class CubeSubject(Subject):
         dry_run: bool,
     ) -> None:
         self._given_recipe = with_suitable_model(load_recipe(Recipe, recipe, BUILT_IN, {}))
+        self._is_quick = str(recipe).lower() == "quick"  # It shrinks only the papers' networks.
         super().__init__(runs, self._given_recipe, budget, options, device)
         self.recipe = validated(Recipe, merged(self.base, options))
         self.runtime = runtime
@@ -166,7 +167,7 @@ class CubeSubject(Subject):
         """A row's settings, over the recipe and the budget."""
         model = model_name(train.get("model", self._given_recipe.model))
         # The models that choose their own sizes would only suffer from those of another.
-        is_for_another = model in TRAINERS and model != self._given_recipe.model
+        is_for_another = model in TRAINERS and (self._is_quick or model != self._given_recipe.model)
         keys = _DATA_SETTINGS if is_for_another else None
         settings = self._given_recipe.model_dump(mode="json", exclude_unset=True, include=keys)
         taken = self.budget.get("options", {}).keys() & models.default_options(model).keys()
