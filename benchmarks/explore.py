@@ -9,7 +9,9 @@ import shutil
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -22,12 +24,14 @@ from cropcube.cube.geo.grid import grid_for, in_pixels
 from cropcube.cube.geo.projection import LON_LAT
 from cropcube.cube.geo.region import find_region
 from cropcube.cube.geo.window import Window
-from cropcube.cube.sensors import SENSORS
-from cropcube.cube.store import overviews, schema
+from cropcube.cube.store import schema
+from cropcube.cube.store.inventory import Inventory, content_hash, encode_inventory, inventory_key
+from cropcube.cube.store.layout import Layout, reduced_window
 from cropcube.cube.store.shards import ShardedArray
 from cropcube.cube.store.store import Store
 
-TILE, PATTERN = 4096, 512
+TILE = 4096
+PATTERN = 512
 # The scenes of build.py's first case.
 ONE_ZONE = {"side": 5120, "months": (7, 8), "optical_passes": 8, "radar_passes": 3}
 
@@ -59,40 +63,60 @@ print(json.dumps(seconds))
 
 
 def province(path: Path) -> Store:
-    small, outline = Store.open(labelled_cube(PATTERN)), find_region("jilin").outline
+    small = Store.open(labelled_cube(PATTERN))
+    outline = find_region("jilin").outline
     grid = grid_for(outline)
     place = {"crs": str(grid.crs), "transform": grid.transform[:6], "shape": grid.shape.yx}
-    manifest = small.manifest.changed(**place, tile=TILE, splits={})
+    manifest = small.manifest.changed(**place, tile=TILE, splits={}, inventories={})
     store = Store(storage_at(path), manifest)
     store.create(in_pixels(outline, LON_LAT, grid))
-    kinds = (schema.measurements, schema.observations)
-    arrays = [(kind, sensor) for kind in kinds for sensor in SENSORS.values()]
-    first, *others = store.tiles()
-    for kind, which in [*arrays, (schema.labels, "primary")]:
-        layout = kind(manifest, which)
-        for month in range(layout.times) if layout.times else [None]:
-            pattern = small.array(kind(small.manifest, which)).read(
-                Window.square(0, 0, PATTERN), month
+    hashes = {}
+    for source, layout in zip(schema.arrays(small.manifest), schema.arrays(manifest), strict=False):
+        assert source.name == layout.name
+        seals = {}
+        for period in range(layout.times) if layout.times else [None]:
+            pattern = small.array(source).read(Window.square(0, 0, PATTERN), period)
+            seals |= write_everywhere(
+                store, layout, np.tile(pattern, (TILE // PATTERN,) * 2), period
             )
-            store.array(layout).write(first, np.tile(pattern, (TILE // PATTERN,) * 2), month)
-            for folder in (path, *(path / overviews.prefix(f) for f in overviews.FACTORS)):
-                for tile in others:
-                    (link := folder / layout.key(tile, month)).parent.mkdir(exist_ok=True)
-                    link.hardlink_to(folder / layout.key(first, month))
+        inventory = encode_inventory(seals)
+        store.storage.put(inventory_key(layout), inventory)
+        hashes[layout.name] = content_hash(inventory)
+    store.save(store.manifest.changed(inventories=hashes))
     return store
+
+
+def write_everywhere(
+    store: Store, layout: Layout, pixels: np.ndarray, period: int | None
+) -> Inventory:
+    """Write one tile, and link it and its overviews into the place of every other."""
+    folder = Path(store.location)
+    first, *others = store.tiles()
+    seals = store.array(layout).write(first, pixels, period)
+    for level, tile in product(layout.levels(), others):
+        original = level.key(reduced_window(first, level.factor), period)
+        link = level.key(reduced_window(tile, level.factor), period)
+        (folder / link).parent.mkdir(exist_ok=True)
+        (folder / link).hardlink_to(folder / original)
+        seals[link] = seals[original]
+    return seals
 
 
 def overview_share_of_a_build() -> float:
     """Of processor time, on local scenes in one zone: the fastest build, so the largest share."""
     files = simulated("one-zone-5120", two_zones=False, **ONE_ZONE)
-    write, spent = ShardedArray.write, []
+    write = ShardedArray.write
+    spent = []
 
-    def counted(array: ShardedArray, *arguments: object) -> None:
+    def counted(array: ShardedArray, *arguments: Any) -> Inventory:
         started = time.thread_time()
-        write(array, *arguments)  # pyright: ignore[reportArgumentType]
-        spent.append((time.thread_time() - started) * array.layout.name.startswith("overviews"))
+        seals = write(array, *arguments)
+        if array.layout.factor > 1:
+            spent.append(time.thread_time() - started)
+        return seals
 
-    started, out = time.process_time(), scratch("overviews.zarr")
+    out = scratch("overviews.zarr")
+    started = time.process_time()
     with patch.object(ShardedArray, "write", counted):
         cube.build(region=files.region, year=2019, months="7", catalog=files.catalog, out=out)
     share = sum(spent) / (time.process_time() - started)
@@ -101,7 +125,8 @@ def overview_share_of_a_build() -> float:
 
 
 def main() -> None:
-    targets, path = Targets(), scratch("jilin.zarr")
+    targets = Targets()
+    path = scratch("jilin.zarr")
     store = province(path)
     print(f"{store.grid.width:,} x {store.grid.height:,} px, {len(store.tiles())} tiles")
     seconds = json.loads(subprocess.check_output([sys.executable, "-c", SESSION, path]))

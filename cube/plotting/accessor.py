@@ -3,7 +3,6 @@
 Matplotlib is imported for the first picture, and not by `cube.open`.
 """
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -177,8 +176,10 @@ def _listed(arguments: Sequence[Any]) -> list[str]:
     """Names and paths, each given alone or in a list."""
     listed = []
     for argument in arguments:
-        alone = isinstance(argument, str | os.PathLike) or not np.iterable(argument)
-        listed += [str(argument)] if alone else map(str, argument)
+        if np.iterable(argument) and not isinstance(argument, str):
+            listed += map(str, argument)
+        else:
+            listed.append(str(argument))
     return listed
 
 

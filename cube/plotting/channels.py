@@ -64,7 +64,7 @@ def axis_label(channel: str) -> str:
 def colour_scale(store: Store, channel: str, limits: Sequence[float] | None = None) -> Scale:
     """Between `limits`, or else the same for every part and period of the cube."""
     if limits is None:
-        return Scale(axis_label(channel), *(_RANGES.get(channel) or _usual_range(store, channel)))
+        limits = _RANGES.get(channel) or _usual_range(store, channel)
     if np.shape(limits) != (2,) or not limits[0] < limits[1]:
         raise CubeError("Give limits as (low, high).")
     return Scale(axis_label(channel), float(limits[0]), float(limits[1]))

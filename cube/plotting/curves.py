@@ -153,11 +153,12 @@ def _shares(labels: np.ndarray, legend: Legend) -> str:
     """The class of these pixels, or the shares of their commonest classes."""
     names = dict(enumerate(legend.names)) | {NO_LABEL: "no label"}
     codes, counts = np.unique(labels, return_counts=True)
-    if len(codes) == 1:
-        return names[codes[0]]
+    found = [names[code] for code in codes.tolist()]
+    if len(found) == 1:
+        return found[0]
     order = np.argsort(-counts, kind="stable")
     shares = counts / counts.sum()
-    parts = [f"{names[codes[at]]} ({shares[at]:.0%})" for at in order[:_MOST_SHARES]]
+    parts = [f"{found[at]} ({shares[at]:.0%})" for at in order[:_MOST_SHARES]]
     rest = order[_MOST_SHARES:]
     if rest.size:
         parts.append(f"{rest.size} more ({shares[rest].sum():.0%})")

@@ -41,7 +41,7 @@ def export(view: View, layer: RasterLayer, out: str | Path, overwrite: bool) -> 
         return np.minimum(rgba[:3].clip(1), rgba[3])  # Zero is kept for nodata.
 
     tiles = tiles_touching(moved(view.store.outline, ~view.to_cube), view.shape, _TILE)
-    write_cog(path, view.grid, _contents(layer, view.periods[0]), tiles, read)
+    write_cog(path, view.grid, _contents(layer, min(view.periods)), tiles, read)
     return path
 
 

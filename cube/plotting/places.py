@@ -59,7 +59,7 @@ def _as_shape(place: Any) -> BaseGeometry:
         return shapely.union_all(shapely.make_valid(items))
     if items.shape[-1:] != (2,):
         raise ValueError("These are no pairs of coordinates.")
-    return shapely.multipoints(items.astype(float).reshape(-1, 2))
+    return shapely.MultiPoint(items.astype(float).reshape(-1, 2).tolist())
 
 
 def _in_degrees(view: View, place: Any) -> BaseGeometry:

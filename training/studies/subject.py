@@ -80,7 +80,6 @@ class Subject(ABC):
     """The recipe and the budget, which a study overrides."""
     options: Settings
     """The command's options, which only a row overrides."""
-    worker: TrialWorker
     inputs: list[str | Path]
     """The user's files, which no report may replace."""
     first_seed: int
@@ -106,6 +105,11 @@ class Subject(ABC):
         self.budget = budgets.budget[name]
         self.base = merged(recipe.model_dump(mode="json", exclude_unset=True), self.budget)
         self.caveat = _CAVEAT.format(name) if self.budget else ""
+
+    @property
+    @abstractmethod
+    def worker(self) -> TrialWorker:
+        """What trains and scores this data as it was when the study began."""
 
     @cached_property
     def device(self) -> torch.device:

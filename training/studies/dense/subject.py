@@ -87,7 +87,7 @@ class CubeSubject(Subject):
         self.store = store
         self.stack = LabelStack.chosen(store, sources)
 
-        self.worker = CubeWorker.of(store, device)
+        self._worker = CubeWorker.of(store, device)
         self.inputs = []
         self.first_seed = self.recipe.seed
         self.identity = fingerprint(self._contents(self.stack), self.against)
@@ -101,6 +101,10 @@ class CubeSubject(Subject):
             f"The cube is {store.location}, with the labels {', '.join(sources)} and the split "
             f"'{self.split}'. Agreement with a map is not accuracy on the ground."
         )
+
+    @property
+    def worker(self) -> CubeWorker:
+        return self._worker
 
     @cached_property
     def data(self) -> TrainingData:

@@ -60,7 +60,6 @@ class TableSubject(Subject):
     gains = scoring.GAINS
     untimed_models = ("boosting",)
     reference_keys = ("replay",)
-    worker: TableWorker  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def __init__(
         self,
@@ -98,7 +97,7 @@ class TableSubject(Subject):
         tables = list(filter(None, (self.source, self.replay)))
         self._copies: dict[Path, Callable[[], ParcelTable]] = {}
         self._epoch_seconds: dict[str, float] = {}
-        self.worker = TableWorker({each.path: each.fingerprint for each in tables}, device)
+        self._worker = TableWorker({each.path: each.fingerprint for each in tables}, device)
         self.inputs = [each.path for each in tables]
         self.identity = fingerprint(
             [each.fingerprint for each in tables], reading, self.season.year
@@ -108,6 +107,10 @@ class TableSubject(Subject):
         self.lists = {}
         self.requirements_met = self._requirements_met()
         self.description = self._description()
+
+    @property
+    def worker(self) -> TableWorker:
+        return self._worker
 
     def folds(self, asked: Folds) -> Sequence[int | None]:
         if asked == "none":
