@@ -13,7 +13,7 @@ from ..common.errors import CubeError
 from ..geo.cog import GDAL_CACHE_BYTES
 from ..geo.rasters import class_names, open_raster
 from ..legend import NO_LABEL, Legend
-from ..store.overviews import FACTORS
+from ..store.layout import OVERVIEW_FACTORS
 from .view import View
 
 _QUALITY_SUFFIX = ".quality.tif"
@@ -58,7 +58,7 @@ def map_legend(path: Path) -> Legend:
 
 def is_exact(view: View) -> bool:
     """A map's overviews hold majorities, which cannot be compared with labels pixel by pixel."""
-    return min(view.rows.step, view.columns.step) < FACTORS[0]
+    return min(view.rows.step, view.columns.step) < OVERVIEW_FACTORS[0]
 
 
 def read_map(path: Path, view: View) -> np.ndarray:

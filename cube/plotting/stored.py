@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from ..common.errors import CubeError
 from ..store import schema
-from ..store.dataset import ORIGIN, Origin, open_dataset
+from ..store.dataset import open_dataset
+from ..store.origin import ORIGIN, Origin
 from ..store.store import Store
 
 if TYPE_CHECKING:

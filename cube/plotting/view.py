@@ -20,7 +20,7 @@ from ..geo.projection import moved
 from ..geo.warp import Lattice
 from ..geo.window import Window
 from ..periods import Period, describe_periods, parse_months, select_months
-from ..store.shards import Layout
+from ..store.layout import Layout
 from ..store.store import Store
 from .stored import store_of
 

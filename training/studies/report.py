@@ -147,6 +147,7 @@ class ReportWriter:
         name = f"{figure.name}.png"
         with staged(self.folder / name) as draft:
             drawn.savefig(draft, dpi=150)
+        drawn.set_layout_engine("none")  # Laying it out again would cost as much as drawing it.
         self.files.append(name)
         page.figure(drawn, figure.heading)
 

@@ -86,7 +86,7 @@ def test_a_study_runs_on_ten_day_periods_of_two_years_with_few_bands(tmp_path):
     archive, random = Archive(tmp_path / "archive", 128), np.random.default_rng(0)
     classes = random.integers(1, 3, (16, 16), np.uint8).repeat(8, 0).repeat(8, 1)
     for day in ("2018-07-05", "2018-07-15", "2019-06-05", "2019-07-05", "2019-07-25"):
-        archive.optical(f"{day}T02:30:00Z", 400 * classes + random.integers(0, 99, classes.shape))
+        archive.optical(f"{day}T02:30:00Z", 400.0 * classes + random.integers(0, 99, classes.shape))
     shape = {"period": "10d", "bands": "B03,B04,B08", "resolution": 20}
     path = archive.build(months="2018-07,2019-06,2019-07", **shape)
     labels = write_raster(tmp_path / "labels.tif", classes)
