@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from .areas.change import change
     from .areas.sample import sample
     from .describe import info, verify
-    from .registers.fields import fields
     from .prediction.predict import predict
+    from .registers.fields import fields
     from .scoring.evaluate import evaluate
 
 __all__ = ["area", "change", "evaluate", "fields", "info", "parcels", "predict", "sample", "verify"]

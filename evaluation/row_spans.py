@@ -33,16 +33,22 @@ class EncodedTile:
             begins[:, ::cell] = True
         self._start = np.flatnonzero(begins)
         self._end = np.append(self._start[1:], values.size)
-        self._value = values.ravel()[self._start]
+        self._value = values.ravel()[self._start].astype(np.intp)
         self._pixel_hectares = np.zeros(len(self._start))
         if cell_hectares is not None:
-            rows, columns = np.divmod(self._start, values.shape[1])
-            self._pixel_hectares = cell_hectares[rows // cell, columns // cell]
+            rows = np.arange(values.shape[0])
+            entries = rows[:, None] * values.shape[1] + np.arange(0, values.shape[1], cell)
+            firsts = np.searchsorted(self._start, entries.ravel())
+            stretches = np.diff(firsts, append=len(self._start))
+            self._pixel_hectares = cell_hectares[rows // cell].repeat(stretches)
 
     def sums(self) -> pd.DataFrame:
         """The `pixels` and `hectares` of each `value` in the whole tile."""
-        pixels = self._end - self._start
-        return _summed(self._value, pixels, pixels * self._pixel_hectares).drop(columns="zone")
+        lengths = self._end - self._start
+        pixels = np.bincount(self._value, lengths).astype(np.int64)
+        hectares = np.bincount(self._value, lengths * self._pixel_hectares)
+        value = np.flatnonzero(pixels)
+        return pd.DataFrame({"value": value, "pixels": pixels[value], "hectares": hectares[value]})
 
     def sums_within(self, spans: RowSpans) -> pd.DataFrame:
         """The same for each `zone`."""
@@ -51,23 +57,18 @@ class EncodedTile:
         stretch = joined_ranges(first, crossed)
         zone, start, end = (np.repeat(each, crossed) for each in spans)
         pixels = np.minimum(self._end[stretch], end) - np.maximum(self._start[stretch], start)
-        keys = zone << 16 | self._value[stretch]
-        return _summed(keys, pixels, pixels * self._pixel_hectares[stretch])
+        group, keys = pd.factorize(zone << 16 | self._value[stretch])
+        zone, value = np.divmod(keys, 1 << 16)
+        return pd.DataFrame(
+            {
+                "zone": zone,
+                "value": value,
+                "pixels": np.bincount(group, pixels).astype(np.int64),
+                "hectares": np.bincount(group, pixels * self._pixel_hectares[stretch]),
+            }
+        )
 
 
 def paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Two arrays of bytes as one of 16-bit values. `divmod(value, 256)` takes them apart."""
     return first.astype(np.uint16) << 8 | second
-
-
-def _summed(keys: np.ndarray, pixels: np.ndarray, hectares: np.ndarray) -> pd.DataFrame:
-    groups, distinct = pd.factorize(keys.astype(np.int64))
-    zone, value = np.divmod(distinct, 1 << 16)
-    return pd.DataFrame(
-        {
-            "zone": zone,
-            "value": value,
-            "pixels": np.bincount(groups, pixels).astype(np.int64),
-            "hectares": np.bincount(groups, hectares),
-        }
-    )

@@ -106,7 +106,7 @@ def _on_classes(scores: Evaluation) -> Iterator[str]:
         )
     untested = [name for name in scores.classes if name not in tested]
     if untested:
-        yield f"Fewer than {_FEW_PIXELS} labelled pixels test {_listed(untested)}: too few to judge by."
+        yield f"Fewer than {_FEW_PIXELS} labelled pixels test {_listed(untested)}."
     if scores.blocks < _FEW_BLOCKS:
         places = "one block" if scores.blocks == 1 else f"{scores.blocks} blocks"
         yield f"The labels lie in only {places}, so the map may do otherwise elsewhere."

@@ -1,5 +1,7 @@
 """A map is scored only on labels of its own place and season, which did not train it."""
 
+import json
+
 import numpy as np
 import pytest
 import rasterio
@@ -108,6 +110,13 @@ def test_labels_that_all_trained_give_cross_validation(
     assert scores.intervals["oa"][0] < 0.8 < scores.intervals["oa"][1]
     assert scores.zones["west"].oa == (reference == guesses)[columns < 100].mean()
     assert "made from 4" in scores.caveat
+
+
+def test_cross_validation_of_another_year_says_so(from_points, labelled_cube):
+    with rasterio.open(from_points[0], "r+") as file:
+        record = json.loads(file.tags()["CROPCUBE"]) | {"training_years": [2018]}
+        file.update_tags(CROPCUBE=json.dumps(record))
+    assert "These scores are for 2018" in str(evaluation.evaluate(from_points[0], labelled_cube))
 
 
 def test_other_labels_are_scored_but_for_the_pixels_that_trained(from_points, labelled_cube):
