@@ -1,36 +1,46 @@
-"""Jilin at its true size, simulated: a build's plan, and a map's export, scores and areas."""
+"""Jilin at its true size: a build's plan, and training, a map, its scores and its areas.
 
+The cube is simulated, and every tile of it is a link to the same one, so reading it costs no disk.
+"""
+
+import argparse
 import json
+import os
 import sys
 from pathlib import Path
 
 import numpy as np
 import rasterio
 import shapely
-from common import CUBE_COMMAND, DATA, scratch, simulated, timed
+from common import CUBE_COMMAND, labelled_cube, scratch, timed
 from targets import Targets
 
+from cropcube.cube.common.runner import Runner
 from cropcube.cube.common.storage import storage_at
 from cropcube.cube.geo.grid import grid_for, in_pixels, outside
+from cropcube.cube.geo.projection import LON_LAT
 from cropcube.cube.geo.region import find_region
 from cropcube.cube.geo.window import Window
-from cropcube.cube.legend import NO_LABEL, Legend
+from cropcube.cube.legend import NO_LABEL
 from cropcube.cube.sensors import S2
-from cropcube.cube.simulation.landscape import CLASSES
-from cropcube.cube.store.manifest import LabelSource, Manifest
+from cropcube.cube.store import schema
+from cropcube.cube.store.classes import write_labels
+from cropcube.cube.store.inventory import content_hash, encode_inventory, inventory_key
+from cropcube.cube.store.records import Part
 from cropcube.cube.store.store import Store
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 
-TILE, ITEMS = 4096, 6000
-CUBE, MAP = DATA / "scratch" / "jilin" / "cube.zarr", DATA / "scratch" / "jilin" / "map.tif"
+ITEMS = 6000
+LABELS = "primary"
 
 
 def planning(targets: Targets) -> None:
     """Against an API on loopback, whose items are about as large as Planetary Computer's."""
     from stand_in import StandIn
 
-    server, random = StandIn(), np.random.default_rng(0)
+    server = StandIn()
+    random = np.random.default_rng(0)
     outline = find_region("jilin").outline
     centres = shapely.points(random.uniform((121, 40), (132, 47), (5 * ITEMS, 2)))
     for number, centre in enumerate(centres[shapely.intersects(outline, centres)][:ITEMS]):
@@ -53,82 +63,102 @@ def planning(targets: Targets) -> None:
     targets.at_most("seconds", cost.seconds, 30)
 
 
-def pattern(name: str) -> np.ndarray:
-    """One tile of simulated fields, which every tile repeats."""
-    files = simulated(
-        f"season-{TILE}", side=TILE, optical_passes=2, radar_passes=1, two_zones=False
-    )
-    with rasterio.open(files.labels(name)) as file:
-        return file.read(1)[24 : 24 + TILE, 24 : 24 + TILE] - 1
-
-
-def cut(pixels: np.ndarray, store: Store, tile: Window) -> np.ndarray:
-    pixels = pixels[..., : tile.shape[0], : tile.shape[1]]
-    beyond = outside(store.outline, tile)
-    return pixels if beyond is None else np.where(beyond, np.uint8(NO_LABEL), pixels)
-
-
-def make_cube() -> np.ndarray:
-    """A cube with labels and no imagery. Returns the confusion matrix that the map must give."""
-    outline = find_region("jilin").outline
+def linked_cube(path: Path, pattern: Store, region: str) -> None:
+    """Imagery that repeats the pattern's first tile. Tiles on the border are not masked."""
+    outline = find_region(region).outline
     grid = grid_for(outline)
-    labels = LabelSource(classes=CLASSES, pixels=(), source="simulated", codes={}, fingerprint="")
     place = {"crs": str(grid.crs), "transform": grid.transform[:6], "shape": grid.shape.yx}
-    content = {"months": ("2019-07",), "sensors": ("s2",), "labels": {"truth": labels}}
-    manifest = Manifest(
-        **place, **content, tile=TILE, sar_convention=None, settings={}, complete=True
-    )
-    store = Store(storage_at(CUBE), manifest)
-    store.create(in_pixels(outline, "EPSG:4326", grid))
-    truth, expected = pattern("truth"), np.zeros(16, int)
-    pairs = truth * 4 + pattern("primary")
-    for tile in store.tiles():
-        store.labels("truth").write(tile, cut(truth, store, tile))
-        inside = cut(pairs, store, tile)
-        expected += [np.count_nonzero(inside == pair) for pair in range(16)]
-    return expected.reshape(4, 4)
+    manifest = pattern.manifest.changed(**place, labels={}, splits={}, inventories={})
+    store = Store(storage_at(path), manifest)
+    store.create(in_pixels(outline, LON_LAT, grid))
+    first_tile = pattern.tiles()[0]
+    inventories = {layout: {} for layout in schema.arrays(manifest)}
+    for part in store.parts():
+        originals = Part(part.sensor, part.period, first_tile).shard_keys(pattern.manifest)
+        for (original, level), key in zip(
+            originals.items(), part.shard_keys(manifest), strict=True
+        ):
+            seal = pattern.inventory(level).get(original)
+            if seal:
+                (path / key).parent.mkdir(parents=True, exist_ok=True)
+                os.link(Path(pattern.location, original), path / key)
+                layout = next(each for each in inventories if each.name == level.name)
+                inventories[layout][key] = seal
+    hashes = {}
+    for layout, inventory in inventories.items():
+        content = encode_inventory(inventory)
+        store.storage.put(inventory_key(layout), content)
+        hashes[layout.name] = content_hash(content)
+    store.save(store.manifest.changed(inventories=hashes))
+
+    classes = pattern.labels(LABELS).read(first_tile)
+    source = pattern.manifest.labels[LABELS]
+    repeats = store.outline.area / first_tile.pixels
+    source = source.model_copy(update={"pixels": tuple(round(n * repeats) for n in source.pixels)})
+    with Store.edit(path) as store, Runner() as runner:
+        write_labels(store, LABELS, source, runner, repeated_labels, (store, classes))
 
 
-def export() -> None:
-    """What `cube predict` does once its tiles are predicted."""
-    from cropcube.evaluation.class_map import Provenance
-    from cropcube.evaluation.prediction.products import Products
-    from cropcube.evaluation.prediction.scratch import Scratch
+def repeated_labels(shared: tuple[Store, np.ndarray], tile: Window, _: None = None) -> np.ndarray:
+    store, classes = shared
+    classes = classes[: tile.shape[0], : tile.shape[1]]
+    beyond = outside(store.outline, tile)
+    return classes if beyond is None else np.where(beyond, np.uint8(NO_LABEL), classes)
 
-    store, classes = Store.open(CUBE), pattern("primary")
-    layers = np.stack(
-        [classes, np.random.default_rng(0).integers(90, 100, classes.shape, np.uint8)]
-    )
-    blank = dict.fromkeys(("fingerprint", "model", "split", "split_fingerprint", "precision"), "")
-    provenance = Provenance(months=("2019-07",), labels=("truth",), **blank)
-    with Scratch.beside(MAP, "", store.manifest.shape, TILE, 2, False) as tiles:
+
+def confusion(store: Store, pattern: Store, map_path: Path) -> np.ndarray:
+    """From GDAL and NumPy alone."""
+    classes = pattern.labels(LABELS).read(pattern.tiles()[0])
+    counts = np.zeros(1 << 16, int)
+    with rasterio.open(map_path) as file:
         for tile in store.tiles():
-            tiles.write(tile, cut(layers, store, tile))
-        Products(store, tiles, Legend(CLASSES), provenance, None, 1).write(MAP, False)
+            mapped = file.read(1, window=((tile.top, tile.bottom), (tile.left, tile.right)))
+            pairs = repeated_labels((store, classes), tile).astype(np.uint16) << 8 | mapped
+            counts += np.bincount(pairs.ravel(), minlength=len(counts))
+    size = len(store.manifest.labels[LABELS].classes)
+    return counts.reshape(256, 256)[:size, :size]
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--region", default="jilin", help="a smaller one makes a quick trial")
+    parser.add_argument("--side", type=int, default=4096, help="of the tile that is repeated")
+    options = parser.parse_args()
     targets = Targets()
-    planning(targets)
-    scratch("jilin")
-    expected = make_cube()
-    print(f"{expected.sum():,} pixels")
-    results = {}
-    for name, command in {
-        "export": (sys.executable, __file__, "export"),
-        "evaluate": (CUBE_COMMAND, "evaluate", MAP, CUBE, "--subset", "all", "--json"),
-        "area": (CUBE_COMMAND, "area", MAP, "--json"),
-        "split": (CUBE_COMMAND, "split", CUBE),
-        "labels": (CUBE_COMMAND, "labels", CUBE, "map", MAP),
+    if options.region == "jilin":
+        planning(targets)
+    folder = scratch("province")
+    cube = folder / "cube.zarr"
+    run = folder / "run"
+    map_path = folder / "map.tif"
+    pattern = Store.open(labelled_cube(options.side))
+    linked_cube(cube, pattern, options.region)
+    store = Store.open(cube)
+    print(f"{store.outline.area:,.0f} pixels")
+
+    costs = {}
+    for name, arguments in {
+        "split": (cube,),
+        "train": (cube, "--out", run),
+        "predict": (run, cube, "--out", map_path),
+        "evaluate": (map_path, cube, "--subset", "all", "--json"),
+        "area": (map_path, "--json"),
+        "labels": (cube, "map", map_path),
     }.items():
-        results[name] = timed(*command)
-        print(f"{name}: {results[name]}")
-        targets.at_most("GB", results[name].peak_bytes / 1e9, 2)
-    targets.at_most("seconds for the matrix", results["evaluate"].seconds, 60)
-    wrong = np.abs(json.loads(results["evaluate"].output)["confusion"] - expected).sum()
+        costs[name] = timed(CUBE_COMMAND, name, *arguments)
+        print(f"{name}: {costs[name]}")
+        allowed = (os.cpu_count() or 1) if name == "predict" else 2
+        targets.at_most("GB", costs[name].peak_bytes / 1e9, allowed)
+    targets.at_most("minutes to train", costs["train"].seconds / 60, 10)
+    targets.at_most("minutes to predict", costs["predict"].seconds / 60, 15)
+    targets.at_most("seconds for the matrix", costs["evaluate"].seconds, 60)
+    scores = json.loads(costs["evaluate"].output)
+    wrong = np.abs(scores["confusion"] - confusion(store, pattern, map_path)).sum()
     targets.at_most("pixels miscounted", wrong, 0)
+    # The simulated labels are noisy, but a map that is misplaced would agree far less.
+    targets.at_least("agreement with the labels", scores["oa"], 0.7)
     targets.exit()
 
 
 if __name__ == "__main__":
-    export() if sys.argv[1:] == ["export"] else main()
+    main()

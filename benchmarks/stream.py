@@ -17,7 +17,9 @@ from targets import Targets
 from cropcube import cube
 from cropcube.training.dense.loader import batches, training_keys
 
-SIDE, PATCH, READS = 4096, 256, 150
+SIDE = 4096
+PATCH = 256
+READS = 150
 
 
 def rate(read: Callable[[int], Any], numbers: np.ndarray) -> float:
@@ -40,7 +42,9 @@ def from_object_storage(path: Path, batch: int) -> float:
 
 
 def main() -> None:
-    path, floats, targets = labelled_cube(SIDE), DATA / f"features-{SIDE}.zarr", Targets()
+    path = labelled_cube(SIDE)
+    floats = DATA / f"features-{SIDE}.zarr"
+    targets = Targets()
     if not floats.exists():
         features = cube.open(path)["features"].reset_coords(drop=True).drop_vars("channel")
         features.chunk(time=-1, y=PATCH, x=PATCH).drop_encoding().to_zarr(
@@ -49,7 +53,8 @@ def main() -> None:
     stored = xr.open_zarr(floats, chunks=None, consolidated=False)["features"]
     whole = {"time": 4, "channel": 16, "y": PATCH, "x": PATCH}
     peer = xbatcher.BatchGenerator(stored, whole, preload_batch=True)
-    counts, derived = cube.patches(path), cube.patches(path, features=True)
+    counts = cube.patches(path)
+    derived = cube.patches(path, features=True)
     place = (counts.corners // PATCH) @ (SIDE // PATCH, 1)
     numbers = np.random.default_rng(0).integers(len(counts), size=READS)
     for number in numbers[:5]:
