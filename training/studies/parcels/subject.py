@@ -35,7 +35,7 @@ _FEWEST_FOLDS = 3
 _EPOCHS_A_SCORE = 1
 # However few the labels are, some must stay out of training to be scored.
 _NO_CROSS_VALIDATION = {"split": {"folds": 0}}
-_PAPER_DEFAULTS = {"split": {"rare_below": 10}}
+_RARE_CLASSES = {"split": {"rare_below": 10}}
 
 
 class _TableFile(NamedTuple):
@@ -77,7 +77,7 @@ class TableSubject(Subject):
     ) -> None:
         loaded = load_recipe(ParcelRecipe, recipe, RECIPES, _NO_CROSS_VALIDATION)
         super().__init__(runs, loaded, budget, options, device)
-        self.base = merged(_PAPER_DEFAULTS, self.base)
+        self.base = merged(_RARE_CLASSES, self.base)
         self.recipe = validated(ParcelRecipe, merged(self.base, options))
         self.file = ParcelFile.at(path, **reading)
         rows = self.file.labelled_rows()
