@@ -22,7 +22,7 @@ from ..geo.window import Window
 from ..physics import ESA_OFFSET
 from ..sensors import S2
 from . import sensing
-from .files import EAST_ZONE, LABEL_MAPS, WEST_ZONE, Layout, Simulation, write_geotiff
+from .files import EAST_ZONE, LABEL_MAPS, WEST_ZONE, FileLayout, Simulation, write_geotiff
 from .landscape import CLASSES, Landscape, smooth_noise
 
 _CENTRE = (125.995, 44.0)  # Near Changchun, at the edge of the two zones.
@@ -43,7 +43,7 @@ def simulate(
     bands: Sequence[str] = S2.all_bands,
     two_zones: bool = True,
     block: int = 512,
-    layout: Layout = "earth-search",
+    layout: FileLayout = "earth-search",
     label_noise: float = 1,
     seed: int = 0,
 ) -> Simulation:
@@ -82,11 +82,17 @@ def simulate(
 
 class _World:
     def __init__(
-        self, files: Simulation, side: int, two_zones: bool, block: int, layout: Layout, seed: int
+        self,
+        files: Simulation,
+        side: int,
+        two_zones: bool,
+        block: int,
+        layout: FileLayout,
+        seed: int,
     ) -> None:
         self.files = files
         self.block = block
-        self.layout: Layout = layout
+        self.layout: FileLayout = layout
         self.seed = seed
         self.whole = Window.square(0, 0, side + 2 * _MARGIN)
         self.region = self.whole.padded(-_MARGIN)

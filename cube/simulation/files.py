@@ -15,7 +15,7 @@ from .landscape import CLASSES
 WEST_ZONE = "EPSG:32651"
 EAST_ZONE = "EPSG:32652"
 
-Layout = Literal["earth-search", "planetary-computer"]
+FileLayout = Literal["earth-search", "planetary-computer"]
 
 
 class LabelMap(NamedTuple):
@@ -32,7 +32,7 @@ LABEL_MAPS = {
     "secondary": LabelMap(LON_LAT, DEGREES, 0.10, 0, 15),
     "coarse": LabelMap(EAST_ZONE, 30, 0.15, 1, 0),
 }
-_ENCODINGS: dict[Layout, dict[str, dict[str, int]]] = {
+_ENCODINGS: dict[FileLayout, dict[str, dict[str, int]]] = {
     "earth-search": {"uint16": {"predictor": 2}},
     "planetary-computer": {"uint16": {"nbits": 15}, "float32": {"predictor": 3}},
 }
@@ -67,7 +67,7 @@ class Simulation:
 
 
 def write_geotiff(
-    path: Path, pixels: np.ndarray, grid: GeoBox, nodata: float, block: int, layout: Layout
+    path: Path, pixels: np.ndarray, grid: GeoBox, nodata: float, block: int, layout: FileLayout
 ) -> None:
     """Tiled and deflated, as that provider's files are."""
     path.parent.mkdir(exist_ok=True)

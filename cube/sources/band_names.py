@@ -18,7 +18,6 @@ _OTHER_SPELLINGS = {
     "swir1": "B11",
     "swir2": "B12",
     "b08a": "B8A",
-    "scl": "SCL",
 }
 # Words that may stand beside a band's name without making it another quantity.
 _QUALIFIER = re.compile(
@@ -39,6 +38,8 @@ def band_name(text: object) -> str | None:
         for band in sensor.known_bands:
             if word in (band.name.lower(), band.common_name):
                 return band.name
+        if sensor.cloud_mask and word == sensor.cloud_mask.asset.lower():
+            return sensor.cloud_mask.asset
     numbered = re.fullmatch(r"b(0?[1-9]|1[0-2])", word)
     return f"B{int(numbered[1]):02}" if numbered else _OTHER_SPELLINGS.get(word)
 

@@ -64,10 +64,3 @@ def scaled(pixels: np.ndarray, asset: Asset) -> np.ndarray:
 def is_measured(pixels: np.ndarray, raster: Raster, asset: Asset) -> np.ndarray:
     """Zero is missing with or without a nodata tag."""
     return physics.is_measured(pixels, 0, raster.nodata, asset.nodata)
-
-
-def settle_offset(reader, scene):  # noqa: ANN001, ANN201
-    """Until its callers use `FoundScenes.checked`."""
-    from ..checking import check_scenes
-
-    return (check_scenes([scene], reader, {}, None, False)[0] or [scene])[0]

@@ -13,8 +13,11 @@ from archive import NORTH, SIDE, WEST, Archive, stored, write_raster
 
 from cropcube import cube
 from cropcube.cube import CubeError
+from cropcube.cube.common.object_stores import object_store
 from cropcube.cube.periods import season_periods
+from cropcube.cube.sensors import S2, SENSORS, Band, CloudMask
 from cropcube.cube.sources import finding
+from cropcube.cube.sources.scenes.passes import Passes
 from cropcube.cube.sources.scenes.reader import Reader
 
 # Counts of B02, B03, B04, B05, B08, B11 and B12, and the SCL class.
@@ -140,6 +143,32 @@ def test_there_is_a_way_past_a_faulty_scene(archive, damage):
     del archive.items[0]
     with pytest.raises(CubeError, match="No Sentinel-2 scene is readable"):
         archive.build("empty.zarr", skip_unreadable=True)
+
+
+def test_scenes_in_an_object_store(archive, s3):
+    for day in ("07-01", "07-06"):
+        for asset in archive.covers(day, LEAVES, **OLD)["assets"].values():
+            if asset["href"] != "scene1/B03.tif":
+                object_store(s3).put(asset["href"], archive.folder / asset["href"])
+            asset["href"] = f"{s3}/{asset['href']}"
+    with pytest.raises(CubeError, match=r"scene1/B03.tif: not found.*--skip-unreadable"):
+        archive.build()
+    assert first_red(archive.build(skip_unreadable=True)) == 400
+
+
+def test_a_sensor_is_masked_and_read_as_its_description_says(archive, monkeypatch):
+    bands = (Band("PAN", 10, "pan"),)
+    mask = CloudMask("QA", clear_classes=(1,))
+    ours = replace(S2, name="ours", known_bands=bands, bands=("PAN",), cloud_mask=mask)
+    monkeypatch.setitem(SENSORS, "ours", ours)
+    quality = np.arange(SIDE // 2) % 4
+    item = archive.optical("07-05", 700, quality, collection="ours")
+    item["assets"] = {"pan": item["assets"]["B02"], "qa": item["assets"]["SCL"]}
+    scenes = checked(archive.catalog, sensors="ours").scenes
+    with Reader() as reader:
+        (raster,) = reader.open([scenes[0].assets["PAN"].href])
+        (layer,) = Passes(reader, scenes, raster.lattice, raster.window).read("PAN")
+    assert (layer.pixels == np.where(quality.repeat(2) == 1, 700, 0)).all()
 
 
 def test_known_scenes_are_not_read_again(archive, monkeypatch):

@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
+import pandas as pd
 import pytest
 import rasterio
 from archive import BANDS, SIDE, stored, write_raster
 
 from cropcube import cube
-from cropcube.cube import CubeError
+from cropcube.cube import CubeError, parcels
 from cropcube.cube.simulation import simulate, write_products
 from cropcube.cube.sources.products.names import read_name
 from cropcube.cube.sources.scenes.gdal_raster import GdalRaster
@@ -111,6 +112,20 @@ def test_each_block_is_decoded_once_and_none_that_is_all_cloud(tmp_path, monkeyp
         for day in ("02", "16")
     )
     assert clear == set(range(9)) and cloudy and cloudy <= set(range(3, 9))
+
+
+def test_parcels_and_raw_scenes_take_products_too(files, products, tmp_path):
+    season = {"year": 2019, "months": 7}
+    tables = []
+    stacks = []
+    for number, catalog in enumerate((files.catalog, products)):
+        out = tmp_path / f"{number}.parquet"
+        parcels.extract(files.fields, catalog=catalog, bands="B04", out=out, **season)
+        tables.append(pd.read_parquet(out, columns=["id", "date", "B04"]))
+        stacks.append(cube.raw_scenes(region=files.region, catalog=catalog, **season)[:, 2].values)
+    assert len(tables[0]) > 20 and np.isfinite(stacks[0]).any()
+    pd.testing.assert_frame_equal(*tables)
+    np.testing.assert_array_equal(*stacks)
 
 
 def test_level_1c_is_refused_by_name(files, products, tmp_path):
