@@ -25,6 +25,8 @@ def opened_archive(path: Path) -> Iterator[ZipFile]:
     try:
         with ZipFile(path) as archive:
             yield archive
+    except (FileNotFoundError, PermissionError) as error:
+        raise ReadError(f"Cannot read {path}: {error.strerror}.") from None
     except (BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, RuntimeError) as error:
         raise ReadError(
             f"Cannot read {path}: the zip is damaged or unfinished ({error}). Download it again."

@@ -187,10 +187,12 @@ def _list_sensors(
     months = sorted(period.month for period in query.periods)
     where = f"over this region from {months[0]} to {months[-1]}"
     if not present:
-        raise CubeError(
-            f"The catalog has no usable scene {where}. Check --region, --year and --months, "
-            "or --catalog."
-        )
+        message = f"The catalog has no usable scene {where}."
+        if isinstance(catalog, Downloads):
+            message += f" Its files are from {catalog.dates}."
+        if query.max_cloud <= 100:
+            message += f" Scenes with {query.max_cloud:g}% cloud or more are not used."
+        raise CubeError(f"{message} Check --region, --year and --months, or --catalog.")
     for sensor in by_sensor.keys() - present.keys():
         absence = f"The catalog has no usable {SENSORS[sensor].title} scene {where}"
         if chosen or sensor in catalog.provider.collections:

@@ -18,6 +18,8 @@ from .stac import CatalogItem, Json, resolve
 
 RAW_RADAR = "grd"
 TOP_OF_ATMOSPHERE = "l1c"
+FAULT = "cropcube:fault"
+"""A property that says why a downloaded product cannot be read."""
 GLOBE = shapely.box(-180, -90, 180, 90)
 _FIRST_BASELINE_WITH_OFFSET = 4.0
 _BASELINE_OF_OWN_PROCESSING = 99.99
@@ -113,6 +115,7 @@ def scene_of(
     cloud_mask = SENSORS[sensor].cloud_mask
     needed = [*bands, cloud_mask.asset] if cloud_mask else list(bands)
     missing = [band for band in needed if band not in keys]
+    fault = _missing_band(item, missing[0], bands, keys) if missing else ""
     baseline = 0
     offset = 0
     references = {}
@@ -137,7 +140,7 @@ def scene_of(
         cloud=float(properties.get("eo:cloud_cover") or 0),
         orbit=str(properties.get("sat:orbit_state") or "").lower() if sensor == S1.name else "",
         days=_days(properties),
-        fault=_missing_band(item, missing[0], bands, keys) if missing else "",
+        fault=properties.get(FAULT, fault),
     )
 
 

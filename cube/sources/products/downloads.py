@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...common.console import note
-from ...common.errors import CubeError
+from ...common.errors import CubeError, ReadError
 from ...sensors import S1
 from ..archives import opened_archive
+from ..catalog.items import FAULT
 from ..catalog.stac import CatalogItem, Json, local_path
 from ..providers import PROVIDERS, Provider
 from ..ranges import is_remote
 from . import safe
-from .names import BandFile, read_name
+from .names import BandFile, read_name, time_in_names
 
 _IMAGES = (".jp2", ".tif", ".tiff", ".img")
 _MOST_FILES = 1_000_000
@@ -57,9 +58,13 @@ class _File(NamedTuple):
     path: Path
     parts: tuple[str, ...]
     """From the name that the user gave, downwards."""
+    fault: str = ""
+    """Of a zip that cannot be opened."""
 
 
 class Downloads:
+    """Local files as STAC items without footprints, which the search takes from the files."""
+
     is_api = False
 
     def __init__(self, paths: Sequence[Path]) -> None:
@@ -67,8 +72,17 @@ class Downloads:
         self.provider = Provider(name="", url=self.href)
         files = [file for path in paths for file in _files(path)]
         self._paths = {file.path for file in files}
-        self._items = self._describe(files)
+        level_1c = [file for file in files if self._is_level_1c(file)]
+        others = sorted(set(files) - set(level_1c))
+        self._items, undated = self._describe(others)
+        self._report_unused(level_1c, undated, [file for file in others if file.fault])
         self.collections = sorted({item["collection"] for item in self._items})
+
+    @property
+    def dates(self) -> str:
+        """For messages."""
+        days = sorted(item["properties"]["datetime"][:10] for item in self._items)
+        return days[0] if days[0] == days[-1] else f"{days[0]} to {days[-1]}"
 
     def items(
         self, collection: str, bbox: tuple[float, ...], interval: str, query: Json | None = None
@@ -77,7 +91,8 @@ class Downloads:
             if item["collection"] == collection:
                 yield CatalogItem(item, self.href)
 
-    def _describe(self, files: list[_File]) -> list[Json]:
+    def _describe(self, files: list[_File]) -> tuple[list[Json], list[Path]]:
+        """The items, and the band files whose names give no date."""
         scenes: dict[tuple[Path, str], list[tuple[_File, BandFile]]] = defaultdict(list)
         undated = []
         for file in files:
@@ -87,19 +102,16 @@ class Downloads:
             if named.time is None:
                 undated.append(file.path)
             else:
-                scenes[file.path.parents[len(file.parts) - 1], named.scene].append((file, named))
-        self._refuse_level_1c(
-            files, has_scenes=any(not self._is_level_1c(s[0][0]) for s in scenes.values())
-        )
-        if not scenes:
-            raise self._nothing_found(undated)
-        if undated:
-            note(f"Leaving out {len(undated)} files whose names give no date, as {undated[0]}.")
+                top = file.path.parents[len(file.parts) - 1]
+                scenes[top, named.scene].append((file, named))
         items: dict[str, Json] = {}
         for group in scenes.values():
-            if not self._is_level_1c(group[0][0]):
-                _add_item(items, self._item(group))
-        return list(items.values())
+            _add_item(items, self._item(group))
+        for file in files:
+            product = safe.PRODUCT_NAME.search(file.path.name) if file.fault else None
+            if product:
+                _add_item(items, _unreadable_product(product[0], file.fault))
+        return list(items.values()), undated
 
     def _is_level_1c(self, file: _File) -> bool:
         """By the innermost name that states a level."""
@@ -110,28 +122,33 @@ class Downloads:
                 return True
         return self._beside(file.path, safe.LEVEL_1C_METADATA) is not None
 
-    def _refuse_level_1c(self, files: list[_File], has_scenes: bool) -> None:
-        refused = next(filter(self._is_level_1c, files), None)
-        if refused is None and not (safe.LEVEL_1C_NAME.search(Path(self.href).name) and not files):
-            return
-        names = refused.parts if refused else [Path(self.href).name]
-        name = next(filter(safe.LEVEL_1C_NAME.search, names), names[0])
-        reason = f"{name} is Level-1C, which is not corrected for the atmosphere"
-        if not has_scenes:
-            raise CubeError(f"{reason} and has no cloud mask. Download its Level-2A (MSIL2A).")
-        note(f"Warning: {reason}. Only the Level-2A products are used.")
-
-    def _nothing_found(self, undated: list[Path]) -> CubeError:
+    def _report_unused(
+        self, level_1c: list[_File], undated: list[Path], broken: list[_File]
+    ) -> None:
+        """Each is an error if nothing else is there, and a warning otherwise."""
+        reasons = []
+        if level_1c:
+            names = level_1c[0].parts
+            name = next(filter(safe.LEVEL_1C_NAME.search, reversed(names[:2])), names[0])
+            reasons.append(
+                f"{name} is Level-1C, which is not corrected for the atmosphere. Download its "
+                "Level-2A (MSIL2A)."
+            )
         if undated:
-            return CubeError(
+            reasons.append(
                 f"The name of {undated[0]} gives no date. Name files as 2019-06-05_B04.tif. For "
                 "monthly composites, use `cube import`."
             )
-        return CubeError(
-            f"{self.href} holds no catalog.json, no Sentinel-2 product, and no files whose names "
-            "give a date and a band, as 2019-06-05_B04.tif does. For files of several bands, use "
-            "`cube import`."
-        )
+        reasons += [file.fault for file in broken if not safe.PRODUCT_NAME.search(file.path.name)]
+        if not self._items:
+            nothing = (
+                f"{self.href} holds no catalog.json, no Sentinel-2 product, and no files whose "
+                "names give a date and a band, as 2019-06-05_B04.tif does. For files of several "
+                "bands, use `cube import`."
+            )
+            raise CubeError(reasons[0] if reasons else nothing)
+        for reason in reasons:
+            note(f"Warning: some files are left out. {reason}")
 
     def _beside(self, path: Path, name: str) -> Path | None:
         """The file of that name in the nearest folder above `path`."""
@@ -154,7 +171,10 @@ class Downloads:
             properties["sat:orbit_state"] = f"{orbit[1]}ending" if orbit else ""
         else:
             collection = "sentinel-2-l2a"
-            properties |= self._declare_units(file.path, assets)
+            try:
+                properties |= self._declare_units(file.path, assets)
+            except ReadError as error:
+                properties[FAULT] = str(error)
         product = safe.PRODUCT_NAME.search(str(file.path))
         name = product[0] if product else _without_root(named.scene, file)
         return {"id": name, "collection": collection, "properties": properties, "assets": assets}
@@ -170,6 +190,12 @@ class Downloads:
                 # Its 16-bit files stretch reflectance to 65535. Pixels overrule this for others.
                 asset["raster:bands"] = [{"scale": 1 / 65535, "offset": 0}]
         return metadata.properties if metadata else {}
+
+
+def _unreadable_product(name: str, fault: str) -> Json:
+    time = time_in_names([name])
+    properties = {"datetime": time and time.isoformat(), FAULT: fault}
+    return {"id": name, "collection": "sentinel-2-l2a", "properties": properties, "assets": {}}
 
 
 def _radar_collection(text: str) -> str:
@@ -198,18 +224,22 @@ def _add_item(items: dict[str, Json], item: Json) -> None:
 
 
 def _files(given: Path) -> Iterator[_File]:
-    """The files at or below a path, including those in zips, in order."""
+    """The files at or below a path, including those in zips."""
     if given.suffix.lower() == ".xml" or given.name == "manifest.safe":
         given = given.parent
-    # A single image, or a folder inside a product, may owe its date to the folder above.
+    # A single image may owe its date to its folder.
     top = given.parent.parent if given.suffix.lower() in _IMAGES else given.parent
     for count, path in enumerate(_walk(given)):
         if count > _MOST_FILES:
             raise CubeError(f"{given} holds over {_MOST_FILES:,} files. Give the scenes' folder.")
         members = [path]
         if path.suffix.lower() == ".zip":
-            with opened_archive(path) as archive:
-                members = [path / name for name in sorted(archive.namelist())]
+            try:
+                with opened_archive(path) as archive:
+                    members = [path / name for name in archive.namelist()]
+            except ReadError as error:
+                yield _File(path, path.relative_to(top).parts, str(error))
+                continue
         for member in members:
             parts = member.relative_to(top).parts
             if not member.name.startswith(".") and "__MACOSX" not in parts:
@@ -219,7 +249,7 @@ def _files(given: Path) -> Iterator[_File]:
 def _walk(path: Path) -> Iterator[Path]:
     if path.is_file():
         yield path
-    seen = set()
+    seen = set()  # Links may lead in a circle.
     for folder, folders, names in os.walk(path, followlinks=True):
         seen.add(Path(folder).resolve())
         kept = [name for name in folders if not name.startswith(".") and not name.endswith(".zarr")]

@@ -52,7 +52,7 @@ def read_name(parts: Sequence[str]) -> BandFile | None:
     metres = _METRES.search("/".join(parts[-2:]))
     names = [_tidied(part) for part in rest]
     return BandFile(
-        band, int(metres[1]) if metres else 0, "/".join(filter(None, names)), _time(parts)
+        band, int(metres[1]) if metres else 0, "/".join(filter(None, names)), time_in_names(parts)
     )
 
 
@@ -61,7 +61,7 @@ def _tidied(name: str) -> str:
     return re.sub(r"[_ ]+", "_", name).strip("_-.")
 
 
-def _time(parts: Sequence[str]) -> datetime | None:
+def time_in_names(parts: Sequence[str]) -> datetime | None:
     """The first date in the innermost name that has one: a later one is that of processing."""
     try:
         for part in reversed(parts):

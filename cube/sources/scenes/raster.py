@@ -76,6 +76,6 @@ def is_jpeg_2000(head: bytes) -> bool:
 
 def no_map_grid(href: str) -> CubeError:
     return CubeError(
-        f"{redacted(href)} has no map grid. Raw Sentinel-1 GRD is like that: use a "
+        f"{redacted(href)} has no map grid. Georeference it; or, if it is raw GRD, use a "
         "terrain-corrected collection, such as Planetary Computer's sentinel-1-rtc."
     )

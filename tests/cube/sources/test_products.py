@@ -150,6 +150,18 @@ def test_damaged_downloads_are_named(files, products, tmp_path):
         build(files, archive, tmp_path / "other.zarr")
 
 
+def test_an_unfinished_zip_or_damaged_metadata_can_be_skipped(files, products, tmp_path):
+    first, second = sorted(products.iterdir())[:2]
+    shutil.rmtree(first)
+    first.with_suffix(".zip").write_bytes(b"PK\x03\x04 and no more")
+    (second / "MTD_MSIL2A.xml").write_text("<cut")
+    with pytest.raises(CubeError, match=r"damaged.*--skip-unreadable"):
+        build(files, products, tmp_path / "cube.zarr")
+    found = build(files, products, tmp_path / "cube.zarr", skip_unreadable=True)
+    assert found["optical_count"].max() == 2
+    assert first.stem in str(cube.info(tmp_path / "cube.zarr"))
+
+
 BROWSER = "2019-07-05-00_00_2019-07-05-23_59_Sentinel-2_L2A_{}_(Raw).tiff"
 
 
