@@ -129,7 +129,7 @@ class Downloads:
         reasons = []
         if level_1c:
             names = level_1c[0].parts
-            name = next(filter(safe.LEVEL_1C_NAME.search, reversed(names[:2])), names[0])
+            name = next((name for name in names if "_MSIL1C_" in name), level_1c[0].path)
             reasons.append(
                 f"{name} is Level-1C, which is not corrected for the atmosphere. Download its "
                 "Level-2A (MSIL2A)."
