@@ -64,10 +64,10 @@ class FileOptions:
 
         return _SQL_TOKEN.sub(respelled, self.where) if self.where else None
 
-    def wrong_encoding(self, path: Path, assumed: str = "UTF-8") -> CubeError:
+    def wrong_encoding(self, path: Path) -> CubeError:
         """The error for text that cannot be decoded."""
         return CubeError(
-            f"The text in {path} is not {self.encoding or assumed}. Name its encoding with "
+            f"The text in {path} is not {self.encoding or 'UTF-8'}. Name its encoding with "
             "--encoding, such as gbk for Chinese or windows-1252 for Western European text."
         )
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import geopandas
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -59,9 +60,9 @@ def _from_geoparquet(path: Path, table: pa.Table, geo: dict) -> StoredFeatures:
     if described["encoding"].upper() == "WKB":
         wkb = table[name].cast(pa.binary())
     else:
-        import geopandas
-
-        shapes = geopandas.GeoDataFrame.from_arrow(table.select([name])).geometry
+        extension = {"ARROW:extension:name": f"geoarrow.{described['encoding']}"}
+        schema = pa.schema([table.field(name).with_metadata(extension)])
+        shapes = geopandas.GeoDataFrame.from_arrow(pa.table([table[name]], schema=schema)).geometry
         wkb = pa.chunked_array([pa.array(shapely.to_wkb(shapes.to_numpy()), pa.binary())])
     # The boxes that speed up spatial filters, and pandas' row numbers, are not the user's columns.
     boxes = described.get("covering", {}).get("bbox", {}).get("xmin", [None])[0]

@@ -14,6 +14,7 @@ from pyproj import CRS
 
 from ..common.errors import CubeError
 from ..common.file_options import FileOptions
+from ..common.tables.formats import check_gdal_path
 from ..common.tables.shape_table import wkb_type_codes
 from . import shapefile
 from .stored_features import StoredFeatures
@@ -35,14 +36,19 @@ class _GdalLayer:
 
 def read_layer(path: Path, options: FileOptions, with_key: bool) -> StoredFeatures:
     """The chosen layer's rows. `with_key` makes a column of a GeoPackage's primary key."""
+    check_gdal_path(path)
+    layer = None
     try:
         with warnings.catch_warnings(record=True) as gdal_warnings:
             warnings.simplefilter("always")
-            features = _read(path, _choose_layer(path, options), options, with_key)
+            layer = _choose_layer(path, options)
+            features = _read(path, layer, options, with_key)
         if any("couldn't be converted" in str(each.message) for each in gdal_warnings):
             raise UnicodeError
     except UnicodeError:
-        raise options.wrong_encoding(path, "UTF-8, or in an encoding that it declares") from None
+        if layer and not layer.dataset.lower().endswith((".shp", ".dbf", ".shz")):
+            raise CubeError(f"The text in {path} is not UTF-8. Save it in that encoding.") from None
+        raise options.wrong_encoding(path) from None
     except (ValueError, RuntimeError, OSError, zipfile.BadZipFile) as error:
         reason = str(error).split("; It might help")[0][:300]
         raise CubeError(
@@ -91,7 +97,7 @@ def _datasets(path: Path) -> list[tuple[str, str | None]]:
 
 def _read(path: Path, layer: _GdalLayer, options: FileOptions, with_key: bool) -> StoredFeatures:
     info: Any = pyogrio.read_info(layer.dataset, layer.name)
-    if not info["crs"]:
+    if not _is_on_earth(info["crs"]):
         raise CubeError(f"{path} has no CRS. Set one, or keep a shapefile's .prj beside it.")
     encoding = _shapefile_encoding(path, layer, info, options)
     request: dict[str, Any] = {"layer": layer.name, "encoding": encoding}
@@ -118,6 +124,11 @@ def _read(path: Path, layer: _GdalLayer, options: FileOptions, with_key: bool) -
         _, _, straightened, _ = pyogrio.raw.read(layer.dataset, **request)
         wkb = pa.chunked_array([pa.array(straightened, pa.binary())])
     return StoredFeatures(table.drop_columns(geometry_name), wkb, CRS(info["crs"]), path)
+
+
+def _is_on_earth(crs: str | None) -> bool:
+    """CAD drawings, and GeoPackages whose CRS was never set, have a local one."""
+    return bool(crs) and not CRS(crs).is_engineering
 
 
 def _shapefile_encoding(

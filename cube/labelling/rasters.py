@@ -71,14 +71,16 @@ class RasterLabels:
     def read(self, target: Lattice, tile: Window, outside: np.ndarray | None = None) -> CodeRuns:
         """The codes under the pixels' centres. Those `outside` are UNKNOWN."""
         pixels = np.full(tile.shape, self._beyond)
-        for number, href in enumerate(self.hrefs):
+        filled = Window(0, 0, 0, 0)
+        for href in self.hrefs:
             for part, warped in self._warped_parts(href, target, tile):
                 earlier = pixels[part.within(tile)]
-                if number == 0:
-                    earlier[:] = warped
-                else:
+                if (part & filled).pixels:
                     is_free = (earlier == self._beyond) | self._is_nodata(earlier)
                     np.copyto(earlier, warped, where=is_free & (warped != self._beyond))
+                else:
+                    earlier[:] = warped
+                filled = Window.around([filled, part])
         if outside is not None:
             np.copyto(pixels, self._beyond, where=outside)
         if pixels.dtype.kind == "f":
@@ -140,15 +142,20 @@ class RasterLabels:
             for part, needed in _parts(remote.lattice, remote.window, target, tile):
                 (pixels,) = self.reader.windows([(remote, needed)])
                 with _in_memory(pixels, remote.lattice, needed) as raster:
-                    yield part, self._warp(raster, target, part)
+                    yield part, self._warp(raster, raster.transform, target, part)
         else:
             with _reading(href), open_raster(href) as raster:
-                for part, _ in _parts(*place_of(raster), target, tile):
-                    yield part, self._warp(raster, target, part)
+                crs = place_of(raster)[0].crs
+                for placement in _placements(raster):
+                    for part, _ in _parts(*Lattice.of(crs, placement, raster.shape), target, tile):
+                        yield part, self._warp(raster, placement, target, part)
 
-    def _warp(self, raster: rasterio.DatasetReader, target: Lattice, part: Window) -> np.ndarray:
+    def _warp(
+        self, raster: rasterio.DatasetReader, placement: Affine, target: Lattice, part: Window
+    ) -> np.ndarray:
         with WarpedVRT(
             raster,
+            src_transform=placement,
             crs=target.crs,
             transform=target.transform @ Affine.translation(part.left, part.top) @ _NUDGE,
             height=part.shape[0],
@@ -159,6 +166,16 @@ class RasterLabels:
             dtype=self._beyond.dtype.name,
         ) as warped:
             return warped.read(1)
+
+
+def _placements(raster: rasterio.DatasetReader) -> list[Affine]:
+    """The map's transform, and the same a full turn away if it runs past the date line."""
+    turns = [0]
+    if raster.crs.is_geographic and raster.bounds.right > 180:
+        turns.append(-360)
+    if raster.crs.is_geographic and raster.bounds.left < -180:
+        turns.append(360)
+    return [Affine.translation(turn, 0) @ raster.transform for turn in turns]
 
 
 def _parts(

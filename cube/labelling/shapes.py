@@ -103,7 +103,12 @@ def column_values(column: Any, named: Collection[str] = ()) -> list[str | None]:
     """Each cell as a class value. Empty cells are None, and so are NA and NULL, unless `named`."""
     from ..common.tables.cells import MISSING_WORDS
 
-    positions, distinct = column.factorize()
+    try:
+        positions, distinct = column.factorize()
+    except TypeError:
+        raise CubeError(
+            f"The column {column.name} holds lists. Give it one value for each row."
+        ) from None
     values = [spelled(value) for value in distinct]
     values = [None if value in MISSING_WORDS and value not in named else value for value in values]
     return np.array([*values, None], object)[positions].tolist()

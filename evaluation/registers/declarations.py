@@ -14,7 +14,8 @@ from ...cube.legend import NO_LABEL, Legend
 
 def declared_classes(column: Any, name: str, codes: Codes, legend: Legend) -> np.ndarray:
     """Each row's position in the legend; NO_LABEL if it is empty, or no class of the map."""
-    values = column_values(column.to_pandas(integer_object_nulls=True), codes.classes)
+    cells = column.to_pandas(integer_object_nulls=True).rename(name)
+    values = column_values(cells, codes.classes)
     classes = codes.translate([value for value in dict.fromkeys(values) if value])
     positions = {
         value: legend.position(each) for value, each in classes.items() if each in legend.names

@@ -42,6 +42,12 @@ def is_table(path: Path) -> bool:
     return path.suffix.lower() in suffixes
 
 
+def check_gdal_path(path: Path) -> None:
+    """pyogrio takes these signs for parts of a URL, and would open another file."""
+    if "!" in str(path.resolve()) or ";" in path.name:
+        raise CubeError(f"GDAL cannot open {path.resolve()}. Use a path without ! or ; in it.")
+
+
 @contextmanager
 def open_table(path: Path, wanted: Collection[str], options: FileOptions) -> Iterator[TableFile]:
     """Opens a table whose header holds some of the `wanted` names. Titles above it are skipped."""

@@ -4,11 +4,13 @@ import sqlite3
 import warnings
 from collections.abc import Collection, Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import geopandas
 import pandas as pd
+import pyarrow as pa
 import pyogrio
 
 from .shape_table import ShapeTable
@@ -36,6 +38,8 @@ def write_layers(tables: Mapping[str, pd.DataFrame | ShapeTable], path: Path, dr
 def _write_layer(rows: pd.DataFrame | ShapeTable, path: Path, name: str, driver: str) -> None:
     if name.lower().startswith(("gpkg", "sqlite_")) or not name[:1].isalnum():
         name = f"layer_{name}"  # A GeoPackage reserves these names.
+    if isinstance(rows, ShapeTable):
+        rows = replace(rows, attributes=_storable(rows.attributes))
     request: dict[str, Any] = {"layer": name, "driver": driver}
     if driver == "GPKG":
         request["layer_options"] = _own_column_names(rows)
@@ -56,6 +60,19 @@ def _write_layer(rows: pd.DataFrame | ShapeTable, path: Path, name: str, driver:
     lacks_index = needs_index and not written["capabilities"]["fast_spatial_filter"]
     if written["features"] != len(rows) or lacks_index:
         raise OSError("the file was not written whole")
+
+
+def _storable(attributes: pa.Table) -> pa.Table:
+    """GDAL needs names that differ by more than letter case, and has no type for some columns."""
+    names: list[str] = []
+    columns = []
+    for name, column in zip(attributes.column_names, attributes.columns, strict=True):
+        names.append(_free_name(name, {each.lower() for each in names}))
+        if pa.types.is_null(column.type) or pa.types.is_duration(column.type):
+            texts = [None if cell is None else str(cell) for cell in column.to_pylist()]
+            column = pa.array(texts, pa.string())
+        columns.append(column)
+    return pa.table(columns, names)
 
 
 def _own_column_names(rows: pd.DataFrame | ShapeTable) -> dict[str, str]:
@@ -80,6 +97,6 @@ def _can_be_key(column: Any) -> bool:
 
 
 def _free_name(name: str, taken: Collection[str]) -> str:
-    while name in taken:
+    while name.lower() in taken:
         name += "_"
     return name

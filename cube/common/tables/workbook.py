@@ -69,7 +69,7 @@ def _cell(sheet: Any, value: Any) -> Any:
         return value.date() if value.time() == datetime.min.time() else value
     if isinstance(value, date) and not isinstance(value, datetime):
         return value
-    return _text_cell(sheet, str(value))
+    return _text_cell(sheet, value.hex() if isinstance(value, bytes) else str(value))
 
 
 def _text_cell(sheet: Any, text: str) -> Any:

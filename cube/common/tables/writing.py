@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from ..errors import CubeError
 from ..files import staged
 from .cells import FORMULA_START
-from .formats import CSV_SUFFIXES, PARQUET_SUFFIXES, is_parquet
+from .formats import CSV_SUFFIXES, PARQUET_SUFFIXES, check_gdal_path, is_parquet
 from .shape_table import ShapeTable
 
 TABLE_SUFFIXES = (*CSV_SUFFIXES, ".xlsx", *PARQUET_SUFFIXES)
@@ -30,6 +30,8 @@ def check_table_path(path: Path, shapes: bool = True, rows: int = 0) -> None:
     if suffix not in TABLE_SUFFIXES and not (shapes and suffix in MAP_DRIVERS):
         choices = ".csv, .xlsx, .parquet or .gpkg" if shapes else ".csv, .xlsx or .parquet"
         raise CubeError(f"Cannot write a table to {path}. End its name with {choices}.")
+    if suffix in MAP_DRIVERS:
+        check_gdal_path(path)
     if suffix == ".xlsx" and rows > EXCEL_ROWS:
         raise CubeError(
             f"An Excel sheet holds {EXCEL_ROWS:,} rows, which is too few for {path}. "
@@ -147,7 +149,9 @@ def _guard_formulas(rows: pd.DataFrame) -> pd.DataFrame:
     """Puts an apostrophe before text that starts like a formula. Reading takes it off again."""
     guarded = rows.copy(deep=False)
     for name in rows.select_dtypes(["object", "string", "category"]):
-        text = rows[name].astype("string")
+        is_binary = pd.api.types.infer_dtype(rows[name]) == "bytes"
+        text = rows[name].map(bytes.hex, na_action="ignore") if is_binary else rows[name]
+        text = text.astype("string")
         is_number = text.str.fullmatch(r"-\d+(\.\d+)?").fillna(False)
         escaped = text.str.replace(f"^('*{FORMULA_START})", r"'\1", regex=True)
         guarded[name] = text.where(is_number, escaped)

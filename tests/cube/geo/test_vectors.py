@@ -199,3 +199,17 @@ def test_a_zip_from_a_chinese_computer(tmp_path, adds_unicode_names):
     assert crops(path, layer="地块", encoding="gbk", where="面积 > 9") == ["玉米"]
     with pytest.raises(CubeError, match="--encoding"):
         crops(path, where="crop = '玉米'")
+
+
+def test_geoparquet_in_its_native_encoding(tmp_path):
+    fields().to_parquet(
+        tmp_path / "a.parquet", geometry_encoding="geoarrow", write_covering_bbox=True
+    )
+    pd.testing.assert_frame_equal(read_register(tmp_path / "a.parquet"), fields())
+
+
+def test_a_local_crs_is_none(tmp_path):
+    local = fields().set_crs('LOCAL_CS["site",UNIT["metre",1]]', allow_override=True)
+    local.to_file(tmp_path / "a.gpkg")
+    with pytest.raises(CubeError, match="has no CRS"):
+        crops(tmp_path / "a.gpkg")

@@ -18,6 +18,8 @@ from stand_in import BLOBS
 from cropcube import cube
 from cropcube.cube import CubeError
 from cropcube.cube.common.file_options import FileOptions
+from cropcube.cube.geo.grid import grid_for
+from cropcube.cube.geo.region import find_region
 from cropcube.cube.geo.window import Window
 from cropcube.cube.labelling import presets
 from cropcube.cube.labelling.code_runs import CodeRuns
@@ -282,3 +284,10 @@ def test_a_download_that_is_only_accepted_is_named(monkeypatch, tmp_path):
     monkeypatch.setattr(presets.http, "request", lambda url, read, **_: read(Mock(status_code=202)))
     with pytest.raises(CubeError, match="HTTP 202 with no file"):
         presets.download("crop10m", 2019)
+
+
+def test_a_map_that_runs_past_the_date_line(tmp_path):
+    grid = grid_for(find_region("179.995,-17,-179.995,-16.998").outline)
+    transform = Affine(0.001, 0, 179.9, 0, -0.001, -16.98)
+    file = write_raster(tmp_path / "a.tif", np.ones((30, 200), np.uint8), transform, "EPSG:4326")
+    assert open_mask(file, grid).read(Window.whole(grid.shape.yx)).all()

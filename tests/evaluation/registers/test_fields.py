@@ -129,3 +129,15 @@ def test_what_would_mislead_or_lose_data_is_refused(tmp_path):
     with pytest.raises(CubeError, match="not the confidence"):
         fields(map, register, out=out)
     assert not out.exists()
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".gpkg"])
+def test_any_column_can_be_written(tmp_path, suffix):
+    columns = {"e": None, "E": 1, "photo": b"\xff", "age": pd.Timedelta(days=1)}
+    register = gpd.GeoDataFrame([columns], geometry=[pixel_box(0, 0, 2, 2)], crs=CRS)
+    register.to_parquet(tmp_path / "register.parquet")
+    out = tmp_path / f"out{suffix}"
+    fields(write_map(tmp_path, np.zeros((4, 4))), tmp_path / "register.parquet", out=out)
+    result = {".csv": pd.read_csv, ".xlsx": pd.read_excel, ".gpkg": gpd.read_file}[suffix](out)
+    assert result.iloc[0, 1] == 1
+    assert result.photo[0] in ("ff", b"\xff")
