@@ -87,7 +87,7 @@ def request(
     *,
     method: str = "GET",
     sign: Callable[[str, str | None], str] | None = None,
-    give_up_soon_on: Container[int] = (),
+    give_up_soon_on: Container[int | None] = (),
     **options: Any,
 ) -> Result:
     """Send a request and `read` its answer, trying again if either fails.

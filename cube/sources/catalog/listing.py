@@ -77,7 +77,7 @@ def list_scenes(
     _require_one_kind(list(scenes.values()), query, sensor)
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         placed = pool.map(_with_true_footprint, scenes.values())
-        over_the_region = [scene for scene in placed if scene.footprint.intersects(query.outline)]
+        over_the_region = [scene for scene in placed if query.outline.intersects(scene.footprint)]
     return _without_doubtful_duplicates(_with_acquisitions(over_the_region))
 
 
@@ -118,7 +118,7 @@ def _kind_if_wanted(found: CatalogItem, query: Query, names: Mapping[str, str]) 
     day = items.time_of(item).date()
     if Period.containing(day, query.periods[0].length) not in query.periods:
         return None
-    if not items.footprint_of(item).intersects(query.outline):
+    if not query.outline.intersects(items.footprint_of(item)):
         return None
     if kind == S1.name and not items.is_dual_polarised_iw(item):
         return None
