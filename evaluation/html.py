@@ -135,13 +135,14 @@ class Page:
         used = np.flatnonzero(counts.sum(0) + counts.sum(1))
         is_numbered = len(used) > _MOST_NAMED_COLUMNS
         parts = -(-len(used) // _MOST_NUMBERED_COLUMNS)
-        for columns in np.array_split(used, parts):
-            titles = [str(at + 1) if is_numbered else escape(names[at]) for at in columns.tolist()]
+        for part in np.array_split(used, parts):
+            columns = [int(at) for at in part]
+            titles = [str(at + 1) if is_numbered else escape(names[at]) for at in columns]
             corner = "Labelled as (rows), mapped as (columns)" + (", in %" if is_numbered else "")
             header = "".join(f"<th>{title}</th>" for title in (corner, *titles))
             body = []
-            is_shown = counts[np.ix_(used, columns)].any(axis=1) | np.isin(used, columns)
-            for row in used[is_shown].tolist():
+            is_shown = counts[used][:, part].any(axis=1) | np.isin(used, columns)
+            for row in map(int, used[is_shown]):
                 name = f"{row + 1}. {names[row]}" if is_numbered else names[row]
                 cells = "".join(_cell(names, counts, row, at, is_numbered) for at in columns)
                 body.append(f"<tr><th>{escape(name)}</th>{cells}</tr>")

@@ -20,7 +20,7 @@ class RowSpans(NamedTuple):
     end: np.ndarray
 
 
-class EncodedTile:
+class RunLengthTile:
     """A tile of 16-bit values, run-length encoded."""
 
     def __init__(

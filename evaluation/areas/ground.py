@@ -13,7 +13,7 @@ from ...cube.geo.projection import LON_LAT, apply, transformer
 from ...cube.geo.warp import Lattice
 from ...cube.geo.window import Window
 from ..class_map import ClassMap
-from ..row_spans import EncodedTile
+from ..row_spans import RunLengthTile
 from ..zones import ZoneShapes
 
 _ELLIPSOID = Geod(ellps="WGS84")
@@ -48,7 +48,8 @@ def census(
     # In order, so that sums do not depend on which worker was faster.
     by_tile = pd.concat([found[tile][0].assign(tile=number) for number, tile in enumerate(tiles)])
     in_zones = [part for tile in tiles for part in found[tile][1]]
-    by_zone = pd.concat(in_zones) if in_zones else by_tile[:0].rename(columns={"tile": "zone"})
+    no_rows = by_tile.head(0).rename(columns={"tile": "zone"})
+    by_zone = pd.concat(in_zones or [no_rows])
     return Census(by_tile, by_zone.groupby(["zone", "value"], sort=True).sum().reset_index())
 
 
@@ -93,7 +94,7 @@ def _measure(
     cell = int(np.clip(_UNIFORM_METRES / np.sqrt(max(corner_hectares * 1e4, 1)), 1, 256))
     rows = _cell_centres(tile.top, tile.bottom, cell)
     columns = _cell_centres(tile.left, tile.right, cell)
-    encoded = EncodedTile(values, pixel_hectares(lattice, rows, columns), cell)
+    encoded = RunLengthTile(values, pixel_hectares(lattice, rows, columns), cell)
     in_zones = [encoded.sums_within(spans) for spans in zones.spans(tile)] if zones else []
     return encoded.sums(), in_zones
 

@@ -27,6 +27,7 @@ from .results import Areas, ClassArea
 
 # With fewer, a zone's adjusted area says little that its mapped area does not.
 _FEWEST_POINTS = 10
+_MAPPED_FIELDS = ("mapped_hectares", "few_observations_hectares", "unlike_training_hectares")
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def _mapped_areas(
         layers += [_by_class(sums[quality == code], "hectares", shape) for code in DOUBTFUL]
 
     def class_area(hectares: list[float]) -> ClassArea:
-        return ClassArea(**dict(zip(ClassArea.model_fields, hectares, strict=False)))
+        return ClassArea.model_validate(dict(zip(_MAPPED_FIELDS, hectares, strict=False)))
 
     # Most of many small zones lack most classes, and those share one record.
     nothing = class_area([0.0] * len(layers))
@@ -166,7 +167,8 @@ def _adjust_zones(
 ) -> None:
     for zone, members in shapes.holding(*points.pixels).items():
         areas = by_zone[zone]
-        for label in np.flatnonzero(np.bincount(drawn.reference[members]) >= _FEWEST_POINTS):
+        has_enough = np.bincount(drawn.reference[members]) >= _FEWEST_POINTS
+        for label in np.flatnonzero(has_enough).tolist():
             inside = np.zeros(len(points), bool)
             inside[members] = True
             mapped = np.array([area.mapped_hectares for area in areas.values()])

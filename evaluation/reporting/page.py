@@ -14,7 +14,7 @@ from ..map_and_cube import OUT_OF_DATE, map_year
 from ..map_info import map_info
 from ..scoring.scores import Evaluation, interval_text, summary_rows
 from ..zones import Zones
-from .pictures import Comparison, MapFrame, thumbnails
+from .pictures import LabelComparison, MapFrame, thumbnails
 from .trust import main_confusion, percent, trust_sentences
 
 _MOST_ZONES = 500
@@ -37,7 +37,7 @@ _SUMMARY_COLUMNS = (_SCORES["oa"], _SCORES["macro_f1"], _SCORES["miou"], "Pixels
 
 
 def report_page(
-    map: ClassMap, areas: Areas, zones: Zones | None, comparison: Comparison | None
+    map: ClassMap, areas: Areas, zones: Zones | None, comparison: LabelComparison | None
 ) -> Page:
     """The report on a map. Without a `comparison` with labels, it holds only the areas."""
     scores = comparison.scores if comparison else None
@@ -139,7 +139,7 @@ def _add_quality(page: Page, frame: MapFrame, quality: np.ndarray) -> None:
 
 
 def _add_errors(
-    page: Page, comparison: Comparison, zones: Zones | None, colours: dict[str, str]
+    page: Page, comparison: LabelComparison, zones: Zones | None, colours: dict[str, str]
 ) -> None:
     frame = MapFrame(comparison.grid, zones)
     rows, columns, reference, predicted = map(np.concatenate, zip(*comparison.pixels, strict=True))

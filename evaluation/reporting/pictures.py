@@ -36,7 +36,7 @@ _LONGEST_ZONE_NAME = 24
 
 
 @dataclass(frozen=True)
-class Comparison:
+class LabelComparison:
     """A map's scores, and the pixels behind them on their cube's grid."""
 
     scores: Evaluation

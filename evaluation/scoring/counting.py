@@ -17,7 +17,7 @@ from ...cube.sensors import S2
 from ...cube.store.manifest import CHUNK
 from ..boundary import boundary_counts
 from ..confusion import Confusion
-from ..row_spans import EncodedTile, paired
+from ..row_spans import RunLengthTile, paired
 from ..zones import ZoneShapes
 from .crop_cover import CROP_COVER_PERCENTS, crop_cover
 
@@ -200,7 +200,7 @@ def _by_block(
 def _by_zone(
     reference: np.ndarray, predicted: np.ndarray, tile: Window, zones: ZoneShapes, classes: int
 ) -> dict[int, np.ndarray]:
-    encoded = EncodedTile(paired(reference, predicted))
+    encoded = RunLengthTile(paired(reference, predicted))
     matrices = {}
     for spans in zones.spans(tile):
         sums = encoded.sums_within(spans)[["zone", "value", "pixels"]].to_numpy()

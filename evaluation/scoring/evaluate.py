@@ -11,7 +11,7 @@ from ...cube.store.store import CubeLike, Store
 from ..areas.measure import Reference, doubtful_land, measure
 from ..class_map import ClassMap, CodesOption
 from ..reporting.page import report_page
-from ..reporting.pictures import Comparison, picture_step
+from ..reporting.pictures import LabelComparison, picture_step
 from ..result_files import checked_report, checked_table, map_files
 from ..zones import Zones
 from .score_tables import write_scores
@@ -121,7 +121,7 @@ def evaluate(
         quality = areas.quality if areas else doubtful_land(maps[0], runner)
         scores = scores.model_copy(update={"quality": quality})
         if page_path and areas:
-            comparison = Comparison(scores, store.grid, pixels)
+            comparison = LabelComparison(scores, store.grid, pixels)
             report_page(maps[0], areas, named_zones, comparison).publish(page_path, overwrite)
     if table_path:
         write_scores(scores, named_zones, table_path)

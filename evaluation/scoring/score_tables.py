@@ -39,6 +39,8 @@ def write_scores(scores: Evaluation, zones: Zones | None, path: Path) -> None:
             _zone_cells(scores, names), columns=pd.Index(["zone", "reference", "map", "pixels"])
         )
     notes = [f"{scores.headline}.", *scores.omissions(), scores.caveat]
+    if scores.quality:
+        notes.append(scores.quality.sentence)
     tables["notes"] = pd.DataFrame({"note": list(filter(None, notes))})
     write_tables(tables, path)
 

@@ -19,7 +19,7 @@ from cropcube.evaluation.areas.design import Strata
 from cropcube.evaluation.areas.estimators import StratifiedSample
 from cropcube.evaluation.areas.sample import draw
 from cropcube.evaluation.class_map import ClassMap
-from cropcube.evaluation.row_spans import EncodedTile
+from cropcube.evaluation.row_spans import RunLengthTile
 from cropcube.evaluation.zones import ZoneShapes
 
 CROPS = ("rice", "maize", "soybean")
@@ -100,7 +100,7 @@ def test_zones_hold_the_pixels_that_gdal_gives_them(seed, side):
     found = np.zeros((6, 3), int)
     for tile in Window.whole(values.shape).tiles(side):
         for spans in zones.near(tile).spans(tile):
-            sums = EncodedTile(values[tile.slices]).sums_within(spans)
+            sums = RunLengthTile(values[tile.slices]).sums_within(spans)
             np.add.at(found, (sums.zone, sums.value), sums.pixels)
     for zone in np.unique(zones.zone):
         inside = ~geometry_mask(rings[zones.zone == zone], values.shape, Affine.identity())

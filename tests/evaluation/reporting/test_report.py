@@ -4,6 +4,7 @@ from html import unescape
 import numpy as np
 import pandas as pd
 import pytest
+from affine import Affine
 from archive import pixel_box, write_raster, write_shapes
 from browser import layout_faults
 from class_maps import predicted, read, with_errors, write_map, write_quality
@@ -97,7 +98,8 @@ def test_a_matrix_of_many_classes_shows_every_cell_once(tmp_path):
 
 def test_a_report_keeps_text_as_text_and_is_never_replaced_unasked(job, tmp_path):
     name = '<b>=1+1</b>"$\\frac$'
-    odd = write_map(tmp_path / "a.tif", read(job[0]), (name, "b", "c", "d"))
+    degrees = Affine(1.2e-4, 0, 124.25, 0, -1.2e-4, 44.25), "EPSG:4326"
+    odd = write_map(tmp_path / "a.tif", read(job[0]), (name, "b", "c", "d"), *degrees)
     zones = write_shapes(tmp_path / "zones.gpkg", [pixel_box(0, 0, 200, 300)], name=[name])
     page = tmp_path / "report.html"
     for _ in range(2):
