@@ -28,6 +28,10 @@ from .scratch import Scratch
 from .stac_item import write_item
 from .tiles import FIRST_PROBABILITY, TilePredictor, tile_side
 
+_FROM_THE_CARD = {
+    *("model", "labels", "label_fingerprints", "training_years"),
+    *("split", "split_fingerprint", "test_splits", "cross_validated"),
+}
 _TILES_WORTH_COMPILING = 200
 # A generous guess at a pixel's bytes in one layer: predicted, compressed, and in the final file.
 _BYTES_A_PIXEL_LAYER = 0.7
@@ -63,7 +67,6 @@ class PredictionJob:
     def provenance(self, out: Path, precision: str | None = None) -> Provenance:
         card = self.run.card
         mask = self.cropland and self.cropland.fingerprint
-        shared = {"model", "labels", "label_fingerprints", "split", "split_fingerprint"}
         return Provenance(
             fingerprint=fingerprint(self.tile_settings, mask, self.min_pixels),
             precision=precision or self.precision,
@@ -73,7 +76,7 @@ class PredictionJob:
             cube=_seen_from(out, self.store.location),
             cube_revision=self.tile_settings["imagery"],
             trained_periods=len(card.periods),
-            **card.model_dump(include=shared | {"test_splits", "cross_validated"}),
+            **card.model_dump(include=_FROM_THE_CARD),
         )
 
     def make(self, out: Path, claim: Claim, runner: Runner, overwrite: bool) -> float | None:
