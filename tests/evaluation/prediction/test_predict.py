@@ -11,12 +11,12 @@ import pytest
 import rasterio
 import shapely
 import torch
-from archive import pixel_box, write_raster, write_shapes
+from archive import items_of, pixel_box, write_raster, write_shapes
 from processes import dask_cluster, wait_until
 from runs import read, untrained, whole_input
 from scipy import ndimage
 
-from cropcube import cube, evaluation, models
+from cropcube import cube, evaluation, models, training
 from cropcube.cube import CubeError
 from cropcube.cube.common.storage import storage_at
 from cropcube.cube.simulation import simulate
@@ -144,6 +144,89 @@ def test_an_interrupted_map_resumes(predict, odd_cube, monkeypatch, capsys):
     assert (resumed == read(predict("whole.tif", cube=odd_cube))).mean() >= 0.9999
 
 
+@pytest.fixture(scope="module")
+def compact_run(labelled_cube, tmp_path_factory):
+    out = tmp_path_factory.mktemp("compact") / "run"
+    training.train(labelled_cube, labels="truth", epochs=1, steps_per_epoch=60, out=out)
+    return out
+
+
+def test_pieces_equal_one_pass_and_the_export_is_kept(predict, compact_run, odd_cube, monkeypatch):
+    run = models.load(compact_run)
+    with torch.no_grad():
+        inputs = whole_input(run, odd_cube)
+        whole = run.trust(inputs, run.network(inputs))
+    for number, options in enumerate([{}, {"runtime": "openvino", "tile": 256}] * 2):
+        out = predict(f"{number}.tif", run, cube.open(odd_cube), **options)
+        confidence = read(out.with_suffix(".confidence.tif"))
+        sure = confidence != 255
+        assert sure.mean() > 0.8
+        assert (read(out) == whole.probabilities[0].argmax(0).numpy())[sure].mean() >= 0.9999
+        expected = 100 * whole.probabilities[0].amax(0).numpy()
+        np.testing.assert_allclose(confidence[sure], expected[sure], atol=0.55)
+        if options:
+            monkeypatch.setattr(runtime_module, "export", None)
+
+
+def test_doubtful_land_is_marked_and_measured(compact_run, trained_run, labelled_cube, tmp_path):
+    """Rows 0-19 were never seen, 20-39 only by radar, and in 40-59 near infrared is impossible."""
+    source = cube.open(labelled_cube)
+    values = np.concatenate([source.optical.values, source.sar.values], 1)
+    values[:, :, :20] = values[:, :7, 20:40] = np.nan
+    values[:, 4, 40:60] = np.array([0.9, 0.01, 0.9, 0.01])[:, None, None]
+    for month, image in zip(range(6, 10), values, strict=True):
+        write_raster(tmp_path / "in" / f"2019_{month:02}.tif", image, source.rio.transform())
+    convention = cube.info(labelled_cube).sar_convention
+    cube.import_files(tmp_path / "in", out=tmp_path / "c.zarr", sar_convention=convention)
+
+    report = evaluation.predict(compact_run, tmp_path / "c.zarr", out=tmp_path / "map.tif")
+    classes, confidence, quality = (
+        read(report.files[name]) for name in ("classes", "confidence", "quality")
+    )
+    assert (classes[:20] == 255).all() and (classes[20:] != 255).all()
+    assert (quality[:40] == 1).all() and (quality[40:60] == 2).mean() > 0.95
+    assert (quality[60:] == 0).mean() > 0.95
+    np.testing.assert_array_equal(confidence == 255, quality != 0)
+    hectares = report.quality.few_observations_hectares, report.quality.unlike_training_hectares
+    assert hectares == pytest.approx(np.bincount(quality.ravel())[1:] / 100, rel=0.005)
+
+    never_learned = models.load(trained_run)
+    never_learned = never_learned.of(
+        never_learned.card.model_copy(update={"learned_gaps": False}), never_learned.weights()
+    )
+    for map_gaps in (False, True):
+        out = tmp_path / f"{map_gaps}.tif"
+        evaluation.predict(never_learned, tmp_path / "c.zarr", out=out, map_gaps=map_gaps)
+        assert ((read(out)[20:40] != 255) == map_gaps).all()
+
+
+def test_a_map_says_up_to_which_day_it_has_data(predict, simulation):
+    last = max(item["properties"]["datetime"][:10] for item in items_of(simulation.catalog))
+    item = pystac.Item.from_file(predict().with_suffix(".stac.json"))
+    assert item.properties["end_datetime"][:10] == last != "2019-09-30"
+
+
+def test_masks_are_told_apart_by_their_contents(predict, labelled_cube, tmp_path):
+    grid = Store.open(labelled_cube).grid
+    for folder, rows in (("a", 50), ("b", 100), ("c", 50)):
+        (tmp_path / folder).mkdir()
+        write_shapes(tmp_path / folder / "mask.gpkg", [grid[:rows, :50].extent.geom])
+        os.utime(tmp_path / folder / "mask.gpkg", (1.7e9, 1.7e9))
+    written = predict(mask=tmp_path / "a/mask.gpkg").stat().st_mtime_ns
+    assert predict(mask=tmp_path / "c/mask.gpkg").stat().st_mtime_ns == written
+    with pytest.raises(CubeError, match="other options"):
+        predict(mask=tmp_path / "b/mask.gpkg")
+
+
+def test_a_lost_layer_is_made_again_and_a_cut_one_is_named(predict, tmp_path):
+    whole = predict().read_bytes()
+    (tmp_path / "map.quality.tif").unlink()
+    assert predict().read_bytes() == whole and (tmp_path / "map.quality.tif").exists()
+    (tmp_path / "map.tif").write_bytes(whole[:-9])
+    with pytest.raises(CubeError, match="changed or damaged"):
+        predict()
+
+
 def test_a_map_is_never_replaced_unasked(predict, tmp_path):
     written = predict().stat().st_mtime_ns
     assert predict().stat().st_mtime_ns == written
@@ -179,7 +262,10 @@ signal.raise_signal(signal.SIGINT)
 
 
 def test_int8_that_disagrees_is_refused(predict, monkeypatch, tmp_path):
-    monkeypatch.setitem(runtime_module.LEAST_AGREEMENT, "int8", 1.01)
+    def spoiled(exported, calibration):
+        return exported._replace(weights=exported.weights.replace(b"\x3e", b"\xbe"))
+
+    monkeypatch.setattr(runtime_module, "quantise", spoiled)
     with pytest.raises(CubeError, match="Use --precision float32"):
         predict(precision="int8", runtime="auto")
     assert not list(tmp_path.iterdir())
