@@ -19,7 +19,7 @@ TRUE_COLOUR = {"B04": 0.2, "B03": 0.2, "B02": 0.2}
 FALSE_COLOUR = {"B11": 0.35, "B08": 0.55, "B04": 0.25}
 
 _MAP_INCHES = 4.6
-_TITLE_INCHES = 0.5
+_TITLE_LINE_INCHES = 0.2
 _TITLE_CHARACTERS_AN_INCH = 10.5
 
 
@@ -30,7 +30,7 @@ def panel_grid(
     from .figure import Picture
 
     width, height = size
-    figure = Picture((width * len(titles), height * rows + _TITLE_INCHES))
+    figure = Picture((width * len(titles), height * rows + title_inches(titles, width)))
     axes = figure.subplots(rows, len(titles), squeeze=False)
     for panel, title in zip(axes[0], titles, strict=True):
         set_title(panel, title, width)
@@ -54,6 +54,12 @@ def panels(*titles: str) -> tuple["Picture", list["Axes"]]:
 def set_title(axes: "Axes", title: str, inches: float) -> None:
     """A title that is wrapped to a panel of this width."""
     axes.set_title(fitted(title, inches), fontsize=11)
+
+
+def title_inches(titles: Sequence[str], inches: float) -> float:
+    """The height that the longest of these titles needs over a panel of this width."""
+    lines = max(len(fitted(title, inches).splitlines()) for title in titles)
+    return (lines + 1) * _TITLE_LINE_INCHES
 
 
 def draw_coordinates(axes: "Axes", unit: str, inches: float = _MAP_INCHES) -> None:

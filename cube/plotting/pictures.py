@@ -16,7 +16,7 @@ from ..geo.projection import moved
 from ..legend import NO_LABEL, Legend
 from ..sensors import Sensor
 from . import layers
-from .drawing import draw_coordinates, set_title
+from .drawing import draw_coordinates, set_title, title_inches
 from .figure import Picture
 from .layers import RasterLayer
 from .maps import is_exact, is_quality_path, quality_beside
@@ -120,7 +120,8 @@ def draw(view: View, panels: Sequence[Panel], title: str = "") -> Picture:
     aspect = 1 / math.cos(math.radians((south + north) / 2)) if crs.is_geographic else 1
     width = min(_WIDEST_PANEL_INCHES, _ROW_INCHES / across)
     height = width * np.clip(aspect * (north - south) / (east - west), 0.3, 1.3)
-    figure = Picture((across * width + 1, rows * (height + 0.35) + 0.7))
+    height += title_inches([panel.title for panel in panels], width)
+    figure = Picture((across * width + 1, rows * height + 0.7))
     grid = figure.subplots(rows, across, sharex=True, sharey=True, squeeze=False).ravel()
     for spare in grid[len(panels) :]:
         spare.remove()

@@ -26,6 +26,7 @@ from .subject import Exhibits, Subject
 
 _DEFAULT_SEEDS = 3
 _MOST_NUMBERS = 100
+_FORMAT_VERSION = 2
 _RECORD = "study.json"
 _COMMANDS = {"dense": "cube study {} CUBE", "parcels": "cube parcels study {} TABLE"}
 
@@ -35,6 +36,8 @@ class StudyRecord(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    format_version: int = 1
+    """Format 1 did not record it, and knew a cube by its scenes' names, not by its contents."""
     study: str = ""
     data: str = ""
     settings: list[Any] = []
@@ -56,6 +59,8 @@ class StudyRecord(BaseModel):
 
     def changes_from(self, earlier: "StudyRecord") -> list[str]:
         """What makes this another study. More seeds do not."""
+        if self.format_version != earlier.format_version:
+            return ["the version of cropcube"]
         keys = ("study", "data", "settings")
         changes = [key for key in keys if getattr(self, key) != getattr(earlier, key)]
         if not set(earlier.seeds) <= set(self.seeds):
@@ -146,6 +151,7 @@ def parse_numbers(given: str | int | Sequence[int], option: str) -> list[int]:
 def _record_of(study: Study, subject: Subject, seeds: list[int]) -> StudyRecord:
     settings = [subject.base, subject.options, subject.folds(study.folds)]
     return StudyRecord(
+        format_version=_FORMAT_VERSION,
         study=fingerprint(study.model_dump()),
         data=subject.identity,
         settings=json.loads(json.dumps(settings)),

@@ -63,6 +63,26 @@ def test_an_input_is_never_replaced(ds, noise_cube, tmp_path):
         assert out.read_bytes() == before
 
 
+def test_a_full_disk_leaves_the_old_file_or_a_whole_new_one(ds, tmp_path):
+    resource = pytest.importorskip("resource")
+    part = ds.isel(x=slice(60), y=slice(60))
+    new = part.crop.export("NDVI", path := tmp_path / "ndvi.tif", month=7).read_bytes()
+    usual, found = resource.getrlimit(resource.RLIMIT_FSIZE), set()
+    for share in (0.05, 0.5, 0.99, 3):
+        path.write_bytes(b"old")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(share * len(new)), usual[1]))
+        try:
+            part.crop.export("NDVI", path, month=7, overwrite=True)
+            expected = new
+        except cube.CubeError:
+            expected = b"old"
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        assert (path.read_bytes(), list(tmp_path.iterdir())) == (expected, [path])
+        found.add(expected)
+    assert found == {b"old", new}
+
+
 def test_a_short_period_is_chosen_by_a_day_and_keeps_its_bands(unusual_cube, tmp_path):
     ds = cube.open(unusual_cube)
     with pytest.raises(cube.CubeError, match="Choose one of 2019-06-01, 2019-06-11, 2019-06-21"):

@@ -39,7 +39,7 @@ def names_in_keys(figure):
 def test_a_hundred_long_names_fit_under_whole_panels(ds, picture, tmp_path):
     arguments = []
     if picture == "prediction":
-        arguments = [ds.crop.export("labels_all", tmp_path / "map.tif")]
+        arguments = [ds.crop.export("labels_all", tmp_path / f"{'a-long-name-' * 9}.tif")]
     figure = getattr(ds.crop, picture)(*arguments)
     assert_readable(figure)
     for name, shown in zip(ds["labels_all"].classes, names_in_keys(figure)[:100], strict=True):

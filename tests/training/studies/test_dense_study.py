@@ -221,6 +221,19 @@ def test_other_pixels_get_other_runs_and_stop_a_study_under_way(archive, tmp_pat
     assert not weights(tmp_path) and not (tmp_path / "mine" / "report.html").exists()
 
 
+def test_a_report_of_format_1_stays_until_it_is_replaced_on_request(copy, labelled_cube):
+    record = json.loads((copy / "mine" / "study.json").read_text())
+    del record["format_version"]
+    (copy / "mine" / "study.json").write_text(json.dumps(record))
+    before, runs = contents(copy / "mine"), weights(copy)
+    options = {"out": copy, "seeds": "1,2"} | QUICK
+    with pytest.raises(cube.CubeError, match="version of cropcube"):
+        study(copy / "mine.toml", labelled_cube, **options)
+    assert contents(copy / "mine") == before
+    study(copy / "mine.toml", labelled_cube, overwrite=True, **options)
+    assert (contents(copy / "mine").keys(), weights(copy)) == (before.keys(), runs)
+
+
 @pytest.mark.parametrize("record", ['{"study": "ab', '{"author": "me"}', "[]"])
 def test_a_folder_without_a_sound_record_is_left_alone(copy, labelled_cube, record):
     (copy / "mine" / "study.json").write_text(record)
