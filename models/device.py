@@ -29,10 +29,6 @@ def choose_device(device: str | torch.device | None = None) -> torch.device:
     return chosen
 
 
-def best_device() -> torch.device:
-    return choose_device()
-
-
 def _automatic_device() -> torch.device:
     with warnings.catch_warnings(action="ignore"):
         has_card = torch.cuda.is_available() or torch.cuda.device_count() > 0

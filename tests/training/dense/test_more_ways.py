@@ -8,8 +8,9 @@ import pytest
 import shapely
 import torch
 from archive import pixel_box, write_shapes
+from processes import dask_cluster
 from pyproj import Transformer
-from runs import radar_cube, weights
+from runs import radar_cube, read, weights
 
 from cropcube import cube, evaluation, models
 from cropcube.cube import CubeError
@@ -174,6 +175,7 @@ def test_compact_joins_cubes_and_is_fine_tuned_to_another_class(train_small, sma
     other = radar_cube(tmp_path / "b", names=("other", "maize", "rice"), seed=1, left=30)
     brief = {"settings": "cross_validate = false", "steps_per_epoch": 30, "batch_size": None}
     first = train_small(model="compact", **brief)
+    brief["steps_per_epoch"] = 120
     tuned = models.load(train_small(small_cube, other, out="tuned", from_run=first, **brief))
     assert (tuned.card.model, tuned.card.classes) == ("compact", ("rice", "maize", "other"))
     assert tuned.card.validation_macro_f1 > 0.9 and tuned.card.training_years == (2019, 2019)
@@ -259,6 +261,15 @@ def test_a_users_module_reaches_a_worker_that_lacks_its_file(own_module, tmp_pat
     own_module()
     network, features, expected = pickle.loads(job)
     assert "my_networks" not in sys.modules and torch.equal(network(features), expected)
+
+
+@pytest.mark.acceptance
+def test_a_users_module_maps_on_a_cluster(train_small, small_cube, own_module, tmp_path):
+    run = train_small(model="my_networks:Pixels", settings="seed = 1", steps_per_epoch=20)
+    with dask_cluster(tmp_path) as (address, _):
+        evaluation.predict(run, small_cube, out="far.tif", all_land=True, scheduler=address)
+    evaluation.predict(run, small_cube, out="near.tif", all_land=True)
+    np.testing.assert_array_equal(read("far.confidence.tif"), read("near.confidence.tif"))
 
 
 def test_a_registered_module_trains_under_its_name(train_small, own_module):

@@ -41,11 +41,23 @@ def train(labelled_cube, tmp_path):
 @pytest.mark.parametrize("model", PAPER_NETWORKS)
 @pytest.mark.parametrize("full", [False, pytest.param(True, marks=pytest.mark.acceptance)])
 def test_every_model_learns_saves_and_predicts(labelled_cube, run, tmp_path, model, full):
-    recipe, out, map = tmp_path / "recipe.toml", tmp_path / "run", tmp_path / "map.tif"
-    recipe.write_text(
-        f"patch = 16\nbatch_size = 16\nepochs = 1\nsteps_per_epoch = {400 if full else 60}\n"
-        f"learning_rate = 1e-2\ndistil = false\n[options]\nwidth = {16 if full else 8}\ndropout = 0"
-    )
+    recipe = tmp_path / "recipe.toml"
+    out = tmp_path / "run"
+    map = tmp_path / "map.tif"
+    lines = [
+        "patch = 16",
+        "batch_size = 16",
+        "epochs = 1",
+        "learning_rate = 1e-2",
+        "distil = false",
+    ]
+    if full:
+        lines += ["steps_per_epoch = 400", "options.width = 16"]
+    else:
+        lines += ["steps_per_epoch = 60", "validation_steps = 2", "options.width = 8"]
+        if model == "tsvit":
+            lines.append("options.depth = 1")
+    recipe.write_text("\n".join([*lines, "options.dropout = 0"]))
     options = "--model", model, "--labels", "primary", "--recipe", recipe, "--out", out
     assert run("train", labelled_cube, *options)[0] == 0
     runtime = "auto" if full else "torch"
@@ -55,7 +67,8 @@ def test_every_model_learns_saves_and_predicts(labelled_cube, run, tmp_path, mod
 
 
 def test_one_seed_gives_one_result_across_an_interruption(train, monkeypatch):
-    whole, step = train("whole", random_months=True), loop._Trainer.step
+    whole = train("whole", random_months=True)
+    step = loop._Trainer.step
 
     def interrupted(trainer, batch, number):
         if number == 4:
@@ -73,21 +86,35 @@ def test_one_seed_gives_one_result_across_an_interruption(train, monkeypatch):
     np.testing.assert_allclose(*losses, rtol=1e-6)
 
 
-def test_held_out_pixels_reach_neither_weights_nor_normalisation(train, labelled_cube, tmp_path):
-    store = Store.open(shutil.copytree(labelled_cube, tmp_path / "spoilt.zarr"))
+def spoil(path, subset):
+    """Replaces the labels and imagery of a subset with ones."""
+    store = Store.open(path)
     store.storage.delete_folder("provenance/cache")
     store.save(store.manifest.changed(inventories={}))
     whole = Window.whole(store.manifest.shape)
-    held_out = np.isin(store.split("default").read(whole), (1, 2))
+    chosen = store.split("default").read(whole) == subset
     arrays = [(store.labels(name), None) for name in ("primary", "coarse")]
     for sensor in (S1, S2):
         arrays += [(store.array(schema.measurements(store.manifest, sensor)), t) for t in range(4)]
     for array, time in arrays:
-        array.write(whole, np.where(held_out, 1, array.read(whole, time)), time)
-    options = {"epochs": 1, "steps_per_epoch": 8, "patch": 64, "labels": "primary,coarse"}
-    clean, spoilt = train("clean", **options), train("spoilt", store.location, **options)
-    assert weights(clean) == weights(spoilt)
-    assert models.load(clean).card.mean == models.load(spoilt).card.mean
+        array.write(whole, np.where(chosen, 1, array.read(whole, time)), time)
+    return path
+
+
+def test_test_pixels_reach_nothing_and_validation_pixels_only_calibrate(
+    train, labelled_cube, tmp_path
+):
+    path = shutil.copytree(labelled_cube, tmp_path / "spoilt.zarr")
+    options = {"epochs": 1, "steps_per_epoch": 4, "patch": 64, "labels": "primary,coarse"}
+    clean = train("clean", **options)
+    assert weights(train("no-test", spoil(path, schema.TEST), **options)) == weights(clean)
+    spoilt = models.load(train("neither", spoil(path, schema.VALIDATION), **options))
+    clean = models.load(clean)
+    torch.testing.assert_close(
+        spoilt.network.state_dict(), clean.network.state_dict(), rtol=0, atol=0
+    )
+    assert spoilt.card.mean == clean.card.mean
+    assert not torch.equal(spoilt.trust.calibration, clean.trust.calibration)
 
 
 def test_the_student_trains_its_teacher_first(train, labelled_cube, tmp_path):
@@ -114,7 +141,8 @@ def test_random_months_serve_any_subset(train, labelled_cube, tmp_path):
 
 
 def test_sparse_labels_train_with_default_settings(archive, tmp_path):
-    archive.side, crops = 128, np.random.default_rng(0).integers(2, size=(8, 8))
+    archive.side = 128
+    crops = np.random.default_rng(0).integers(2, size=(8, 8))
     archive.radar("07-05", np.kron(0.02 + 0.1 * crops, np.ones((16, 16))))
     fields = [
         pixel_box(16 * r + 4, 16 * c + 4, 16 * r + 9, 16 * c + 9) for r, c in np.ndindex(8, 8)
