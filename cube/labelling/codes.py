@@ -45,7 +45,7 @@ class Codes:
             codes = codes.translate(_FULL_WIDTH_MARKS)
         classes: dict[str, str] = {}
         for code, name in parse_pairs(codes, option, _EXAMPLE).items():
-            if isinstance(codes, str) and "=" in name:
+            if not spelled(name) or (isinstance(codes, str) and "=" in name):
                 raise CubeError(f"Cannot read '{code}={name}' in {option}. Write it as {_EXAMPLE}.")
             if classes.setdefault(spelled(code), spelled(name)) != spelled(name):
                 raise CubeError(f"{option} gives '{code}' two meanings. Keep one.")

@@ -155,6 +155,13 @@ def test_codes_match_in_any_form(path, tmp_path, values):
         assert report.pixels == {"rice": 4, "other": 9}
 
 
+def test_codes_as_people_type_them():
+    assert Codes.parse("水稻\uff1drice\uff0c1.0=Maize").classes == {"水稻": "rice", "1": "maize"}
+    for codes in ("1=rice;2=maize", {"corn": ""}):
+        with pytest.raises(CubeError, match="Write it as"):
+            Codes.parse(codes)
+
+
 def test_a_code_that_matches_nothing_is_not_swallowed(path, tmp_path):
     with pytest.raises(CubeError, match=r"No label has the code rise.*values: rice"):
         file = two_fields(tmp_path, crop=["Rice", "Maize"])
