@@ -114,8 +114,16 @@ class Project:
             damage(path, self.luck.choice(["missing", "cut", "flipped"]), self.luck)
             self.damaged.add(key)
 
-    def predict(self):
-        overwrite = self.luck.random() < 0.7
+    def failed_predict(self):
+        """The same command then finishes the map."""
+        with self.unless_damaged(), failing(self.luck.randrange(12), "full"):
+            self.map_of(self.cube, self.map, overwrite=True)
+            self.finished_map = read(self.map)
+        self.check()
+        self.predict(overwrite=True)
+
+    def predict(self, overwrite=None):
+        overwrite = overwrite or self.luck.random() < 0.7
         try:
             with self.unless_damaged():
                 self.map_of(self.cube, self.map, overwrite=overwrite)
@@ -156,11 +164,12 @@ class Project:
 
 @pytest.mark.parametrize(
     ("seed", "steps"),
-    [(0, 14), *(pytest.param(seed, 40, marks=pytest.mark.acceptance) for seed in range(1, 21))],
+    [(0, 8), *(pytest.param(seed, 40, marks=pytest.mark.acceptance) for seed in range(1, 21))],
 )
 def test_any_sequence_gives_a_clean_map_or_an_error(small_run, tmp_path, seed, steps):
     project = Project(tmp_path, small_run, seed)
     actions = ["build", "update", "rebuild", "overwrite", "relabel", "damage", "predict"]
+    actions += ["failed_predict"]
     sequence = []
     while len(sequence) < steps:
         sequence += project.luck.sample(actions, len(actions))

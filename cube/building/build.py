@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ from ..store.snapshot import CubeDamaged
 from ..store.store import Store, claim_cube
 from .cropland import outline_of_cropland
 from .plan import Assignment, BuildPlan, build_plan, search_area, warn_of_gaps
-from .scene_lists import parts_to_keep, scene_lists
+from .scene_lists import parts_to_keep, scene_lists, with_earlier_offsets
 from .settings import continued, tile_side
 from .writer import CubeWriter
 
@@ -147,6 +148,7 @@ def build(
         )
         wanted = _as_found(wanted, found)
         writer = CubeWriter(storage, wanted, outline, overwrite=overwrite, repair=repair)
+        found = replace(found, scenes=with_earlier_offsets(writer, found.scenes))
         kept = set() if drop_missing or overwrite else parts_to_keep(writer, found.scenes, periods)
         known = (writer.old and writer.old.files.get_json(_SCENE_CHECKS)) or {}
         if claim is None:

@@ -126,15 +126,19 @@ def judge(_: None, file: ExportFile) -> Judgement:
     return Judgement(_with_units(file, Units(scale=scale)), evidence, stated)
 
 
-def with_offsets(judgements: Sequence[Judgement], offset: int | None) -> list[ExportFile]:
-    """The files, each with the reflectance offset that is given, or else that its pixels show."""
+def with_offsets(
+    judgements: Sequence[Judgement], offset: int | None, earlier: Sequence[ExportFile]
+) -> list[ExportFile]:
+    """Each file with the offset that is given, that it had `earlier`, or that its pixels show."""
+    known = {(file.path.name, file.sample_hash): file.units for file in earlier}
     files = []
     for judgement in judgements:
         file = judgement.file
-        if judgement.evidence is not None:
+        units = known.get((file.path.name, file.sample_hash)) if offset is None else None
+        if units is None and judgement.evidence is not None:
             own = _settled_offset(judgement, judgements) if offset is None else offset
-            file = _with_units(file, Units(scale=file.units.scale, shift=-own * physics.COUNT))
-        files.append(file)
+            units = Units(scale=file.units.scale, shift=-own * physics.COUNT)
+        files.append(_with_units(file, units or file.units))
     return files
 
 

@@ -112,39 +112,53 @@ def sources_of(
     provenance = {}
     for (sensor, period), parts in parts_by_period.items():
         new = by_period[sensor, period]
-        listed = _listed_files(writer.old, sensor, period) if keep_stored else []
+        listed = listed_files(writer.old, sensor, period) if keep_stored else []
         earlier = [old for old in listed if not any(file.replaces(old) for file in new)]
         gone = [file for file in earlier if not file.is_unchanged_on_disk()]
-        _refuse_overlaps([file for file in new if file.hash not in _hashes(listed)], gone)
+        known = {file.hash for file in listed}
+        _refuse_overlaps([file for file in new if file.hash not in known], gone)
         files = sorted([*new, *earlier], key=lambda file: (file.day, file.path.name, file.window))
         if files:
-            provenance[inputs_key(sensor, period)] = [
-                each.model_dump(mode="json") for each in files
-            ]
+            described = [file.model_dump(mode="json") for file in files]
+            provenance[inputs_key(sensor, period)] = described
         for part in parts:
-            if writer.holdings.sound(part) and not _touching(new, part.tile):
-                continue
-            own = _touching(files, part.tile)
-            record = writer.holdings.records.get(part) if keep_stored else None
-            unlisted = set(record.scenes if record else ()) - {_name(file, period) for file in own}
-            source = ExportSource(
-                period,
-                files=[file for file in own if file not in gone],
-                gone=[file for file in own if file in gone],
-                unlisted=sorted(unlisted),
-                old=writer.old,
-            )
-            if (source.gone or source.unlisted) and not writer.holdings.sound(part):
-                raise CubeError(
-                    f"{SENSORS[sensor].title} in {period} is damaged or unfinished, and was made "
-                    f"from {', '.join(source.names)}. Import all those files again."
-                )
-            sources[part] = source
+            if _touching(new, part.tile) or not writer.holdings.sound(part):
+                sources[part] = _source_of(writer, part, files, gone, keep_stored)
     return sources, provenance
 
 
-def _listed_files(old: Store | None, sensor: str, period: Period) -> list[ExportFile]:
-    """Format 1 listed none."""
+def _source_of(
+    writer: CubeWriter,
+    part: Part,
+    files: Sequence[ExportFile],
+    gone: Sequence[ExportFile],
+    keep_stored: bool,
+) -> ExportSource:
+    own = _touching(files, part.tile)
+    record = writer.holdings.records.get(part) if keep_stored else None
+    stored_names = set(record.scenes if record else ())
+    source = ExportSource(
+        part.period,
+        files=[file for file in own if file not in gone],
+        gone=[file for file in own if file in gone],
+        unlisted=sorted(stored_names - {_name(file, part.period) for file in own}),
+        old=writer.old,
+    )
+    had_files = any(
+        (row.sensor, row.period) == (part.sensor, part.period.name) and row.scenes
+        for row in writer.store.manifest.coverage
+    )
+    is_forgotten = had_files and not (files or record)
+    if (source.gone or source.unlisted or is_forgotten) and not writer.holdings.sound(part):
+        raise CubeError(
+            f"{SENSORS[part.sensor].title} in {part.period} is damaged or unfinished. "
+            "Import all the files of that period again."
+        )
+    return source
+
+
+def listed_files(old: Store | None, sensor: str, period: Period) -> list[ExportFile]:
+    """The files that a period was imported from. Format 1 listed none."""
     try:
         listed = old.files.get_json(inputs_key(sensor, period)) if old else None
         return TypeAdapter(list[ExportFile]).validate_python(listed)
@@ -165,10 +179,6 @@ def _refuse_overlaps(new: Sequence[ExportFile], gone: Sequence[ExportFile]) -> N
 
 def _touching(files: Sequence[ExportFile], window: Window) -> list[ExportFile]:
     return [file for file in files if (file.window & window).pixels]
-
-
-def _hashes(files: Sequence[ExportFile]) -> set[str]:
-    return {file.hash for file in files}
 
 
 def _name(file: ExportFile, period: Period) -> str:

@@ -1,6 +1,7 @@
 """`cube import`: a cube from composites made elsewhere."""
 
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -23,7 +24,7 @@ from ..store.manifest import Manifest
 from ..store.store import Store, claim_cube
 from .export_files import ExportFile, judge, with_offsets
 from .export_names import band_numbers, named_day, period_length_of
-from .export_source import sources_of
+from .export_source import listed_files, sources_of
 from .settings import IMPORTED, OtherSettings, tile_side
 from .writer import CubeWriter
 
@@ -105,7 +106,10 @@ def import_files(
         writer = CubeWriter(claim.target, wanted, outline, overwrite=overwrite, repair=repair)
 
         judged = runner.map(judge, None, exports, title="Checking units")
-        exports = with_offsets([judgement for _, judgement in judged], offset)
+        earlier = []
+        for sensor, each in product(bands, periods):
+            earlier += listed_files(old, sensor, each)
+        exports = with_offsets([judgement for _, judgement in judged], offset, earlier)
         _note_offsets(exports)
         sources, provenance = sources_of(writer, exports, keep_stored=not overwrite)
         writer.write(claim, sources, provenance, None, runner)

@@ -187,8 +187,3 @@ def warn_of_gaps(store: Store, scenes: Sequence[Scene], region: BaseGeometry) ->
             if share < _WHOLLY_COVERED:
                 what = f"{len(own)} {SENSORS[sensor].title} scenes for {month}"
                 note(f"Warning: {what} cover {share:.0%} of the region.")
-
-
-def by_month(scenes: Sequence[Scene]) -> dict[tuple[str, str], list[Scene]]:
-    groups = by_period(scenes, "month")
-    return {(sensor, period.name): own for (sensor, period), own in groups.items()}

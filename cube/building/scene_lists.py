@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..common.errors import CubeError
 from ..common.http import redacted
 from ..periods import Period, PeriodLength
 from ..sensors import SENSORS
+from ..sources.checking import OFFSET_OPTION
 from ..sources.scenes.scene import Scene
 from ..store.records import Part, inputs_key
 from .writer import CubeWriter
@@ -45,6 +47,19 @@ def scene_lists(
         still_used = {name: stored.get(name, {"id": name}) for name in sorted(names)}
         entries[sensor, period] = entries.get((sensor, period), {}) | still_used
     return {inputs_key(*group): list(own.values()) for group, own in entries.items() if own}
+
+
+def with_earlier_offsets(writer: CubeWriter, scenes: Sequence[Scene]) -> list[Scene]:
+    """A scene keeps the offset that `--offset` once gave it, until the option gives another."""
+    given = {}
+    for sensor, period in by_period(scenes, writer.store.manifest.period):
+        for name, entry in _stored_entries(writer, sensor, period).items():
+            if entry.get("offset_from") == OFFSET_OPTION and "offset" in entry:
+                given[name] = {"offset": entry["offset"], "offset_from": OFFSET_OPTION}
+    return [
+        scene if scene.offset_from == OFFSET_OPTION else replace(scene, **given.get(scene.id, {}))
+        for scene in scenes
+    ]
 
 
 def parts_to_keep(

@@ -23,7 +23,6 @@ from ..common.storage import Storage
 from ..periods import Period
 from ..sensors import SENSORS
 from ..store import schema
-from ..store.files import CubeFiles
 from ..store.inventory import Inventory, content_hash, encode_inventory, inventory_key
 from ..store.layout import OVERVIEWS, Layout
 from ..store.manifest import Coverage, Manifest
@@ -129,7 +128,13 @@ class CubeWriter:
             built = self._without_losses(built)
         _require_readable(self.holdings.records | built)
         _read_back(work, built)
-        self._finish(work, draft, built, refreshed, provenance)
+        work = self._completed(work, built, refreshed)
+        if draft:
+            self._publish(draft, work, built, provenance)
+        else:
+            for key in self._stray_shards(work):
+                work.storage.delete(key)
+            work.save(work.manifest)
         if self.old is None:
             claim.discard("update")
 
@@ -204,44 +209,35 @@ class CubeWriter:
             )
         return kept
 
-    def _finish(
-        self,
-        work: Store,
-        draft: Draft | None,
-        built: dict[Part, Record],
-        refreshed: set[Period],
-        provenance: Mapping[str, Any],
-    ) -> None:
+    def _completed(self, work: Store, built: dict[Part, Record], refreshed: set[Period]) -> Store:
+        """`work` with its inventories written, and the manifest of the finished cube."""
         inventories = self._inventories(built)
         hashes = {}
         for layout in self._layouts:
             content = encode_inventory(inventories[layout.name])
             work.storage.put(inventory_key(layout), content)
             hashes[layout.name] = content_hash(content)
-        manifest = self.store.manifest
-        manifest = manifest.changed(
+        manifest = self.store.manifest.changed(
             complete=True,
             coverage=self._coverage(self.holdings.records | built, refreshed),
-            inventories=manifest.inventories | hashes,
+            inventories=self.store.manifest.inventories | hashes,
         )
-        manifest = manifest.changed(revision=Store(work.storage, manifest).revision())
-        shards = {key for inventory in inventories.values() for key in inventory}
-        if draft is None:
-            for key in self._stray_shards(shards):
-                work.storage.delete(key)
-            work.save(manifest)
-            return
+        revision = Store(work.storage, manifest).revision()
+        return Store(work.storage, manifest.changed(revision=revision))
 
+    def _publish(
+        self, draft: Draft, work: Store, built: dict[Part, Record], provenance: Collection[str]
+    ) -> None:
         wanted = {OUTLINE, ROOT, *provenance, *map(inventory_key, self._layouts)}
         for part, record in built.items():
             wanted |= {part.record_key, *(record.shards or ())}
-        for key in work.files.sizes().keys() - wanted:
-            work.storage.delete(key)
+        for left_over in work.files.sizes().keys() - wanted:
+            work.storage.delete(left_over)
         if self.old:
-            write_metadata(manifest, work.storage, self.old.files)
-            obsolete = self._stray_shards(shards)
+            write_metadata(work.manifest, work.storage, self.old.files)
+            obsolete = self._stray_shards(work)
         else:
-            write_metadata(manifest, work.storage, CubeFiles(work.storage))
+            write_metadata(work.manifest, work.storage, work.files)
             obsolete = [OVERVIEWS, PROVENANCE, *member_names((self._found or work).manifest)]
         draft.publish(last=ROOT, remove=obsolete, withdraw=False)
 
@@ -258,9 +254,12 @@ class CubeWriter:
                 inventories[levels[key].name][key] = seal
         return inventories
 
-    def _stray_shards(self, shards: set[str]) -> list[str]:
-        found = [key for layout in self._layouts for key in self.store.shard_sizes(layout)]
-        return [key for key in found if key not in shards]
+    def _stray_shards(self, finished: Store) -> list[str]:
+        """Those in place that the finished cube does not have."""
+        strays = []
+        for layout in self._layouts:
+            strays += self.store.shard_sizes(layout).keys() - finished.inventory(layout).keys()
+        return strays
 
     def _coverage(
         self, records: Mapping[Part, Record], refreshed: set[Period]

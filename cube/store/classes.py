@@ -1,6 +1,7 @@
 """Adding a label source or a split to a cube, or replacing one, whole or not at all."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from .inventory import Inventory, content_hash, encode_inventory, inventory_key
 from .layout import Layout
 from .manifest import LabelSource, Manifest, Split
 from .metadata import ROOT, write_metadata
+from .overviews import Pyramid
 from .store import Store
 
 Paint = Callable[[Any, Window, Any], np.ndarray]
@@ -82,7 +84,7 @@ def _write(
     assert store.claim, "Open the cube with Store.edit."
     unchecked = tuple(name for name in manifest.without_checksums if name != layout.name)
     manifest = manifest.changed(without_checksums=unchecked)
-    layout = next(each for each in schema.arrays(manifest) if each.name == layout.name)
+    layout = replace(layout, checksums=True)
     store.claim.discard(_TASK)
     draft = store.claim.draft({}, overwrite=True, task=_TASK)
     try:
@@ -105,7 +107,7 @@ def _write(
     store.adopt(manifest)
 
 
-def _write_tile(shared: tuple[Any, Paint, Any], job: tuple[Window, Any]) -> Inventory:
-    array, paint, painters_own = shared
-    tile, tiles_own = job
-    return array.write(tile, paint(painters_own, tile, tiles_own))
+def _write_tile(shared: tuple[Pyramid, Paint, Any], job: tuple[Window, Any]) -> Inventory:
+    array, paint, paint_shared = shared
+    tile, paint_job = job
+    return array.write(tile, paint(paint_shared, tile, paint_job))

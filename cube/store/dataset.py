@@ -25,7 +25,7 @@ _GEOREFERENCED = {"grid_mapping": "spatial_ref"}
 
 @dataclass
 class _StoredArray:
-    """An array for Dask, in order of time. It goes through our reader, which notices damage."""
+    """An array for Dask, in order of time. `_read_block` reads it, and so notices damage."""
 
     store: Store
     layout: Layout

@@ -60,11 +60,9 @@ def metadata_files(manifest: Manifest, others: schema.Json | None = None) -> dic
     return files | {MANIFEST_COPY: _json(fields)}
 
 
-def write_metadata(
-    manifest: Manifest, to: Storage, cube: CubeFiles, *, keep_others: bool = True
-) -> None:
+def write_metadata(manifest: Manifest, to: Storage, cube: CubeFiles) -> None:
     """Write the files in which `cube` differs from the manifest, and then the root."""
-    wanted = metadata_files(manifest, _other_arrays(cube) if keep_others else None)
+    wanted = metadata_files(manifest, _other_arrays(cube))
     root = wanted.pop(ROOT)
     copy = wanted.pop(MANIFEST_COPY)
 

@@ -16,7 +16,6 @@ from .inventory import Inventory
 from .layout import OVERVIEW_FACTORS, reduced_window
 from .shards import ShardedArray
 
-FACTORS = OVERVIEW_FACTORS
 _READ_SIDE = 1024
 
 
@@ -25,7 +24,10 @@ class Pyramid(ShardedArray):
 
     @cached_property
     def _overviews(self) -> dict[int, ShardedArray]:
-        return {factor: ShardedArray(self.cube, self.layout.overview(factor)) for factor in FACTORS}
+        return {
+            factor: ShardedArray(self.cube, self.layout.overview(factor))
+            for factor in OVERVIEW_FACTORS
+        }
 
     def level(self, factor: int) -> ShardedArray:
         """An overview, or for 1 the array itself."""
@@ -45,7 +47,7 @@ class Pyramid(ShardedArray):
         Only the blocks that hold some are read, a few at a time.
         """
         common = np.gcd.reduce(np.concatenate([rows, columns]))
-        factor = max(factor for factor in (1, *FACTORS) if common % factor == 0)
+        factor = max(factor for factor in (1, *OVERVIEW_FACTORS) if common % factor == 0)
         array = self.level(factor)
         side = _READ_SIDE if factor == 1 else array.layout.tile
         rows = rows // factor

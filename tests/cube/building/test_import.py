@@ -119,6 +119,7 @@ def test_the_offset_is_judged_from_the_pixels_unless_given(tmp_path, added, opti
     pixels = leaves() + added
     file = export(tmp_path / "x_2023_06.tif", pixels if divisor == 1 else pixels / divisor)
     assert (imported(file, offset=option)["optical"][0, 2] == red).all()
+    assert (imported(file)["optical"][0, 2] == red).all()
 
 
 @pytest.mark.parametrize(
@@ -176,3 +177,14 @@ def test_a_second_import_loses_nothing(tmp_path, earlier_files):
     before = contents(tmp_path / "cube.zarr")
     imported(*east)
     assert contents(tmp_path / "cube.zarr") == before
+
+
+def test_an_import_does_not_empty_a_period_that_lost_its_records(tmp_path):
+    june = radar(tmp_path / "x_2019_06.tif", -10)
+    july = radar(tmp_path / "x_2019_07.tif", -12)
+    imported(june)
+    for key in ("scenes/s1_2019-06.json", "tiles/s1_2019-06_0_0.json"):
+        (tmp_path / "cube.zarr/provenance" / key).unlink()
+    with pytest.raises(CubeError, match="all the files of that period"):
+        imported(july)
+    assert imported(june, july)["sar"][:, 0, 0, 0].tolist() == [-1000, -1200]

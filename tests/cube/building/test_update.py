@@ -106,6 +106,14 @@ def test_a_month_that_the_catalog_lost_stops_a_build_that_asks_for_it(archive):
         archive.build(months="9")
 
 
+def test_an_update_keeps_an_offset_that_was_given(archive):
+    archive.optical("07-05", 1500)
+    archive.build(offset=1000)
+    archive.optical("08-05", 600)
+    assert red(archive.build(months="8"))[:, 0, 0].tolist() == [500, 600]
+    assert red(archive.build(offset=0))[:, 0, 0].tolist() == [1500, 600]
+
+
 def test_a_reprocessed_scene_replaces_its_earlier_version(archive):
     archive.optical("07-05", 500)
     archive.build()
