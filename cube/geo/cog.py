@@ -27,7 +27,7 @@ from .cog_blocks import (
     LEVELS_IN_A_TILE,
     TILE,
     EncodedTile,
-    Encoding,
+    PixelKind,
     encode_tile,
     reduced_shape,
 )
@@ -117,7 +117,7 @@ def write_cogs(
 
 @dataclass
 class _Encoder:
-    encodings: list[Encoding]
+    encodings: list[PixelKind]
     levels: int
     read: Callable[[Window], Sequence[np.ndarray]] | None
 
@@ -155,7 +155,7 @@ class _Cog:
         self.path = path
         self.grid = grid
         self.contents = contents
-        self.encoding = Encoding(contents.nodata, categorical=bool(contents.classes))
+        self.encoding = PixelKind(contents.nodata, categorical=bool(contents.classes))
         self.levels = 1 + ((max(grid.shape) - 1) // BLOCK).bit_length()
         self._blocks = _Spool(held.enter_context(TemporaryFile(dir=path.parent)))  # noqa: SIM115
         self._reduced = _Spool(held.enter_context(TemporaryFile(dir=path.parent)))  # noqa: SIM115

@@ -15,7 +15,7 @@ TILE = BLOCK << (LEVELS_IN_A_TILE - 1)
 _DEFLATE_LEVEL = 1
 
 
-class Encoding(NamedTuple):
+class PixelKind(NamedTuple):
     nodata: float
     categorical: bool
     """Overviews take the commonest value, rather than the mean."""
@@ -33,7 +33,7 @@ def reduced_shape(shape: tuple[int, int], levels: int) -> tuple[int, int]:
     return -(-height >> levels), -(-width >> levels)
 
 
-def encode_tile(pixels: np.ndarray, tile: Window, encoding: Encoding, levels: int) -> EncodedTile:
+def encode_tile(pixels: np.ndarray, tile: Window, encoding: PixelKind, levels: int) -> EncodedTile:
     """`pixels` are shaped (band, y, x). `levels` is how many are still wanted."""
     blocks = {}
     for level in range(min(levels, LEVELS_IN_A_TILE)):
@@ -47,7 +47,7 @@ def encode_tile(pixels: np.ndarray, tile: Window, encoding: Encoding, levels: in
     return EncodedTile(blocks, pixels)
 
 
-def halved(pixels: np.ndarray, encoding: Encoding) -> np.ndarray:
+def halved(pixels: np.ndarray, encoding: PixelKind) -> np.ndarray:
     """One pixel for every two by two, from those of them that have data."""
     _, height, width = pixels.shape
     if height % 2 or width % 2:

@@ -23,7 +23,7 @@ from ...evaluation.areas.results import Areas
 from ...evaluation.class_map import side_files
 from ...evaluation.prediction.land_rule import require_land_rule
 from .job import MapJob
-from .steps import Steps, contents_of
+from .steps import JobSteps, contents_of
 
 _BUILD_OPTIONS = (
     *("region", "year", "months", "period", "bands", "resolution", "catalog", "sensors", "crs"),
@@ -204,7 +204,7 @@ class _Mapping:
         self.report = self.folder / "report.html"
         self.run_files = [self.run_folder / "card.json", self.run_folder / "weights.safetensors"]
         self.map_files = [self.map, *side_files(self.map).values()]
-        self.steps = Steps(self.folder, self.overwrite)
+        self.steps = JobSteps(self.folder, self.overwrite)
         self.file_options = self.job.file_options()
         self.workers = self.job.options("workers", "scheduler")
 

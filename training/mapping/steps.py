@@ -30,7 +30,7 @@ class _Record(BaseModel):
     cropcube_steps: dict[str, _Step]
 
 
-class Steps:
+class JobSteps:
     """The steps of the job in one folder."""
 
     def __init__(self, folder: Path, overwrite: bool) -> None:

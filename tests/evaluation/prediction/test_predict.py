@@ -74,13 +74,14 @@ def test_the_products(predict, odd_cube):
         assert (file.transform, file.nodata) == (Store.open(odd_cube).grid.transform, 255)
         assert file.tags(1)["CLASS_0"] == "rice" and file.colormap(1)[0] == (43, 131, 186, 255)
     item = pystac.Item.from_file(out.with_suffix(".stac.json"))
-    classes, confidence, probabilities = (
+    classes, confidence, probabilities, quality = (
         read(item.assets[name].get_absolute_href())
-        for name in ("classes", "confidence", "probabilities")
+        for name in ("classes", "confidence", "probabilities", "quality")
     )
     mapped = classes != 255
-    np.testing.assert_array_equal(confidence, probabilities.max(0))
-    np.testing.assert_array_equal(probabilities[classes[mapped], mapped], confidence[mapped])
+    good = quality == 0
+    np.testing.assert_array_equal(confidence, np.where(good, probabilities.max(0), 255))
+    np.testing.assert_array_equal(probabilities[classes[good], good], confidence[good])
     np.testing.assert_allclose(probabilities.sum(0)[mapped], 100, atol=2)
     assert len(list(out.parent.iterdir())) == 5
 
@@ -100,9 +101,8 @@ def test_masks_and_the_minimum_mapping_unit(predict, labelled_cube, tmp_path):
         return min(np.bincount(ndimage.label(classes == k)[0].ravel()).min() for k in range(4))
 
     assert smallest_patch(plain) < 20 <= smallest_patch(read(predict("m.tif", min_pixels=20)))
-    assert (
-        (read(tmp_path / "m.confidence.tif") == 255) == (read(tmp_path / "m.tif") != plain)
-    ).all()
+    blank = (read(tmp_path / "m.tif") != plain) | (read(tmp_path / "map.confidence.tif") == 255)
+    assert ((read(tmp_path / "m.confidence.tif") == 255) == blank).all()
 
 
 def test_without_an_other_class_a_mask_is_needed(predict, trained_run, tmp_path):
@@ -238,7 +238,14 @@ def test_a_map_is_never_replaced_unasked(predict, tmp_path):
         predict("mine.tif")
 
 
-def test_int8_is_measured_and_sends_no_telemetry(predict, trained_run, labelled_cube, tmp_path):
+def test_int8_is_measured_and_sends_no_telemetry(predict, labelled_cube, tmp_path):
+    """A network must be sure of most pixels for int8 to agree, so this one trains for longer."""
+    (tmp_path / "tiny.toml").write_text("learning_rate = 1e-2\n[options]\nwidth = 8\ndropout = 0.0")
+    sizes = {"patch": 32, "batch_size": 8, "epochs": 1, "steps_per_epoch": 300}
+    trained_run, recipe = tmp_path / "run", tmp_path / "tiny.toml"
+    training.train(
+        labelled_cube, model="unet", labels="truth", recipe=recipe, out=trained_run, **sizes
+    )
     out, home = tmp_path / "int8.tif", tmp_path / "home"
     home.mkdir()
     script = """
@@ -257,7 +264,8 @@ signal.raise_signal(signal.SIGINT)
     command = [sys.executable, "-c", script, trained_run, labelled_cube, out]
     guarded = {"HOME": str(home), "PYTHONPATH": os.environ["PYTHONPATH"], "OMP_NUM_THREADS": "1"}
     claimed = float(subprocess.check_output(command, env=guarded))
-    assert (read(out) == read(predict())).mean() == pytest.approx(claimed, abs=0.01)
+    assert (read(out) == read(predict(run=trained_run))).mean() == pytest.approx(claimed, abs=0.005)
+    assert claimed >= 0.99
     assert not (home / "intel").exists()
 
 
