@@ -1,5 +1,6 @@
 """Training in several processes under torchrun. In one process, each function here does nothing."""
 
+import atexit
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,20 +21,23 @@ Value = TypeVar("Value")
 _working_alone = False
 
 
-@contextmanager
-def process_group(device: torch.device) -> Iterator[None]:
-    """Join torchrun's other processes. On CUDA, each takes the GPU of its local rank."""
+def join_process_group(device: torch.device) -> None:
+    """Join torchrun's other processes. On CUDA, each takes the GPU of its local rank.
+
+    The group lasts until Python exits: torchrun cannot form a second one for a script's next run.
+    """
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
-        yield
         return
     if device.type == "cuda":
         if device.index is not None:
             raise CubeError("Under torchrun each process takes its own GPU. Use --device cuda.")
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
-    try:
-        yield
-    finally:
+    atexit.register(_leave_process_group)
+
+
+def _leave_process_group() -> None:
+    if dist.is_initialized():
         dist.destroy_process_group()
 
 

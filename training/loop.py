@@ -136,7 +136,10 @@ class _Trainer:
     def run_epoch(self, title: str) -> Epoch:
         started = monotonic()
         loss = self.train_epoch(title)
-        if not math.isfinite(loss):
+        # The last step's damage shows in no loss.
+        if not (
+            math.isfinite(loss) and all(each.isfinite().all() for each in self.model.parameters())
+        ):
             raise CubeError("Training diverged. Lower learning_rate in the recipe.")
         buffers = [each for each in self.model.buffers() if each.is_floating_point()]
         distributed.all_reduce_mean(buffers)

@@ -163,7 +163,8 @@ def train(
     teacher_run = None if teacher is None else models.load(teacher)
     earlier = [run.folder for run in (start, teacher_run) if run]
     session = _Session(stacks, split, choose_device(device), Runner(workers, scheduler))
-    with distributed.process_group(session.device), sharing_cores():
+    distributed.join_process_group(session.device)
+    with sharing_cores():
         plan = session.plan(settings, teacher_run, start)
         return session.train(plan, out, overwrite, inputs=[recipe, *earlier])
 

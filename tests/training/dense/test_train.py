@@ -176,6 +176,7 @@ def recorded(trainer, batch, number, step=loop._Trainer.step):
 loop._Trainer.step = recorded
 sizes = {"patch": 16, "batch_size": 8, "epochs": 1, "steps_per_epoch": 30}
 training.train(sys.argv[1], model="unet", recipe="narrow.toml", out="run", **sizes)
+training.train(sys.argv[1], model="unet", recipe="narrow.toml", out="run", **sizes)  # Up to date.
 """
 
 
