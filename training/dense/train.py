@@ -244,7 +244,8 @@ class _Session:
     def teacher(self, student: Recipe, folder: Path, scratch: Path) -> DenseRun:
         """STLRNet's own teacher, which an interrupted command may have finished."""
         if not distributed.broadcast((folder / CARD).is_file()):
-            note("Training the teacher first, on all months.")
+            if distributed.is_main_process():
+                note("Training the teacher first, on all months.")
             plan = self.plan(_teacher_recipe(student))
             run = self.fit(plan, self.prepare(plan), folder, scratch)
             if run:
