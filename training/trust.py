@@ -28,13 +28,14 @@ _SMALLEST_VARIANCE = 0.1
 _PIXELS_AT_ONCE = 128**2
 _FEWEST_PATCHES = 24
 _CALIBRATION_PIXELS = 40_000
-_UNFAMILIAR_SHARE = 0.01
+_UNFAMILIAR_SHARE = 0.02
 _FEWEST_TIMES_USUAL = 4.0
 """No pixel is unfamiliar at less than this many times the usual distance."""
-_OTHER_SEASON = Augmentation(shift_days=10, lost=0.2, lost_run=0.6)
-_PRIOR = ((0.0, 0.5), (-4.0, 2.0))
+_OTHER_SEASON = Augmentation()
+_CLOUDY_SEASON = Augmentation(shift_days=14, lost=0.2, lost_run=0.6)
+_DISTANCE_EXPONENT = 0.4
 _PRIOR_PIXELS = 5.0
-_NOVELTY_PRIOR_WEIGHT = 1.0
+"""The pull towards a temperature of one, which steadies a fit on few labels."""
 
 Logits = Callable[[Tensor], Tensor]
 """A model, from images in physical units to logits."""
@@ -121,7 +122,7 @@ def try_model(
     days = period_days(card)
     alterations: list[Callable[[Tensor], Tensor]] = [
         lambda images: images,
-        lambda images: _OTHER_SEASON(images, card.channels, days),
+        lambda images: _CLOUDY_SEASON(images, card.channels, days),
         lambda images: _OTHER_SEASON.vary(images, card.channels, days),
     ]
     size = max(1, _PIXELS_AT_ONCE // examples.labels[0].numel())
@@ -150,26 +151,27 @@ def fit_calibration(held_out: HeldOut) -> dict[str, Tensor]:
     held_out = held_out[order[:_CALIBRATION_PIXELS]]
     usual = held_out.distance[held_out.as_observed].median().clamp_min(1e-3)
     limit = held_out.distance.quantile(1 - _UNFAMILIAR_SHARE).clamp_min(_FEWEST_TIMES_USUAL * usual)
+    distances = torch.stack([usual, limit])
 
     evidence = Evidence(held_out.distance, held_out.missing)
-    prior = torch.zeros(2, 2 + held_out.missing.shape[1])
-    prior[:, :2] = torch.tensor(_PRIOR)
+    prior = torch.zeros(3 + held_out.missing.shape[1])
     stiffness = torch.full_like(prior, _PRIOR_PIXELS / len(held_out.labels) + 1e-4)
-    # Held-out labels hold no new crop, so they understate what a great distance means.
-    stiffness[:, 1] += _NOVELTY_PRIOR_WEIGHT
+    # Left free, the temperature would fall with distance, to undo the doubt.
+    prior[1] = _DISTANCE_EXPONENT
+    stiffness[1] += 1
     coefficients = prior.clone().requires_grad_()
     optimiser = torch.optim.LBFGS([coefficients], max_iter=30, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        probabilities = calibrated(held_out.logits, evidence, usual, coefficients).flatten(1)
-        likelihoods = probabilities.gather(1, held_out.labels[:, None]).clamp_min(1e-9)
+        probabilities = calibrated(held_out.logits, evidence, distances, coefficients)
+        likelihoods = probabilities.flatten(1).gather(1, held_out.labels[:, None]).clamp_min(1e-9)
         total = -likelihoods.log().mean() + (stiffness * (coefficients - prior).square()).sum()
         total.backward()
         return total
 
     optimiser.step(loss)
-    return {"distances": torch.stack([usual, limit]), "calibration": coefficients.detach()}
+    return {"distances": distances, "calibration": coefficients.detach()}
 
 
 def period_days(card: DenseCard) -> float:

@@ -16,6 +16,11 @@ LARGEST_VALUE = 8.0
 """Standard deviations at which an input is clipped."""
 _FEWEST_MONTHS = 0.5
 """As a share of those in which training pixels were usually observed."""
+_MOST_DOUBT = 0.4
+"""The largest share of a pixel's probability that is spread evenly over the classes."""
+_HALF_DOUBT_DISTANCE = 0.65
+"""As a share of the distance at which a pixel is unfamiliar."""
+_DOUBT_STEEPNESS = 5
 
 
 class Judgement(NamedTuple):
@@ -54,7 +59,7 @@ class Trust(nn.Module):
         The share of training pixels observed.
     distances (2,)
         The usual distance of a held-out pixel, and that beyond which one is unfamiliar.
-    calibration (2, 2 + sensor)
+    calibration (3 + sensor,)
         The coefficients of `calibrated`.
     """
 
@@ -99,7 +104,7 @@ class Trust(nn.Module):
         if not self.is_calibrated:
             return Judgement(logits.softmax(1), unmapped & ~unmapped, few_observations, unmapped)
         evidence = self.evidence(values, observed, times)
-        probabilities = calibrated(logits, evidence, self.distances[0], self.calibration)
+        probabilities = calibrated(logits, evidence, self.distances, self.calibration)
         unfamiliar = evidence.distance[:, 0] > self.distances[1]
         return Judgement(probabilities, unfamiliar, few_observations, unmapped)
 
@@ -146,18 +151,22 @@ class Trust(nn.Module):
         return few, few & ~few
 
 
-def calibrated(logits: Tensor, evidence: Evidence, usual: Tensor, coefficients: Tensor) -> Tensor:
-    """Probabilities at a temperature, mixed with even odds. Both follow the evidence.
+def calibrated(
+    logits: Tensor, evidence: Evidence, distances: Tensor, coefficients: Tensor
+) -> Tensor:
+    """Probabilities at a temperature that suits each pixel, and doubt where it is unusual.
 
-    Each row of `coefficients` weighs a constant, the logarithm of the distance over the `usual`
-    one, and each sensor's missing share. They give the logarithm of the temperature, and the
-    logit of the share that goes to even odds.
+    The logarithm of the temperature is linear in the pixel's distance, the network's certainty and
+    each sensor's missing share. The doubt is fixed, since held-out labels hold no unknown crop
+    from which to learn it.
     """
-    novelty = (evidence.distance / usual).clamp(1 / math.e, math.e**3).log()
-    terms = torch.cat([novelty, evidence.missing], 1)
-    effects = F.conv2d(terms, coefficients[:, 1:, None, None], coefficients[:, 0])
-    probabilities = (logits * (-effects[:, :1]).exp()).softmax(1)
-    doubt = effects[:, 1:].sigmoid().clamp_max(0.99)
+    novelty = (evidence.distance / distances[0]).clamp(1 / math.e, math.e**3).log()
+    certainty = (1 - (1.0001 - logits.softmax(1).amax(1, True)).log()).log()
+    terms = torch.cat([novelty, certainty, evidence.missing], 1)
+    log_temperature = _combined(terms, coefficients[None, 1:]) + coefficients[0]
+    probabilities = (logits * (-log_temperature).exp()).softmax(1)
+    half_doubt = (_HALF_DOUBT_DISTANCE * distances[1] / distances[0]).log()
+    doubt = _MOST_DOUBT * (_DOUBT_STEEPNESS * (novelty - half_doubt)).sigmoid()
     return probabilities * (1 - doubt) + doubt / logits.shape[1]
 
 

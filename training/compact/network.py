@@ -33,7 +33,7 @@ _DENSE_PIXELS_A_TILE = 50
 _NORMALISING_PIXELS = 10_000
 _TILES_SCORED_EACH_EPOCH = 48
 _FINE_TUNING_RATE = 0.3
-_USUAL = Augmentation()
+_USUAL = Augmentation(lost_run=0.5)
 _FOR_FEW_LABELS = Augmentation(shift_days=10, date_gain=0.05, band_gain=0.03, decibels=0.9)
 _NO_GAPS = {"lost": 0, "lost_run": 0, "lost_sensor": 0}
 
@@ -106,10 +106,10 @@ class _Learner:
     def on_tiles(
         self, network: Compact, tiles: Examples, validation: Examples, folder: Path
     ) -> None:
-        steps = self._steps({5_000: 100, 300_000: 600, 100_000_000: 5000})
+        steps = self._steps({5_000: 100, 300_000: 700, 100_000_000: 5000})
         batch_size = self.job.recipe.batch_size or _TILE_BATCH
         stage = TileStage(*self._stage(network, tiles, validation), batch_size, steps)
-        fit(stage, self._settings(4e-3), folder=folder, seed=self.card.seed, title="Tiles, epoch")
+        fit(stage, self._settings(8e-3), folder=folder, seed=self.card.seed, title="Tiles, epoch")
         network.eval()
 
     def logits(self, network: Compact) -> Logits:

@@ -93,8 +93,7 @@ def _write_results(
     examples: Examples,
 ) -> None:
     evidence = Evidence(answers.distance, answers.missing)
-    usual = trust["distances"][0]
-    probabilities = calibrated(answers.logits, evidence, usual, trust["calibration"]).flatten(1)
+    probabilities = calibrated(answers.logits, evidence, trust["distances"], trust["calibration"])
     names = np.array(card.classes, object)
     results = {
         "cube": examples.places[:, 0].numpy(),
@@ -104,7 +103,7 @@ def _write_results(
         "fold": folds.folds,
         "reference": names[answers.labels.numpy()],
         "predicted": names[answers.logits.flatten(1).argmax(1).numpy()],
-        "confidence": probabilities.amax(1).numpy(),
+        "confidence": probabilities.flatten(1).amax(1).numpy(),
     }
     with staged(path) as draft:
         pd.DataFrame(results).to_parquet(draft, index=False)

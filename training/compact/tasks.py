@@ -19,7 +19,8 @@ from .scoring import macro_f1
 
 _BATCHES_AUGMENTED_TOGETHER = 8
 _CROP = 24
-_AUGMENTED_TILES = 0.5
+_VARIED_TILES = 0.125
+_TILES_WITH_GAPS = 0.5
 
 
 @dataclass
@@ -53,9 +54,6 @@ class _Stage:
         seed_generators(int(random.integers(2**32)), self.device)
         return random
 
-    def _augmented(self, features: Tensor) -> Tensor:
-        return self.augmentation(features, self.card.channels, period_days(self.card))
-
 
 @dataclass
 class PixelStage(_Stage):
@@ -66,6 +64,7 @@ class PixelStage(_Stage):
 
     def batches(self, epoch: int, first_step: int) -> Iterator[Examples]:
         together = _BATCHES_AUGMENTED_TOGETHER
+        days = period_days(self.card)
         drawn = None
         for step in range(first_step, self.steps_per_epoch):
             group, position = divmod(step, together)
@@ -73,7 +72,8 @@ class PixelStage(_Stage):
                 points = self._seeded(1, epoch, group).random(together * self.batch_size)
                 chosen = np.searchsorted(self._cumulative, points * self._cumulative[-1])
                 drawn = self.examples[chosen].to(self.device)
-                drawn = replace(drawn, features=self._augmented(drawn.features))
+                features = self.augmentation(drawn.features, self.card.channels, days)
+                drawn = replace(drawn, features=features)
             yield drawn[position * self.batch_size : (position + 1) * self.batch_size]
 
     def loss(self, batch: Examples) -> Tensor:
@@ -87,19 +87,26 @@ class PixelStage(_Stage):
 
 
 class TileStage(_Stage):
-    """The whole network learns from tiles, some of them left as they were observed."""
+    """The whole network learns from tiles.
+
+    Few of them are varied, since that would drown the faint differences that context brings out.
+    """
 
     def batches(self, epoch: int, first_step: int) -> Iterator[Examples]:
         side = self.examples.labels.shape[-1]
+        channels = self.card.channels
         for step in range(first_step, self.steps_per_epoch):
             random = self._seeded(2, epoch, step)
             batch = self.examples[random.integers(len(self.examples), size=self.batch_size)]
             corner = random.integers(side - _CROP + 1, size=2).tolist()
             crop = partial(_crop, *corner, symmetry=int(random.integers(8)))
             batch = batch.mapped(crop).to(self.device)
-            count = int(_AUGMENTED_TILES * self.batch_size + random.random())
-            if count:
-                batch.features[:count] = self._augmented(batch.features[:count])
+            varied = batch.features[: int(_VARIED_TILES * self.batch_size + random.random())]
+            hidden = batch.features[: int(_TILES_WITH_GAPS * self.batch_size + random.random())]
+            if len(varied):
+                varied[:] = self.augmentation.vary(varied, channels, period_days(self.card))
+            if len(hidden):
+                hidden[:] = self.augmentation.hide(hidden, channels)
             yield batch
 
     def loss(self, batch: Examples) -> Tensor:
