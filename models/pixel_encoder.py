@@ -47,7 +47,7 @@ class SeriesNormaliser(nn.Module):
         self.register_buffer("whitening", torch.eye(len(channels)))
 
     @torch.no_grad()
-    def adapt(self, series: Tensor) -> None:
+    def adapt(self, series: Tensor, smallest_variance: float = _SMALLEST_VARIANCE) -> None:
         """Take the statistics from training series."""
         rows = series.flatten(0, -2)
         values = _unskewed(rows, self.offset)
@@ -59,11 +59,11 @@ class SeriesNormaliser(nn.Module):
         self.whitening = torch.zeros_like(self.whitening)
         for group in self.groups:
             own = standardised[:, group]
-            own = own[own.any(1)].double()
+            own = own[own.any(1)].cpu().double()
             variances, axes = torch.linalg.eigh(own.T @ own / max(len(own), 1))
-            matrix = axes * (variances + _SMALLEST_VARIANCE).rsqrt() @ axes.T
+            matrix = axes * (variances + smallest_variance).rsqrt() @ axes.T
             positions = torch.tensor(group)
-            self.whitening[positions[:, None], positions] = matrix.float()
+            self.whitening[positions[:, None], positions] = matrix.to(self.whitening)
 
     def forward(self, series: Tensor, pixels_last: bool = False) -> tuple[Tensor, Tensor]:
         """Standardised values with zero in gaps, not yet whitened; and one where observed.
@@ -131,9 +131,9 @@ class PixelEncoder(nn.Module):
         self.hidden = nn.Linear((self.steps + 1) * width, 4 * width)
         self.output = nn.Linear(4 * width, width)
 
-    def adapt(self, series: Tensor) -> None:
+    def adapt(self, series: Tensor, smallest_variance: float = _SMALLEST_VARIANCE) -> None:
         """Take the normalisation from training series. Call it before training."""
-        self.normaliser.adapt(series)
+        self.normaliser.adapt(series, smallest_variance)
 
     def forward(self, series: Tensor, visible: Tensor | None = None) -> Tensor:
         """`visible`, shaped (pixels, periods), is false in periods that have not come yet."""

@@ -13,10 +13,10 @@ from ..cube.legend import NO_LABEL
 from ..cube.periods import FIRST_DAYS
 from ..models.dense.card import DenseCard
 from ..models.dense.run import DenseRun, Standardiser, channels_last
-from ..models.dense.trust import Evidence, Trust, calibrated
+from ..models.dense.trust import PixelEvidence, Trust, calibrated
 from ..models.pixel_encoder import Augmentation, fill_gaps
-from .compact.examples import Examples
 from .compact.sample import TILE, Sampler
+from .compact.squares import Squares
 from .dense.data import TrainingData
 
 HELD_OUT_TILES = 160
@@ -79,7 +79,7 @@ def fit_trust(run: DenseRun, data: TrainingData, device: torch.device) -> dict[s
     return tensors | fit_calibration(held_out)
 
 
-def fit_prototypes(card: DenseCard, pixels: Examples) -> dict[str, Tensor]:
+def fit_prototypes(card: DenseCard, pixels: Squares) -> dict[str, Tensor]:
     """What training pixels look like: the tensors of `Trust` that need no held-out labels."""
     random = np.random.default_rng(card.seed)
     pixels = pixels.middles[random.permutation(len(pixels))[:_PROTOTYPE_PIXELS]]
@@ -110,7 +110,7 @@ def fit_prototypes(card: DenseCard, pixels: Examples) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def try_model(
-    model: Logits, card: DenseCard, prototypes: dict[str, Tensor], examples: Examples
+    model: Logits, card: DenseCard, prototypes: dict[str, Tensor], examples: Squares
 ) -> HeldOut:
     """The answers on examples as they are, then with gaps, and as another season might show them.
 
@@ -153,7 +153,7 @@ def fit_calibration(held_out: HeldOut) -> dict[str, Tensor]:
     limit = held_out.distance.quantile(1 - _UNFAMILIAR_SHARE).clamp_min(_FEWEST_TIMES_USUAL * usual)
     distances = torch.stack([usual, limit])
 
-    evidence = Evidence(held_out.distance, held_out.missing)
+    evidence = PixelEvidence(held_out.distance, held_out.missing)
     prior = torch.zeros(3 + held_out.missing.shape[1])
     stiffness = torch.full_like(prior, _PRIOR_PIXELS / len(held_out.labels) + 1e-4)
     # Left free, the temperature would fall with distance, to undo the doubt.

@@ -1,7 +1,6 @@
 """The baseline that analysts expect: a random forest on each pixel's gap-filled series."""
 
 from dataclasses import fields
-from typing import Any
 
 import numpy as np
 import torch
@@ -40,6 +39,7 @@ class Forest(DenseNetwork):
         self.physical = PhysicalUnits(layout)
         first = np.zeros(1, np.int64)
         undecided = np.full((1, classes), 1 / classes, np.float32)
+        self.register_load_state_dict_pre_hook(_resize_for)
         self.plant(Trees(first, first, np.full(1, np.inf, np.float32), first, undecided))
 
     def plant(self, trees: Trees) -> None:
@@ -58,15 +58,15 @@ class Forest(DenseNetwork):
         logits = (probabilities + _SMALLEST_PROBABILITY).log()
         return logits.view(batch, height, width, -1).permute(0, 3, 1, 2).to(images.device)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
-        """The size of a forest is known only from its arrays."""
-        for name in _ARRAYS:
-            if prefix + name in state_dict:
-                self.register_buffer(name, torch.empty_like(state_dict[prefix + name]))
-        super()._load_from_state_dict(state_dict, prefix, *others)
-
 
 def forest_columns(images: Tensor) -> np.ndarray:
     """From (batch, period, channel, y, x) in physical units to (feature, pixel), with no gaps."""
     filled = fill_gaps(images.detach().cpu().float())
     return filled.flatten(1, 2).transpose(0, 1).flatten(1).numpy()
+
+
+def _resize_for(forest: Forest, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """The size of a forest is known only from the arrays that are being loaded."""
+    for name in _ARRAYS:
+        if prefix + name in state:
+            forest.register_buffer(name, torch.empty_like(state[prefix + name]))

@@ -23,7 +23,7 @@ _HALF_DOUBT_DISTANCE = 0.65
 _DOUBT_STEEPNESS = 5
 
 
-class Judgement(NamedTuple):
+class Assessment(NamedTuple):
     """Every field but the first is true or false, shaped (batch, y, x)."""
 
     probabilities: Tensor
@@ -35,7 +35,7 @@ class Judgement(NamedTuple):
     """Most months are missing, and the run never learned gaps."""
 
 
-class Evidence(NamedTuple):
+class PixelEvidence(NamedTuple):
     """What calibration goes by, beside the logits."""
 
     distance: Tensor
@@ -95,18 +95,18 @@ class Trust(nn.Module):
 
     def forward(
         self, inputs: Tensor, logits: Tensor, times: Sequence[int] | None = None
-    ) -> Judgement:
+    ) -> Assessment:
         """`inputs` hold the run's periods, or those at `times`. Each pixel is judged alone."""
         times = list(range(len(self.trained)) if times is None else times)
         logits = logits.float()
         values, observed = self.observations(inputs.float(), times)
         few_observations, unmapped = self._too_few(observed, times)
         if not self.is_calibrated:
-            return Judgement(logits.softmax(1), unmapped & ~unmapped, few_observations, unmapped)
+            return Assessment(logits.softmax(1), unmapped & ~unmapped, few_observations, unmapped)
         evidence = self.evidence(values, observed, times)
         probabilities = calibrated(logits, evidence, self.distances, self.calibration)
         unfamiliar = evidence.distance[:, 0] > self.distances[1]
-        return Judgement(probabilities, unfamiliar, few_observations, unmapped)
+        return Assessment(probabilities, unfamiliar, few_observations, unmapped)
 
     def observations(self, inputs: Tensor, times: list[int]) -> tuple[Tensor, Tensor]:
         """The inputs with zero in gaps; and one where observed, (batch, time, sensor, y, x)."""
@@ -120,7 +120,7 @@ class Trust(nn.Module):
             observed = torch.cat([flags[:, :, each].amax(2, True) for each in self.sensors], 2)
         return torch.where(present, inputs.clamp(-LARGEST_VALUE, LARGEST_VALUE), 0.0), observed
 
-    def evidence(self, values: Tensor, observed: Tensor, times: list[int]) -> Evidence:
+    def evidence(self, values: Tensor, observed: Tensor, times: list[int]) -> PixelEvidence:
         """Distances are taken over what was observed, so a gap makes no pixel unfamiliar."""
         projection = self.projection[times].flatten(0, 1)
         points = F.conv2d(values.flatten(1, 2), projection[..., None, None], groups=len(times))
@@ -131,7 +131,7 @@ class Trust(nn.Module):
         nearest = differences.amin(1, True) + points.square().sum(1, True)
         components = self.component_sensors.sum(0).expand(1, len(times), -1)
         distance = nearest / _combined(flags, components).clamp_min(1)
-        return Evidence(distance, 1 - observed.sum(1) / self.trained.sum(0)[:, None, None])
+        return PixelEvidence(distance, 1 - observed.sum(1) / self.trained.sum(0)[:, None, None])
 
     def observed_months(self, observed: Tensor, times: list[int]) -> Tensor:
         """One where a sensor saw a pixel in a month, shaped (batch, month, sensor, y, x)."""
@@ -152,7 +152,7 @@ class Trust(nn.Module):
 
 
 def calibrated(
-    logits: Tensor, evidence: Evidence, distances: Tensor, coefficients: Tensor
+    logits: Tensor, evidence: PixelEvidence, distances: Tensor, coefficients: Tensor
 ) -> Tensor:
     """Probabilities at a temperature that suits each pixel, and doubt where it is unusual.
 

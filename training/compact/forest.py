@@ -13,10 +13,10 @@ from ...models.pixel_encoder import Augmentation
 from ...models.trees import Trees
 from ..dense.job import Fitted, TrainingJob
 from ..trust import HELD_OUT_TILES
-from .examples import Examples
 from .folds import has_few_labels
 from .sample import TILE, Sampler
 from .scoring import cross_validate, validate
+from .squares import Squares
 
 _MOST_PIXELS = 30_000
 
@@ -44,7 +44,7 @@ def fit_forest(job: TrainingJob) -> Fitted:
     return Fitted(job.card.model_copy(update=facts), forest.state_dict(), trust)
 
 
-def _grown(job: TrainingJob, pixels: Examples) -> Forest:
+def _grown(job: TrainingJob, pixels: Squares) -> Forest:
     from sklearn.ensemble import RandomForestClassifier  # Slow to import, and only needed here.
 
     card = job.card

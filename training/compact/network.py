@@ -18,10 +18,10 @@ from ...models.pixel_encoder import Augmentation
 from ..dense.job import Fitted, TrainingJob
 from ..loop import Optimisation, fit
 from ..trust import HELD_OUT_TILES, Logits
-from .examples import Examples
 from .folds import has_few_labels
 from .sample import TILE, Sampler
 from .scoring import cross_validate, validate
+from .squares import Squares
 from .tasks import PixelStage, TileStage
 
 _EPOCHS = 4
@@ -71,7 +71,7 @@ def _fit_on_every_label(job: TrainingJob) -> Fitted:
         note("The run given as --from knows these labels, so cross-validation starts afresh.")
         fold_learner = replace(learner, job=replace(job, start=None))
 
-    def learn(pixels: Examples) -> Logits:
+    def learn(pixels: Squares) -> Logits:
         return learner.logits(fold_learner.on_pixels(pixels, None, None))
 
     score, trust = cross_validate(learn, job, examples)
@@ -89,7 +89,7 @@ class _Learner:
     augmentation: Augmentation
 
     def on_pixels(
-        self, pixels: Examples, validation: Examples | None, folder: Path | None
+        self, pixels: Squares, validation: Squares | None, folder: Path | None
     ) -> Compact:
         network = self._fresh(pixels)
         present = pixels.class_pixels(network.classes) > 0
@@ -103,9 +103,7 @@ class _Learner:
         fit(stage, self._settings(6e-3), folder=folder, seed=self.card.seed, title="Pixels, epoch")
         return network.eval()
 
-    def on_tiles(
-        self, network: Compact, tiles: Examples, validation: Examples, folder: Path
-    ) -> None:
+    def on_tiles(self, network: Compact, tiles: Squares, validation: Squares, folder: Path) -> None:
         steps = self._steps({5_000: 100, 300_000: 700, 100_000_000: 5000})
         batch_size = self.job.recipe.batch_size or _TILE_BATCH
         stage = TileStage(*self._stage(network, tiles, validation), batch_size, steps)
@@ -119,7 +117,7 @@ class _Learner:
         card = self.card.model_copy(update=scores | {"epoch": self._settings(1).epochs})
         return Fitted(card, network.cpu().state_dict(), trust)
 
-    def _fresh(self, pixels: Examples) -> Compact:
+    def _fresh(self, pixels: Squares) -> Compact:
         torch.manual_seed(self.card.seed)
         run = DenseRun.of(self.card)
         network = cast(Compact, run.network)
@@ -131,7 +129,7 @@ class _Learner:
         network.physical.adopt(self.card.mean, self.card.deviation)
         return network.to(self.job.device)
 
-    def _stage(self, network: Compact, examples: Examples, validation: Examples) -> tuple[Any, ...]:
+    def _stage(self, network: Compact, examples: Squares, validation: Squares) -> tuple[Any, ...]:
         augmentation = self.augmentation
         if not self.job.recipe.hide_observations:
             augmentation = replace(augmentation, **_NO_GAPS)

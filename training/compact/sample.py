@@ -23,7 +23,7 @@ from ...cube.store.schema import TRAIN, VALIDATION
 from ...models.dense.card import DenseCard
 from ...models.dense.run import DenseRun
 from ..dense.data import TrainingData
-from .examples import Examples
+from .squares import Squares
 
 TILE = 32
 _MOST_BYTES = 128e6
@@ -49,7 +49,7 @@ class Sampler:
 
     def training(
         self, pixels: int, tiles: int = 0, most_patches: int = 3000
-    ) -> tuple[Examples, Examples | None]:
+    ) -> tuple[Squares, Squares | None]:
         """Up to this many pixels and tiles of the training blocks.
 
         Classes get shares by the square root of their size, from places all over the region.
@@ -76,11 +76,11 @@ class Sampler:
             if count:
                 corners = _tile_corners(rarity[labels], count, random)
                 kept_tiles.append(self._cut(patch, place, corners, TILE))
-        sample = _nonempty(Examples.joined(kept_pixels), "training")
-        tile_sample = Examples.joined(kept_tiles) if kept_tiles else None
+        sample = _nonempty(Squares.joined(kept_pixels), "training")
+        tile_sample = Squares.joined(kept_tiles) if kept_tiles else None
         return sample, tile_sample if tile_sample and len(tile_sample) else None
 
-    def validation(self, side: int, count: int) -> Examples:
+    def validation(self, side: int, count: int) -> Squares:
         """Up to this many tiles of the validation blocks, drawn whatever their classes."""
         patches = self.data.patches(VALIDATION, side)
         count = min(count, max(1, int(2 * _MOST_BYTES / self._pixel_bytes / side**2)))
@@ -88,9 +88,9 @@ class Sampler:
         corner = np.zeros((1, 2), int)
         found = replace(self, teacher=None)._read(patches, np.sort(chosen))
         tiles = [self._cut(patch, place, corner, side) for place, patch in found]
-        return _nonempty(Examples.joined(tiles), "validation")
+        return _nonempty(Squares.joined(tiles), "validation")
 
-    def everything(self) -> Examples:
+    def everything(self) -> Squares:
         """Every labelled pixel. If memory allows, each is the middle of a square of three."""
         patches = self.data.patches(None, CHUNK)
         margin = int(9 * patches.labelled.sum() * self._pixel_bytes <= _MOST_BYTES)
@@ -98,7 +98,7 @@ class Sampler:
         for place, patch in self._read(patches, np.arange(len(patches))):
             corners = np.argwhere(patch["labels"] != NO_LABEL) - margin
             parts.append(self._cut(patch, place, corners, 2 * margin + 1))
-        squares = Examples.joined(parts)
+        squares = Squares.joined(parts)
         only_middles = F.pad(squares.middles.labels, [margin] * 4, value=NO_LABEL)
         return _nonempty(replace(squares, labels=only_middles), "labelled")
 
@@ -145,7 +145,7 @@ class Sampler:
                 patch["teacher"] = logits[0].float().cpu().numpy()
             yield place, patch
 
-    def _cut(self, patch: Patch, place: np.ndarray, corners: np.ndarray, side: int) -> Examples:
+    def _cut(self, patch: Patch, place: np.ndarray, corners: np.ndarray, side: int) -> Squares:
         """Squares of a patch. What lies beyond its edge is a gap with no label."""
         rows = corners[:, :1, None] + np.arange(side)[:, None]
         columns = corners[:, 1:, None] + np.arange(side)
@@ -170,7 +170,7 @@ class Sampler:
         targets = {name: by_square(squares(name, 0)) for name in _TARGETS if name in patch}
         places = place + np.insert(corners + side // 2, 0, 0, 1)
         labels = by_square(squares("labels", NO_LABEL))
-        return Examples(by_square(features), labels, torch.from_numpy(places), **targets)
+        return Squares(by_square(features), labels, torch.from_numpy(places), **targets)
 
 
 def read_ahead(
@@ -211,7 +211,7 @@ def _tile_corners(weights: np.ndarray, count: int, random: np.random.Generator) 
     return np.column_stack(np.divmod(drawn, len(starts))) * TILE
 
 
-def _nonempty(examples: Examples, kind: str) -> Examples:
+def _nonempty(examples: Squares, kind: str) -> Squares:
     if not (examples.labels != NO_LABEL).any():
         raise CubeError(
             f"None of the {kind} pixels has imagery in these months. Choose other --months, "

@@ -12,11 +12,11 @@ from ...cube.common.console import note, progress_bar
 from ...cube.common.files import staged
 from ...evaluation.confusion import Confusion
 from ...models.dense.card import DenseCard
-from ...models.dense.trust import Evidence, calibrated
+from ...models.dense.trust import PixelEvidence, calibrated
 from ..dense.job import TrainingJob
 from ..trust import HeldOut, Logits, fit_calibration, fit_prototypes, try_model
-from .examples import Examples
 from .folds import Folds
+from .squares import Squares
 
 RESULTS = "cross_validation.parquet"
 _PIXELS_AT_ONCE = 128**2
@@ -25,7 +25,7 @@ Scored = tuple[float, dict[str, Tensor]]
 """Macro F1, and the tensors of the run's trust."""
 
 
-def validate(model: Logits, card: DenseCard, pixels: Examples, validation: Examples) -> Scored:
+def validate(model: Logits, card: DenseCard, pixels: Squares, validation: Squares) -> Scored:
     """On the validation blocks, for a model that `pixels` trained."""
     prototypes = fit_prototypes(card, pixels)
     held_out = try_model(model, card, prototypes, validation)
@@ -33,7 +33,7 @@ def validate(model: Logits, card: DenseCard, pixels: Examples, validation: Examp
 
 
 def cross_validate(
-    learn: Callable[[Examples], Logits], job: TrainingJob, examples: Examples
+    learn: Callable[[Squares], Logits], job: TrainingJob, examples: Squares
 ) -> Scored:
     """Learn without each fold in turn, and write every pixel's result from outside its fold."""
     card = job.card
@@ -56,7 +56,7 @@ def cross_validate(
     return _score(held_out), trust
 
 
-def macro_f1(model: Logits, examples: Examples, classes: int) -> float:
+def macro_f1(model: Logits, examples: Squares, classes: int) -> float:
     size = max(1, _PIXELS_AT_ONCE // examples.labels[0].numel())
     predicted = [model(batch.float()).argmax(1).cpu() for batch in examples.features.split(size)]
     return _macro_f1(examples.labels, torch.cat(predicted), classes)
@@ -90,9 +90,9 @@ def _write_results(
     answers: HeldOut,
     trust: dict[str, Tensor],
     folds: Folds,
-    examples: Examples,
+    examples: Squares,
 ) -> None:
-    evidence = Evidence(answers.distance, answers.missing)
+    evidence = PixelEvidence(answers.distance, answers.missing)
     probabilities = calibrated(answers.logits, evidence, trust["distances"], trust["calibration"])
     names = np.array(card.classes, object)
     results = {

@@ -14,8 +14,8 @@ from ...models.pixel_encoder import Augmentation
 from ..dense.losses import LossWeights, class_weights
 from ..loop import seed_generators
 from ..trust import period_days
-from .examples import Examples
 from .scoring import macro_f1
+from .squares import Squares
 
 _BATCHES_AUGMENTED_TOGETHER = 8
 _CROP = 24
@@ -27,8 +27,8 @@ _TILES_WITH_GAPS = 0.5
 class _Stage:
     model: Compact
     card: DenseCard
-    examples: Examples
-    validation: Examples
+    examples: Squares
+    validation: Squares
     augmentation: Augmentation
     terms: LossWeights
     batch_size: int
@@ -62,7 +62,7 @@ class PixelStage(_Stage):
     class_shares: Tensor
     """How often to draw each class."""
 
-    def batches(self, epoch: int, first_step: int) -> Iterator[Examples]:
+    def batches(self, epoch: int, first_step: int) -> Iterator[Squares]:
         together = _BATCHES_AUGMENTED_TOGETHER
         days = period_days(self.card)
         drawn = None
@@ -76,7 +76,7 @@ class PixelStage(_Stage):
                 drawn = replace(drawn, features=features)
             yield drawn[position * self.batch_size : (position + 1) * self.batch_size]
 
-    def loss(self, batch: Examples) -> Tensor:
+    def loss(self, batch: Squares) -> Tensor:
         logits = self.model.pixel_logits(batch.features.flatten(2))
         return batch.loss(logits[..., None, None], self.terms, None)
 
@@ -92,7 +92,7 @@ class TileStage(_Stage):
     Few of them are varied, since that would drown the faint differences that context brings out.
     """
 
-    def batches(self, epoch: int, first_step: int) -> Iterator[Examples]:
+    def batches(self, epoch: int, first_step: int) -> Iterator[Squares]:
         side = self.examples.labels.shape[-1]
         channels = self.card.channels
         for step in range(first_step, self.steps_per_epoch):
@@ -109,7 +109,7 @@ class TileStage(_Stage):
                 hidden[:] = self.augmentation.hide(hidden, channels)
             yield batch
 
-    def loss(self, batch: Examples) -> Tensor:
+    def loss(self, batch: Squares) -> Tensor:
         logits = self.model.image_logits(batch.features)
         return batch.loss(logits, self.terms, self.class_weights.to(self.device))
 
