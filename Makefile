@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
+BENCHMARKS := build cubes stream train busy_cores predict rates province areas fields parcels \
+	explore supervision
+
 .PHONY: install demo test lint acceptance bench
 
 install: $(INSTALLED)
@@ -24,11 +27,11 @@ lint: install
 	$(BIN)/pyright
 	$(BIN)/lint-imports
 
-# The long checks in full.
+# The long checks in full. The reports' check needs Chromium and a Chinese font.
 acceptance: install
 	$(PYTEST) -m acceptance --timeout 3600
 
 # Each benchmark prints its figures beside their targets. Run them on an idle machine.
 bench: install
-	@status=0; for name in build stream train predict rates province parcels explore supervision; do \
+	@status=0; for name in $(BENCHMARKS); do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status

@@ -43,10 +43,9 @@ def test_the_demo_leaves_other_folders_alone(run, tmp_path):
     assert code == 1 and "holds something else" in err
 
 
-@pytest.mark.acceptance
 def test_the_demo(run, tmp_path):
     for _ in range(2):
         code, out, err = run("demo", "--out", tmp_path, "--json")
-        assert code == 0 and "simulated" in err and "$ cube predict" in err
+        assert code == 0 and "simulated" in err and "$ cube map" in err
         assert 0.85 <= json.loads(out)["macro_f1"] < 0.99
     assert (tmp_path / "map.png").exists()
