@@ -1,4 +1,7 @@
-"""Parcel statistics beside exactextract, and the search over 50^4 policies. Simulated data."""
+"""Parcel statistics beside exactextract, extraction beside a build, and the search for a policy.
+
+All on simulated data.
+"""
 
 import time
 from collections.abc import Callable
@@ -10,15 +13,17 @@ import geopandas as gpd
 import numpy as np
 import rasterio
 import shapely
-from common import scratch
+from common import CUBE_COMMAND, scratch, simulated, timed
 from exactextract import exact_extract
 from targets import Targets
 
 from cropcube.cube.geo.parcel_pixels import ParcelPixels
 from cropcube.cube.geo.window import Window
+from cropcube.cube.sensors import S2
 from cropcube.evaluation.parcels.policy import Sample, search_bins
 
-SIDE, LAYERS = 1024, 60
+SIDE = 1024
+LAYERS = 60
 RANDOM = np.random.default_rng(0)
 
 
@@ -56,7 +61,8 @@ def statistics(targets: Targets) -> None:
         for top, bottom in pairwise(cuts())
         for left, right in pairwise(cuts())
     ]
-    parcels, path = gpd.GeoDataFrame(geometry=boxes, crs=32631), scratch("layers.tif")
+    parcels = gpd.GeoDataFrame(geometry=boxes, crs=32631)
+    path = scratch("layers.tif")
     pixels = RANDOM.integers(1, 5000, (LAYERS, SIDE, SIDE), np.uint16)
     pixels[::2, :300, :500] = 0  # A cloud.
     grid = {"crs": parcels.crs, "transform": rasterio.Affine.scale(10, -10), "nodata": 0}
@@ -75,6 +81,19 @@ def statistics(targets: Targets) -> None:
     targets.at_least("Speed over exactextract's faster strategy", fastest / seconds, 2)
 
 
+def extraction(targets: Targets) -> None:
+    """Whole processes, on the same scenes and bands."""
+    files = simulated("parcels-3072", side=3072, months=(7, 8), two_zones=False)
+    scenes = ("--year", files.year, "--months", "7-8", "--catalog", files.catalog, "--overwrite")
+    build = timed(
+        CUBE_COMMAND, "build", "--region", files.region, *scenes, "--out", scratch("c.zarr")
+    )
+    table = ("--bands", ",".join(S2.bands), "--out", scratch("table") / "table.parquet")
+    extract = timed(CUBE_COMMAND, "parcels", "extract", files.fields, *scenes, *table)
+    print(f"cube build: {build}; cube parcels extract: {extract}")
+    targets.at_most("Time to extract over time to build", extract.seconds / build.seconds, 1.5)
+
+
 def search(targets: Targets) -> None:
     confidence = np.sort(RANDOM.beta(5, 1, (4261, 6)))
     wrong = RANDOM.random(confidence.shape) > confidence
@@ -87,5 +106,6 @@ def search(targets: Targets) -> None:
 if __name__ == "__main__":
     targets = Targets()
     statistics(targets)
+    extraction(targets)
     search(targets)
     targets.exit()

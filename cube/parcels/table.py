@@ -52,6 +52,14 @@ class Series:
     def by_column(self) -> dict[str, np.ndarray]:
         return dict(zip(self.columns, self.values.T, strict=True))
 
+    def with_columns(self, names: Sequence[str]) -> "Series":
+        """With empty columns for those of `names` that it lacks."""
+        lacking = tuple(name for name in names if name not in self.columns)
+        if not lacking:
+            return self
+        values = np.pad(self.values, ((0, 0), (0, len(lacking))), constant_values=np.nan)
+        return replace(self, columns=self.columns + lacking, values=values)
+
     def where(self, keep: np.ndarray) -> "Series":
         """The observations that `keep` indexes."""
         parts = (self.parcel, self.dates, self.values, self.cloud)

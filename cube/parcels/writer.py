@@ -16,6 +16,8 @@ from ..common.console import Report
 from ..common.tables import is_parquet, write_batches
 from .columns import ATTRIBUTES, DEVIATION, MEASURES
 
+OBSERVATION_KEYS = pa.schema({"parcel": pa.int64(), "date": pa.date32(), "sensor": pa.string()})
+
 
 class TableReport(Report):
     table: Path
@@ -44,19 +46,30 @@ def observations(
     day: date,
     statistics: Mapping[str, tuple[np.ndarray, np.ndarray]],
     cloud: np.ndarray | None = None,
-) -> pd.DataFrame:
+) -> pa.Table:
     """One acquisition's rows for the parcels that it saw, from (mean, standard deviation)."""
     means = {band: mean for band, (mean, _) in statistics.items()}
     numbers = means | {band + DEVIATION: deviation for band, (_, deviation) in statistics.items()}
     if cloud is not None:
         numbers["cloud"] = cloud
     seen = np.flatnonzero(np.isfinite(list(means.values())).any(0))
-    columns = {name: values[seen].astype(np.float32) for name, values in numbers.items()}
-    return pd.DataFrame({"parcel": seen, "date": pd.Timestamp(day), "sensor": sensor, **columns})
+    columns = {
+        "parcel": seen,
+        "date": np.full(len(seen), day, "M8[D]"),
+        "sensor": pa.repeat(sensor, len(seen)),
+    }
+    for name, values in numbers.items():
+        columns[name] = pa.array(values[seen].astype(np.float32), from_pandas=True)
+    return pa.table(columns)
+
+
+def joined(pieces: Iterable[pa.Table]) -> pa.Table:
+    """Several `observations` as one, with empty cells for the columns that some lack."""
+    return pa.concat_tables([OBSERVATION_KEYS.empty_table(), *pieces], promote_options="default")
 
 
 def write_parcels(
-    groups: Iterable[tuple[pd.DataFrame, list[pd.DataFrame]]],
+    groups: Iterable[tuple[pd.DataFrame, list[pa.Table]]],
     bands: Iterable[str],
     out: Path,
     crs: CRS | None = None,
@@ -68,51 +81,44 @@ def write_parcels(
     """
     wanted = {name for band in bands for name in (band, band + DEVIATION)}
     measures = [name for name in MEASURES if name in wanted]
-    dates: set[tuple[str, pd.Timestamp]] = set()
+    dates: set[tuple[str, date]] = set()
     counts = {"parcels": 0, "rows": 0, "unobserved": 0}
 
     def batches() -> Iterator[pa.Table]:
         for parcels, pieces in groups:
             rows = _sorted_observations(len(parcels), pieces, measures)
-            dates.update(
-                rows[["sensor", "date"]].dropna().drop_duplicates().itertuples(False, None)
-            )
-            has_place = parcels["lon"].notna().to_numpy()
-            counts["parcels"] += int(has_place.sum())
+            pairs = rows.group_by(["sensor", "date"], use_threads=False).aggregate([]).drop_null()
+            dates.update(zip(pairs["sensor"].to_pylist(), pairs["date"].to_pylist(), strict=True))
+            unplaced = int(parcels["lon"].isna().sum())
+            counts["parcels"] += len(parcels) - unplaced
             counts["rows"] += len(rows)
-            counts["unobserved"] += int(has_place[rows["parcel"][rows["date"].isna()]].sum())
+            counts["unobserved"] += rows["date"].null_count - unplaced
             yield _with_attributes(rows, parcels, as_text=not is_parquet(out), crs=crs)
 
     write_batches(batches(), out)
     by_sensor = Counter(sorted(sensor for sensor, _ in dates))
-    last = max((day.date() for _, day in dates), default=None)
+    last = max((day for _, day in dates), default=None)
     return TableReport(table=out, dates=by_sensor, last_date=last, **counts)  # pyright: ignore[reportArgumentType]
 
 
-def _sorted_observations(
-    parcels: int, pieces: list[pd.DataFrame], measures: list[str]
-) -> pd.DataFrame:
+def _sorted_observations(parcels: int, pieces: list[pa.Table], measures: list[str]) -> pa.Table:
     """With an empty row for each parcel that has none."""
-    seen = [piece["parcel"].to_numpy() for piece in pieces]
-    unseen = np.setdiff1d(np.arange(parcels), np.concatenate([np.empty(0, int), *seen]))
-    rows = pd.concat([*pieces, pd.DataFrame({"parcel": unseen})])
-    types = {"parcel": int, "date": "M8[s]", "sensor": "string"}
-    types |= dict.fromkeys(measures, "float32")
-    rows = rows.reindex(columns=list(types)).astype(types)
-    return rows.sort_values(["parcel", "date", "sensor"], ignore_index=True)
+    columns = pa.schema([*OBSERVATION_KEYS, *(pa.field(name, pa.float32()) for name in measures)])
+    rows = joined([columns.empty_table(), *pieces]).select(columns.names)
+    unseen = np.flatnonzero(np.bincount(rows["parcel"].to_numpy(), minlength=parcels) == 0)
+    rows = joined([rows, pa.table({"parcel": unseen})])
+    return rows.combine_chunks().sort_by([(name, "ascending") for name in OBSERVATION_KEYS.names])
 
 
 def _with_attributes(
-    rows: pd.DataFrame, parcels: pd.DataFrame, as_text: bool, crs: CRS | None
+    rows: pa.Table, parcels: pd.DataFrame, as_text: bool, crs: CRS | None
 ) -> pa.Table:
     parcel = rows["parcel"].to_numpy()
     first_rows = pa.array(parcel, mask=np.diff(parcel, prepend=-1) == 0)
     attributes = parcels.drop(columns="geometry", errors="ignore")
-    given = pa.Table.from_pandas(attributes, preserve_index=False)
-    measured = pa.Table.from_pandas(rows.drop(columns="parcel"), preserve_index=False)
+    given = pa.Table.from_pandas(attributes, preserve_index=False, nthreads=1)
     columns = {"id": given["id"].take(parcel)}
-    columns |= dict(zip(measured.column_names, measured.columns, strict=True))
-    columns["date"] = columns["date"].cast(pa.date32())
+    columns |= {name: rows[name] for name in rows.column_names if name != "parcel"}
     for name in given.column_names:
         if name != "id":
             columns[name] = given[name].take(parcel if name in ATTRIBUTES else first_rows)

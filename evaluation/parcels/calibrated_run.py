@@ -24,7 +24,7 @@ from ...models.bundle import CARD, damaged, read_card
 from ...models.device import choose_device
 from ...models.parcels.card import ParcelCard
 from ...models.parcels.run import ParcelRun
-from .calibration import Calibration, Evidence
+from .calibration import Calibration, ParcelEvidence
 from .likeness import Signatures
 
 CALIBRATIONS = "calibrations.json"
@@ -90,7 +90,7 @@ class CalibratedRun(ParcelRun):
                 "--offset 0 or --offset 1000 what was added to its reflectance."
             )
 
-    def evidence(self, table: ParcelTable, season: Season, days: Sequence[date]) -> Evidence:
+    def evidence(self, table: ParcelTable, season: Season, days: Sequence[date]) -> ParcelEvidence:
         """What the model makes of the parcels on these days, the first of which are checkpoints."""
         logits = self.logits(table, season, days)
         bins = np.zeros(logits.shape[:2], int)
@@ -98,7 +98,7 @@ class CalibratedRun(ParcelRun):
             bins[:, stage] = np.searchsorted(edges, table.usable_optical_dates(day))
         observations = np.column_stack([table.observations(day) for day in days])
         signatures = Signatures.of(table, self.card.inputs.bands, days)
-        return Evidence(logits, observations, bins, signatures)
+        return ParcelEvidence(logits, observations, bins, signatures)
 
     def labels(self, table: ParcelTable) -> np.ndarray:
         """A crop that training never saw is `other`, or else a class beyond the legend."""
@@ -123,7 +123,7 @@ class CalibratedRun(ParcelRun):
         return np.append(used["role"].to_numpy(str), "")[same_parcel(table.parcels, used)]
 
     def deciding(
-        self, table: ParcelTable, season: Season, evidence: Evidence
+        self, table: ParcelTable, season: Season, evidence: ParcelEvidence
     ) -> tuple[np.ndarray, np.ndarray]:
         """The calibration that decides each parcel at each stage, and whether any is of its area.
 

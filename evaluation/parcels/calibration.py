@@ -40,7 +40,7 @@ class Control(BaseModel):
         return risk
 
 
-class Evidence(NamedTuple):
+class ParcelEvidence(NamedTuple):
     """What a run makes of each parcel at each checkpoint, before any calibration."""
 
     logits: np.ndarray
@@ -50,10 +50,12 @@ class Evidence(NamedTuple):
     """The quartile of the number of usable optical dates."""
     signatures: Signatures
 
-    def of(self, parcels: np.ndarray) -> "Evidence":
+    def of(self, parcels: np.ndarray) -> "ParcelEvidence":
         """For some of the parcels."""
         arrays = (self.logits, self.observations, self.bins)
-        return Evidence(*(array[parcels] for array in arrays), signatures=self.signatures[parcels])
+        return ParcelEvidence(
+            *(array[parcels] for array in arrays), signatures=self.signatures[parcels]
+        )
 
     def confidence(self, probabilities: np.ndarray) -> np.ndarray:
         """The score that thresholds apply to: zero with nothing new since the last checkpoint."""
@@ -105,7 +107,7 @@ class Calibration(BaseModel):
     @classmethod
     def fit(
         cls,
-        evidence: Evidence,
+        evidence: ParcelEvidence,
         labels: np.ndarray,
         blocks: np.ndarray,
         *,

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..confusion import Confusion, block_interval
-from .probability import Quality, block_sums
+from .probability import ProbabilitySums, block_sums
 from .replay import Replay
 
 # Pooling blocks keeps them independent, and bounds the bootstrap's cost.
@@ -99,7 +99,7 @@ class ParcelScorer:
         """The scores at a checkpoint, or after the last of them, as of the date."""
         accepted = self.result.accepted & (self.result.first <= stage)
         counts = self.confusions(stage)
-        quality = Quality.of(self.result.probabilities[:, stage], self.labels, self.blocks)
+        quality = ProbabilitySums.of(self.result.probabilities[:, stage], self.labels, self.blocks)
         return StageScores(
             macro_f1=BootstrapScore.of(counts, lambda sums: Confusion(sums).macro_f1),
             oa=BootstrapScore.of(counts, lambda sums: Confusion(sums).oa),

@@ -41,7 +41,7 @@ def calibrated(logits: np.ndarray, temperatures: np.ndarray) -> np.ndarray:
     return softmax(logits / np.asarray(temperatures)[..., None], axis=-1)
 
 
-class Quality(NamedTuple):
+class ProbabilitySums(NamedTuple):
     """Sums over parcels, one row a block, from which each score follows by division."""
 
     ece: np.ndarray
@@ -51,7 +51,9 @@ class Quality(NamedTuple):
     brier: np.ndarray
 
     @classmethod
-    def of(cls, probabilities: np.ndarray, labels: np.ndarray, blocks: np.ndarray) -> "Quality":
+    def of(
+        cls, probabilities: np.ndarray, labels: np.ndarray, blocks: np.ndarray
+    ) -> "ProbabilitySums":
         truth = labels[:, None] == np.arange(probabilities.shape[1])
         confidence = probabilities.max(1)
         hit = probabilities.argmax(1) == labels

@@ -15,7 +15,7 @@ from ...cube.parcels.reading import ParcelFile
 from ...cube.parcels.season import Season
 from ...cube.parcels.table import ParcelTable
 from .calibrated_run import FITTED_ROLES, SAMPLE_ROLES, CalibratedRun
-from .calibration import Calibration, Control, Evidence, ReportedCalibration, Scope
+from .calibration import Calibration, Control, ParcelEvidence, ReportedCalibration, Scope
 from .policy import Rule
 from .probability import fit_temperatures
 
@@ -173,7 +173,7 @@ def _training_calibration(
 
 
 def _in_force(
-    run: CalibratedRun, sample: ParcelTable, season: Season, evidence: Evidence
+    run: CalibratedRun, sample: ParcelTable, season: Season, evidence: ParcelEvidence
 ) -> tuple[list[Calibration], bool]:
     """The calibrations that cover parcels of the sample until now, and whether they cover all."""
     chosen, covered = run.deciding(sample, season, evidence)

@@ -12,8 +12,10 @@ from ...cube.common import console
 from ...cube.common.errors import CubeError
 from ...cube.parcels.blocks import spatial_blocks
 from ...cube.parcels.reading import ParcelFile
+from ...cube.parcels.season import Season
 from ...cube.parcels.table import ParcelTable
 from .calibrated_run import FITTED_ROLES, CalibratedRun
+from .cross_validation import OutOfFoldRun
 from .metrics import BootstrapScore, Comparison, ParcelScorer, StageScores
 from .replay import Replay, replay
 
@@ -24,6 +26,8 @@ class ParcelScores(console.Report):
     blocks: int
     in_sample: bool
     """Whether these parcels chose the thresholds, which flatters coverage and risk."""
+    cross_validated: bool
+    """Whether these parcels trained the run, so that the scores are from its cross-validation."""
     provisional: int
     checkpoints: dict[date, StageScores]
     full_season: StageScores
@@ -57,6 +61,11 @@ class ParcelScores(console.Report):
             yield f"Accepted by this run alone (SAR-rescued, over an s2-gru): {comparison.rescued}"
         if self.provisional:
             yield f"{self.provisional:,} of the acceptances are provisional, and so under no bound."
+        if self.cross_validated:
+            yield (
+                "These parcels trained the run, so the scores come from its spatial "
+                "cross-validation, on the observations that it had then."
+            )
         if self.in_sample:
             yield "These parcels chose the thresholds: only new ones test coverage and risk."
 
@@ -70,6 +79,7 @@ class Replayed:
     in_sample: bool
     scorer: ParcelScorer
     other: Replay | None
+    cross_validated: bool = False
 
     def scores(self) -> ParcelScores:
         scorer = self.scorer
@@ -79,6 +89,7 @@ class Replayed:
             parcels=len(self.parcels),
             blocks=int(scorer.blocks.max()) + 1,
             in_sample=self.in_sample,
+            cross_validated=self.cross_validated,
             provisional=int(np.sum(result.accepted & ~result.certified)),
             checkpoints={day: scorer.stage(at) for at, day in enumerate(result.checkpoints)},
             full_season=scorer.stage(len(result.checkpoints)),
@@ -145,18 +156,28 @@ def replayed(
     if block_km is not None and not block_km >= 0.01:
         raise CubeError("--block-km must be at least 0.01.")
     labelled, season, day = own.labelled(ParcelFile.at(table), as_of, year)
+    runs = [_able_to_score(each, labelled, season) for each in runs]
     roles = np.array([each.roles(labelled, season) for each in runs])
-    scored, in_sample = _scored(roles, own, labelled)
+    scored, in_sample = _scored(roles, labelled)
 
     parcels = labelled.select(scored)
     km = block_km or own.calibrations[0].control.block_km
     blocks = np.unique(spatial_blocks(labelled.parcels, km)[0][scored], return_inverse=True)[1]
     results = [replay(each, each.in_season(parcels, season, day), season, day) for each in runs]
     scorer = ParcelScorer(results[0], own.labels(parcels), blocks, own.card.classes)
-    return Replayed(parcels, season.year, in_sample, scorer, results[1] if against else None)
+    other = results[1] if against else None
+    cross_validated = any(isinstance(each, OutOfFoldRun) for each in runs)
+    return Replayed(parcels, season.year, in_sample, scorer, other, cross_validated)
 
 
-def _scored(roles: np.ndarray, run: CalibratedRun, table: ParcelTable) -> tuple[np.ndarray, bool]:
+def _able_to_score(run: CalibratedRun, table: ParcelTable, season: Season) -> CalibratedRun:
+    """The run, or its cross-validation if every one of the parcels trained it."""
+    if run.card.cross_validation_folds and (run.roles(table, season) == "training").all():
+        return OutOfFoldRun.of(run, season)
+    return run
+
+
+def _scored(roles: np.ndarray, table: ParcelTable) -> tuple[np.ndarray, bool]:
     """The parcels to score, and whether they are calibration's for want of unused ones."""
     unused = np.isin(roles, ("", "test")).all(0)
     if unused.any():
@@ -166,13 +187,9 @@ def _scored(roles: np.ndarray, run: CalibratedRun, table: ParcelTable) -> tuple[
         return np.asarray(unused), False
     unfitted = ~np.isin(roles, FITTED_ROLES).any(0)
     if not unfitted.any():
-        message = f"Every labelled parcel of {table.source} was used in training. Give new ones."
-        if run.card.cross_validation_folds:
-            message += (
-                f" Spatial cross-validation gave them a macro F1 of "
-                f"{run.card.validation_macro_f1[-1]:.3f} at the last checkpoint."
-            )
-        raise CubeError(message)
+        raise CubeError(
+            f"Every labelled parcel of {table.source} was used in training. Give new ones."
+        )
     if not unfitted.all():
         console.note(
             f"Leaving out {np.sum(~unfitted):,} parcels that fitted the model. "

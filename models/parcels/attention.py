@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from ..pixel_encoder import SeriesNormaliser
 from .blocks import Architecture, Embedding
-from .inputs import Batch, Inputs, Steps
-from .whitened import WhitenedNetwork
+from .inputs import Batch, Inputs, SensorSteps
+from .whitened import SMALLEST_VARIANCE, WhitenedNetwork
 
 _HEADS = 8
 _LIMIT = 5.0
@@ -31,7 +31,7 @@ class SensorPooling(nn.Module):
         )
         self.score = nn.Linear(width, _HEADS)
 
-    def forward(self, steps: Steps, cutoffs: Tensor) -> Tensor:
+    def forward(self, steps: SensorSteps, cutoffs: Tensor) -> Tensor:
         standardised, _ = self.normaliser(steps.values)
         values = (standardised @ self.normaliser.whitening).clamp(-_LIMIT, _LIMIT)
         if self.training:
@@ -68,7 +68,7 @@ class AttentionClassifier(WhitenedNetwork):
     def adapt(self, batch: Batch) -> None:
         for sensor, pool in self.pools.items():
             assert isinstance(pool, SensorPooling)
-            pool.normaliser.adapt(self.measured(sensor, batch[sensor]))
+            pool.normaliser.adapt(self.measured(sensor, batch[sensor]), SMALLEST_VARIANCE)
 
     def forward(self, batch: Batch, cutoffs: Tensor) -> Tensor:
         pooled = []

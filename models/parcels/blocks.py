@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...cube.parcels.columns import OPTICAL
-from .inputs import Batch, Steps
+from .inputs import Batch, SensorSteps
 
 HEADS = 4
 _HARMONICS = (0.5, 1, 2, 4, 8)  # The half harmonic tells one autumn from the next.
@@ -38,13 +38,19 @@ class Shape(NamedTuple):
 
 
 class ParcelNetwork(nn.Module):
+    # How far training shifts a series, and what share of it is hidden, unless a recipe says.
+    shift_days = 5.0
+    drop = 0.2
+
+    smallest_batch = 16
+
     def loss(self, batch: Batch, cutoffs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """Cross-entropy over all cut-offs, with a weight for each class."""
         logits = self(batch, cutoffs).transpose(1, 2)
         return functional.cross_entropy(logits, labels[:, None].expand_as(cutoffs), weights)
 
 
-def modalities(batch: Batch) -> tuple[list[Steps], list[Steps]]:
+def modalities(batch: Batch) -> tuple[list[SensorSteps], list[SensorSteps]]:
     """The optical stream, if any, and the radar streams."""
     optical = [steps for sensor, steps in batch.items() if sensor == OPTICAL]
     return optical, [steps for sensor, steps in batch.items() if sensor != OPTICAL]
@@ -72,7 +78,7 @@ class Embedding(nn.Module):
         self.project = nn.Linear(size, architecture.width)
         self.norm = nn.LayerNorm(architecture.width)
 
-    def forward(self, steps: Steps) -> Tensor:
+    def forward(self, steps: SensorSteps) -> Tensor:
         angles = steps.days[..., None] * steps.days.new_tensor(self.harmonics) * math.tau / 365
         parts = [steps.values, angles.sin(), angles.cos()]
         if self.cloud:
@@ -80,7 +86,7 @@ class Embedding(nn.Module):
         return self.norm(self.project(torch.cat(parts, -1))).relu()
 
 
-class Encoding(NamedTuple):
+class SeriesEncoding(NamedTuple):
     summary: Tensor
     """(parcel, cut-off, width): the last state, averaged over the orbits seen so far."""
     states: Tensor
@@ -96,12 +102,14 @@ class Recurrent(nn.Module):
         self.embed = Embedding(features, architecture, cloud)
         self.gru = nn.GRU(architecture.width, architecture.width, batch_first=True)
 
-    def forward(self, streams: list[Steps], cutoffs: Tensor) -> Encoding:
+    def forward(self, streams: list[SensorSteps], cutoffs: Tensor) -> SeriesEncoding:
         states = [self.gru(self.embed(steps))[0] for steps in streams]
         seen = [steps.seen(cutoffs) for steps in streams]
         total = torch.stack(list(map(last_seen, states, seen))).sum(0)
         orbits = torch.stack([mask.any(-1, keepdim=True) for mask in seen]).sum(0)
-        return Encoding(total / orbits.clamp(min=1), torch.cat(states, 1), torch.cat(seen, -1))
+        return SeriesEncoding(
+            total / orbits.clamp(min=1), torch.cat(states, 1), torch.cat(seen, -1)
+        )
 
 
 def classifier(features: int, classes: int, architecture: Architecture) -> nn.Module:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .inputs import Batch, Steps
+from .inputs import Batch, SensorSteps
 
 GRID_DAYS = 10
 LEAVES = 31  # One bit each of a signed 32-bit integer.
@@ -21,7 +21,7 @@ def gap_filled(batch: Batch, grid: Tensor, cutoffs: Tensor) -> Tensor:
     return torch.cat([_interpolated(steps, grid, cutoffs) for steps in batch.values()], 1)
 
 
-def _interpolated(steps: Steps, grid: Tensor, cutoffs: Tensor) -> Tensor:
+def _interpolated(steps: SensorSteps, grid: Tensor, cutoffs: Tensor) -> Tensor:
     count = (steps.days <= cutoffs[:, None]).sum(1, keepdim=True)
     after = torch.searchsorted(steps.days, grid.expand(len(count), -1).contiguous())
     before = torch.minimum(after - 1, count - 1).clamp(min=0)

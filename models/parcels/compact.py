@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ..pixel_encoder import PixelEncoder
 from .blocks import Architecture
 from .inputs import Batch, Inputs
-from .whitened import WhitenedNetwork
+from .whitened import SMALLEST_VARIANCE, WhitenedNetwork
 
 _PERIOD_DAYS = 10
 _CUTOFFS_A_STEP = 2
@@ -41,7 +41,8 @@ class CompactClassifier(WhitenedNetwork):
 
     def adapt(self, batch: Batch) -> None:
         days = next(iter(batch.values())).days
-        self.encoder.adapt(self.gridded(batch, self.grid[-1].expand(len(days), 1)))
+        whole_season = self.gridded(batch, self.grid[-1].expand(len(days), 1))
+        self.encoder.adapt(whole_season, SMALLEST_VARIANCE)
 
     def gridded(self, batch: Batch, cutoffs: Tensor) -> Tensor:
         """(parcel, cut-off, period, channel): each date is shared by its two nearest periods."""

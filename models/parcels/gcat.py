@@ -10,15 +10,15 @@ from torch import Tensor, nn
 from .blocks import (
     HEADS,
     Architecture,
-    Encoding,
     ParcelNetwork,
     Recurrent,
+    SeriesEncoding,
     Shape,
     classifier,
     masked_softmax,
     modalities,
 )
-from .inputs import Batch, Steps
+from .inputs import Batch, SensorSteps
 
 _QUALITY_FEATURES = 3
 
@@ -35,7 +35,7 @@ class SummaryAttention(nn.Module):
             self.value = nn.Linear(width, width)
             self.out = nn.Linear(width, width, bias=False)
 
-    def forward(self, summary: Tensor, source: Encoding | None) -> Tensor:
+    def forward(self, summary: Tensor, source: SeriesEncoding | None) -> Tensor:
         if source is None:
             return self.norm(summary)
         query = _by_head(self.query(summary))
@@ -94,7 +94,7 @@ def _by_head(projected: Tensor) -> Tensor:
     return projected.unflatten(-1, (HEADS, -1)).transpose(1, 2)
 
 
-def _quality(optical: list[Steps], radar: Encoding | None, cutoffs: Tensor) -> Tensor:
+def _quality(optical: list[SensorSteps], radar: SeriesEncoding | None, cutoffs: Tensor) -> Tensor:
     """The prefix's mean cloud cover, and the logarithms of its observation counts."""
     cloud = count = torch.zeros_like(cutoffs)
     if optical:

@@ -18,11 +18,13 @@ from ...cube.parcels.table import ParcelTable, Series
 NEVER = 1e6
 """The day of a padding step: later than any cut-off, so that no model ever reads it."""
 
+_OFTEN_EMPTY = 0.1
+
 PARCEL_INDICES = ("NDVI", "LSWI", "NDRE", "GNDVI", "NDTI")
 """Each is added where the table has its bands."""
 
 
-class Steps(NamedTuple):
+class SensorSteps(NamedTuple):
     """One sensor's observations of a batch of parcels, in order of date."""
 
     values: Tensor
@@ -31,16 +33,16 @@ class Steps(NamedTuple):
     """(parcel, step), counted from 1 January of the season."""
     cloud: Tensor
 
-    def of(self, parcels: Tensor) -> "Steps":
+    def of(self, parcels: Tensor) -> "SensorSteps":
         """For some of the parcels."""
-        return Steps(*(part[parcels] for part in self))
+        return SensorSteps(*(part[parcels] for part in self))
 
     def seen(self, cutoffs: Tensor) -> Tensor:
         """(parcel, cut-off, step): whether the step is dated on or before the cut-off."""
         return self.days[:, None, :] <= cutoffs[:, :, None]
 
 
-Batch = dict[str, Steps]
+Batch = dict[str, SensorSteps]
 
 
 class Features(BaseModel):
@@ -59,6 +61,8 @@ class SensorFeatures(BaseModel):
     columns: tuple[str, ...]
     centre: tuple[float, ...]
     scale: tuple[float, ...]
+    optional: tuple[str, ...] = ()
+    """The columns that were often empty in training, and that a table may therefore lack."""
 
     @classmethod
     def fit(cls, series: Series, columns: tuple[str, ...], features: Features) -> "SensorFeatures":
@@ -72,7 +76,9 @@ class SensorFeatures(BaseModel):
                 centre[position] = 0
                 scale[position] = scale[columns.index(band)]
         scale = np.where(scale > 1e-6, scale, 1)
-        return cls(columns=columns, centre=tuple(centre), scale=tuple(scale))
+        empty_shares = zip(series.columns, np.isnan(series.values).mean(0), strict=True)
+        optional = tuple(name for name, share in empty_shares if share >= _OFTEN_EMPTY)
+        return cls(columns=columns, centre=tuple(centre), scale=tuple(scale), optional=optional)
 
 
 class Inputs(BaseModel):
@@ -159,7 +165,7 @@ class Encoded:
             ends = offsets[rows + 1, None]
             at = starts + np.arange(max(1, (ends - starts).max()))
             at = np.where(at < ends, at, -1)
-            batch[sensor] = Steps(*(torch.from_numpy(part[at]).to(device) for part in parts))
+            batch[sensor] = SensorSteps(*(torch.from_numpy(part[at]).to(device) for part in parts))
         return batch
 
 

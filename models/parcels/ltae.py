@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from .blocks import Architecture, Embedding, Encoding, masked_softmax
+from .blocks import Architecture, Embedding, SeriesEncoding, masked_softmax
 from .gru import GRUClassifier
-from .inputs import Steps
+from .inputs import SensorSteps
 
 _HEADS = 16
 _KEY_WIDTH = 8
@@ -22,14 +22,14 @@ class LTAEEncoder(nn.Module):
         self.query = nn.Parameter(torch.randn(_HEADS, _KEY_WIDTH) * (2 / _KEY_WIDTH) ** 0.5)
         self.mix = nn.Sequential(nn.Linear(2 * width, width), nn.LayerNorm(width), nn.ReLU())
 
-    def forward(self, streams: list[Steps], cutoffs: Tensor) -> Encoding:
+    def forward(self, streams: list[SensorSteps], cutoffs: Tensor) -> SeriesEncoding:
         states = torch.cat([self.embed(steps) for steps in streams], 1)
         seen = torch.cat([steps.seen(cutoffs) for steps in streams], -1)
         keys = self.key(states).unflatten(-1, (_HEADS, -1))
         scores = torch.einsum("bthk,hk->bht", keys, self.query) / _KEY_WIDTH**0.5
         weights = masked_softmax(scores[:, :, None], seen[:, None])
         pooled = torch.einsum("bhct,bthd->bchd", weights, states.unflatten(-1, (_HEADS, -1)))
-        return Encoding(self.mix(pooled.flatten(2)), states, seen)
+        return SeriesEncoding(self.mix(pooled.flatten(2)), states, seen)
 
 
 class LTAE(GRUClassifier):

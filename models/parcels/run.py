@@ -1,7 +1,7 @@
 """A trained parcel model with everything needed to feed it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
@@ -48,7 +48,12 @@ class ParcelRun:
         inputs = self.card.inputs
         first = season.date_of(inputs.first_day) - REVISIT
         last = season.date_of(inputs.last_day) + REVISIT
-        return table.only(inputs.streams).between(first, min(last, as_of))
+        table = table.only(inputs.streams).between(first, min(last, as_of))
+        series = {
+            sensor: own.with_columns(inputs.streams[sensor].optional)
+            for sensor, own in table.series.items()
+        }
+        return replace(table, series=series)
 
     def logits(self, table: ParcelTable, season: Season, days: Sequence[date]) -> np.ndarray:
         """Shaped (parcel, day, class), each from the observations up to that day."""

@@ -17,7 +17,7 @@ from ...cube.parcels.table import ParcelTable
 from ...evaluation.parcels.policy import fewest_acceptances
 from ...models.parcels.inputs import Inputs
 from ...models.parcels.registry import sensors_read
-from .prefixes import Examples
+from .prefixes import ParcelExamples
 from .recipe import ParcelRecipe
 from .seasons import Seasons
 from .split import (
@@ -78,9 +78,11 @@ class ParcelData:
     def season(self) -> Season:
         return self.seasons.latest
 
-    def examples(self, keep: np.ndarray, inputs: Inputs) -> Examples:
+    def examples(self, keep: np.ndarray, inputs: Inputs) -> ParcelExamples:
         """The parcels where `keep` is true, as a model reads them."""
-        return Examples(inputs.encode(self.table.select(keep), self.season), self.labels[keep])
+        return ParcelExamples(
+            inputs.encode(self.table.select(keep), self.season), self.labels[keep]
+        )
 
     @property
     def split_fingerprint(self) -> str:

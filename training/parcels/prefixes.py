@@ -13,13 +13,13 @@ from torch import Tensor
 from ...evaluation.confusion import Confusion
 from ...models.parcels.blocks import ParcelNetwork
 from ...models.parcels.inference import predict
-from ...models.parcels.inputs import NEVER, Batch, Encoded, Steps
+from ...models.parcels.inputs import NEVER, Batch, Encoded, SensorSteps
 from ...models.parcels.whitened import WhitenedNetwork
 
 MAX_CLASS_WEIGHT = 5.0
 _LEAD_IN_DAYS = 30
 _FEWEST_STEPS = 20
-_FEWEST_SERIES_AN_EPOCH = 512
+_FEWEST_SERIES_AN_EPOCH = 192
 _MOST_PARCELS_TO_ADAPT = 20_000
 
 
@@ -34,17 +34,17 @@ class Sampling(BaseModel):
     shared_cutoff: bool = False
     """Whether all parcels of a batch get the same cut-offs."""
     class_weights: Literal["inverse", "inverse-root", "none"] = "inverse-root"
-    shift_days: NonNegativeFloat = 5
+    shift_days: NonNegativeFloat | None = None
     """The standard deviation of a parcel's random shift in time."""
-    drop: float = Field(default=0.2, ge=0, lt=1)
-    """The share of observations hidden at random."""
+    drop: float | None = Field(default=None, ge=0, lt=1)
+    """The share of observations hidden at random. This and the shift default to the network's."""
     noise: NonNegativeFloat = 0.05
     """That of the noise on each standardised value, and `offset` that on a whole series."""
     offset: NonNegativeFloat = 0.1
 
 
 @dataclass(frozen=True)
-class Examples:
+class ParcelExamples:
     encoded: Encoded
     labels: np.ndarray
 
@@ -65,8 +65,8 @@ def macro_f1(logits: np.ndarray, labels: np.ndarray) -> tuple[float, ...]:
 @dataclass
 class PrefixTask:
     model: ParcelNetwork
-    training: Examples
-    validation: Examples | None
+    training: ParcelExamples
+    validation: ParcelExamples | None
     classes: int
     stages: np.ndarray
     """The days of the checkpoints, and last that of the full season."""
@@ -89,7 +89,8 @@ class PrefixTask:
     def steps_per_epoch(self) -> int:
         parcels = len(self.rows)
         # A small table gets smaller batches, or it would see too few steps to learn.
-        return max(math.ceil(parcels / self.sampling.batch), min(parcels // 16, _FEWEST_STEPS))
+        most = min(parcels // self.model.smallest_batch, _FEWEST_STEPS)
+        return max(math.ceil(parcels / self.sampling.batch), most)
 
     def batches(self, epoch: int, first_step: int) -> Iterator[np.ndarray]:
         order = np.random.default_rng([self.seed, epoch]).permutation(self.rows)
@@ -121,9 +122,11 @@ class PrefixTask:
         """The parcels as an earlier or later season, with other clouds, might have shown them."""
         sampling = self.sampling
         varied = {}
-        shift = sampling.shift_days * torch.randn_like(next(iter(batch.values())).days[:, :1])
+        shift_days = self.model.shift_days if sampling.shift_days is None else sampling.shift_days
+        drop = self.model.drop if sampling.drop is None else sampling.drop
+        shift = shift_days * torch.randn_like(next(iter(batch.values())).days[:, :1])
         for sensor, (values, days, cloud) in batch.items():
-            kept = (days < NEVER) & (torch.rand_like(days) >= sampling.drop)
+            kept = (days < NEVER) & (torch.rand_like(days) >= drop)
             days, order = torch.where(kept, days + shift, NEVER).sort(dim=1, stable=True)
             length = max(1, int(kept.sum(1).max()))
             days = days[:, :length]
@@ -132,5 +135,5 @@ class PrefixTask:
             if not isinstance(self.model, WhitenedNetwork):
                 values = values + sampling.noise * torch.randn_like(values)
                 values = values + sampling.offset * torch.randn_like(values[:, :1])
-            varied[sensor] = Steps(values, days, cloud.gather(1, order))
+            varied[sensor] = SensorSteps(values, days, cloud.gather(1, order))
         return varied

@@ -14,13 +14,14 @@ from ...cube.parcels.reading import ParcelFile
 from ...cube.parcels.season import complete_until, parse_checkpoints
 from ...evaluation.parcels.calibrated_run import CalibratedRun, save_calibrations
 from ...evaluation.parcels.calibration import Calibration, Control, ReportedCalibration, Scope
+from ...evaluation.parcels.cross_validation import save_out_of_fold
 from ...evaluation.parcels.policy import Rule
 from ...evaluation.parcels.probability import fit_temperatures
 from ...models.device import choose_device
 from ...models.parcels.card import ParcelCard
 from ..run_output import claim_run, publish_run
 from .dataset import ParcelData
-from .fitting import Fitted, fit_model
+from .fitting import FittedParcelModel, fit_model
 from .prefixes import macro_f1
 from .recipe import RECIPES, ParcelRecipe
 
@@ -136,11 +137,13 @@ def train(
             save_calibrations(
                 draft.folder, calibrations, data.table.parcels.assign(role=data.roles)
             )
+            if data.folds:
+                save_out_of_fold(draft.folder, data.table.parcels.loc[fitted.scored], fitted.logits)
             publish_run(draft, run.card, fitted.model.state_dict(), identity)
     return _report(CalibratedRun.open(out, "cpu"))
 
 
-def _card(fitted: Fitted, data: ParcelData, recipe: ParcelRecipe) -> ParcelCard:
+def _card(fitted: FittedParcelModel, data: ParcelData, recipe: ParcelRecipe) -> ParcelCard:
     season = data.season
     training = data.table.select(data.roles == "training")
     usable = [training.usable_optical_dates(day) for day in season.checkpoints]
@@ -158,18 +161,19 @@ def _card(fitted: Fitted, data: ParcelData, recipe: ParcelRecipe) -> ParcelCard:
         merged=data.merged,
         quality_edges=np.quantile(usable, [0.25, 0.5, 0.75], axis=1).T.tolist(),
         split=data.split_fingerprint,
-        validation_macro_f1=macro_f1(fitted.logits, data.labels[fitted.scored]),
+        validation_macro_f1=macro_f1(fitted.logits[:, :-1], data.labels[fitted.scored]),
         cross_validation_folds=len(data.folds),
     )
 
 
 def _calibrations(
-    run: CalibratedRun, fitted: Fitted, data: ParcelData, control: Control
+    run: CalibratedRun, fitted: FittedParcelModel, data: ParcelData, control: Control
 ) -> list[Calibration]:
     """One for each season, latest first: a bound on all of them together would hold for none."""
     scored = data.table.select(fitted.scored)
     observations = np.column_stack([scored.observations(day) for day in data.season.checkpoints])
-    temperatures = fit_temperatures(fitted.logits, data.labels[fitted.scored], observations)
+    at_checkpoints = fitted.logits[:, :-1]
+    temperatures = fit_temperatures(at_checkpoints, data.labels[fitted.scored], observations)
     calibrations = []
     for year in reversed(data.seasons.years):
         season = replace(data.season, year=year)

@@ -13,7 +13,7 @@ from ...cube.common.console import progress_bar
 from ...cube.common.errors import CubeError
 from ...models.parcels.boosting import GRID_DAYS, LEAVES, BoostedTrees, Boosting, gap_filled
 from ...models.parcels.inputs import Inputs
-from .prefixes import Examples
+from .prefixes import ParcelExamples
 
 _CHUNK = 4096
 _CHECKED_PARCELS = 256
@@ -22,7 +22,12 @@ _WORTH_THREADS = 20_000  # parcels
 
 
 def fit_boosting(
-    model: Boosting, training: Examples, inputs: Inputs, stages: np.ndarray, rounds: int, seed: int
+    model: Boosting,
+    training: ParcelExamples,
+    inputs: Inputs,
+    stages: np.ndarray,
+    rounds: int,
+    seed: int,
 ) -> None:
     """Fit one forest for each stage, on the observations up to its day, with classes balanced."""
     chunks = np.array_split(np.arange(len(training.labels)), len(training.labels) // _CHUNK + 1)

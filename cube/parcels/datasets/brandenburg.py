@@ -9,6 +9,7 @@ from typing import Any
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import shapely
 
 from ...common.errors import CubeError
@@ -44,7 +45,7 @@ _CRS = "EPSG:32633"
 _BLOCK_METRES = 2000
 
 
-def read_brandenburg(folder: Path, year: int | None) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+def read_brandenburg(folder: Path, year: int | None) -> tuple[pd.DataFrame, list[pa.Table]]:
     """A year's parcels, in the paper's 2 km blocks, and their observations."""
     years = [y for y, subset in _SUBSETS.items() if _find(folder, f"{subset}_labels", LABELS)]
     if year not in years and (year or len(years) != 1):
@@ -96,7 +97,7 @@ class _Stack:
         return (image[self._at] * self._inside[:, None]).T
 
 
-def _optical(folder: Path, shapes: np.ndarray) -> Iterator[pd.DataFrame]:
+def _optical(folder: Path, shapes: np.ndarray) -> Iterator[pa.Table]:
     images = np.load(folder / "bands.npy", mmap_mode="r")
     clouds = np.load(folder / "clp.npy", mmap_mode="r")
     stack = _Stack(folder, shapes, images)
@@ -111,7 +112,7 @@ def _optical(folder: Path, shapes: np.ndarray) -> Iterator[pd.DataFrame]:
         yield observations(OPTICAL, day, statistics, cloud)
 
 
-def _radar(folder: Path, sensor: str, shapes: np.ndarray) -> Iterator[pd.DataFrame]:
+def _radar(folder: Path, sensor: str, shapes: np.ndarray) -> Iterator[pa.Table]:
     vv = np.load(folder / "vv.npy", mmap_mode="r")
     vh = np.load(folder / "vh.npy", mmap_mode="r")
     stack = _Stack(folder, shapes, vv)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import shapely
 
 from ...common.console import progress_bar
@@ -32,7 +33,7 @@ _CLOUDY_BLUE = 0.2
 _LAMBERT_93 = "EPSG:2154"
 
 
-def read_pastis(folder: Path) -> Iterator[tuple[pd.DataFrame, list[pd.DataFrame]]]:
+def read_pastis(folder: Path) -> Iterator[tuple[pd.DataFrame, list[pa.Table]]]:
     """Each patch's crop parcels and their observations. The patch is the parcels' block."""
     patches = json.loads((folder / METADATA).read_bytes())["features"]
     # Plain PASTIS is PASTIS-R without the radar.
@@ -47,7 +48,7 @@ def read_pastis(folder: Path) -> Iterator[tuple[pd.DataFrame, list[pd.DataFrame]
 
 def _patch(
     folder: Path, patch: dict[str, Any], streams: list[str]
-) -> tuple[pd.DataFrame, list[pd.DataFrame]] | None:
+) -> tuple[pd.DataFrame, list[pa.Table]] | None:
     properties = patch["properties"]
     number = int(properties["ID_PATCH"])
     codes = np.load(folder / "ANNOTATIONS" / f"TARGET_{number}.npy")[0]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import shapely
 from shapely.geometry.base import BaseGeometry
 
@@ -23,7 +24,7 @@ from ...sources.scenes.scene import Scene
 from ..columns import OPTICAL, OPTICAL_BANDS, RADAR_BANDS
 from ..writer import TableReport, write_parcels
 from .fields import Fields, Tile
-from .parts import Part, PartName, Parts, catalog_setting, check_updatable, read_record
+from .parts import PartName, Parts, TablePart, catalog_setting, check_updatable, read_record
 from .recipe import recipe_keeps_clouds
 from .sampling import ExtractionJob, sample
 
@@ -169,7 +170,7 @@ def _update(parts: Parts, jobs: list[ExtractionJob], runner: Runner, reader: Rea
     for job, (rows, unreadable) in runner.map(sample, reader, outdated, title="Extracting"):
         skipped.update(unreadable)
         read = [scene for scene in job.scenes if scene.id not in unreadable]
-        part = Part.of(rows, _versions(read)[0], read)
+        part = TablePart.of(rows, _versions(read)[0], read)
         earlier = parts.get(job.name)
         if earlier:
             part = part.keeping(earlier)
@@ -211,7 +212,7 @@ def _write_table(
     out = parts.draft.folder / parts.out.name
     parcels, crs = fields.for_table(out)
 
-    def groups() -> Iterator[tuple[pd.DataFrame, list[pd.DataFrame]]]:
+    def groups() -> Iterator[tuple[pd.DataFrame, list[pa.Table]]]:
         for tile in tiles:
             held = filter(None, map(parts.get, by_tile[tile.name]))
             yield parcels.loc[tile.rows], [part.rows for part in held]

@@ -27,7 +27,7 @@ TILE_PIXELS = 1024
 MAX_PARCEL_PIXELS = 2048
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tile:
     """The parcels whose middles lie in one square. Each is read whole, wherever it reaches."""
 

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...common.errors import CubeError
 from ...common.files import write_atomically
 from ...common.outputs import Draft, changed_settings
+from ...common.tables import pc
 from ...sources.scenes.scene import Scene
+from ..writer import OBSERVATION_KEYS, joined
 
 _RECORD = "extraction.json"
 _ABOUT = b"cropcube"
@@ -28,30 +29,31 @@ class PartName(NamedTuple):
     month: str
 
 
-class Part(NamedTuple):
+class TablePart(NamedTuple):
     """The observations of one tile's parcels by one sensor in one month."""
 
-    rows: pd.DataFrame
+    rows: pa.Table
     version: str
     """A fingerprint of the scenes that were read."""
     scenes_by_day: dict[str, int]
 
     @classmethod
-    def of(cls, rows: pd.DataFrame, version: str, scenes: Iterable[Scene]) -> "Part":
+    def of(cls, rows: pa.Table, version: str, scenes: Iterable[Scene]) -> "TablePart":
         return cls(rows, version, Counter(scene.day.isoformat() for scene in scenes))
 
-    def keeping(self, earlier: "Part") -> "Part":
+    def keeping(self, earlier: "TablePart") -> "TablePart":
         """With the earlier rows that it lacks, on the days that have since lost a scene."""
         lost = {
             day: count
             for day, count in earlier.scenes_by_day.items()
             if count > self.scenes_by_day.get(day, 0)
         }
-        if not lost or earlier.rows.empty:
+        if not lost:
             return self
-        kept = earlier.rows.loc[earlier.rows["date"].isin(list(map(pd.Timestamp, lost)))]
-        rows = pd.concat([self.rows, kept]).drop_duplicates(["parcel", "date", "sensor"])
-        return Part(rows, self.version, dict(self.scenes_by_day) | lost)
+        on_lost_days = pc.is_in(earlier.rows["date"].cast(pa.string()), pa.array(list(lost)))
+        rows = joined([self.rows, earlier.rows.filter(on_lost_days)])
+        rows = rows.filter(~rows.select(OBSERVATION_KEYS.names).to_pandas().duplicated().to_numpy())
+        return TablePart(rows, self.version, dict(self.scenes_by_day) | lost)
 
 
 def read_record(out: Path) -> dict[str, Any]:
@@ -90,19 +92,19 @@ class Parts:
     draft: Draft
     reuses_published: bool
 
-    def get(self, name: PartName) -> Part | None:
+    def get(self, name: PartName) -> TablePart | None:
         """None if there is none, or it is damaged: it is then read again."""
         paths = self._paths(self._drafted, name)
         if self.reuses_published:
             paths += self._paths(_parts_folder(self.out), name)
         return next(filter(None, map(_read_part, paths)), None)
 
-    def put(self, name: PartName, part: Part) -> None:
+    def put(self, name: PartName, part: TablePart) -> None:
         """The file's name ends with a checksum of its contents."""
-        table = pa.Table.from_pandas(part.rows, preserve_index=False)
         about = json.dumps([part.version, part.scenes_by_day])
+        table = part.rows.replace_schema_metadata({_ABOUT: about})
         buffer = pa.BufferOutputStream()
-        pq.write_table(table.replace_schema_metadata({_ABOUT: about}), buffer, use_dictionary=False)
+        pq.write_table(table, buffer, use_dictionary=False, write_statistics=False)
         content = buffer.getvalue().to_pybytes()
         for older in self._paths(self._drafted, name):
             older.unlink()
@@ -150,25 +152,28 @@ def _name(path: Path) -> PartName:
     return PartName(path.parent.name, sensor, month)
 
 
-def _read_part(path: Path) -> Part | None:
+def _read_part(path: Path) -> TablePart | None:
     name_ending = path.stem.rpartition(".")[2]
     try:
         content = path.read_bytes()
         table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
         about = (table.schema.metadata or {}).get(_ABOUT)
         if about is None:
-            return _of_format_1(table.to_pandas(), version=name_ending)
+            return _of_format_1(table, version=name_ending)
     except (OSError, ValueError, KeyError, pa.ArrowException):
         return None
-    return (
-        Part(table.to_pandas(), *json.loads(about)) if _checksum(content) == name_ending else None
-    )
+    return TablePart(table, *json.loads(about)) if _checksum(content) == name_ending else None
 
 
-def _of_format_1(rows: pd.DataFrame, version: str) -> Part:
-    """Its name ended with its version, and it had no record of its scenes."""
-    days = rows["date"].dt.strftime("%Y-%m-%d") if len(rows) else ()
-    return Part(rows, version, dict.fromkeys(days, 1))
+def _of_format_1(rows: pa.Table, version: str) -> TablePart:
+    """Its name ended with its version, its dates were times, and it had no record of its scenes."""
+    if not len(rows):
+        return TablePart(joined([]), version, {})
+    keys = rows.select(OBSERVATION_KEYS.names).cast(OBSERVATION_KEYS)
+    for name in keys.column_names:
+        rows = rows.drop_columns(name).append_column(name, keys[name])
+    days = pc.unique(rows["date"]).cast(pa.string()).to_pylist()
+    return TablePart(rows, version, dict.fromkeys(days, 1))
 
 
 def _checksum(content: bytes) -> str:

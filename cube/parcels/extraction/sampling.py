@@ -4,26 +4,31 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import partial
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 import shapely
 from affine import Affine
+from shapely.geometry.base import BaseGeometry
 
 from ...geo.parcel_pixels import ParcelPixels, window_around
 from ...geo.warp import Lattice
+from ...geo.window import Window
 from ...sensors import S2
 from ...sources.finding import read_scenes
 from ...sources.scenes.passes import Passes, warped_passes
 from ...sources.scenes.reader import Reader
 from ...sources.scenes.scene import Scene
 from ..columns import OPTICAL, POLARISATIONS, RADAR_BANDS
-from ..writer import observations
+from ..writer import joined, observations
 from .fields import METRES, Tile, on_pixels
 from .parts import PartName
 
 _STREAMS = {"ascending": "s1a", "descending": "s1d"}
+_CELL_PIXELS = 32
+_TILES_KEPT = 8
 
 
 @dataclass(frozen=True)
@@ -36,21 +41,24 @@ class ExtractionJob:
     skip_unreadable: bool
 
 
-def sample(reader: Reader, job: ExtractionJob) -> tuple[pd.DataFrame, tuple[str, ...]]:
+class _Observed(NamedTuple):
+    """An acquisition's observed pixels, which its bands nearly always share."""
+
+    observed: np.ndarray
+    sizes: np.ndarray
+    """How many each parcel has."""
+
+
+def sample(reader: Reader, job: ExtractionJob) -> tuple[pa.Table, tuple[str, ...]]:
     """The parcels' observations, and the ids of the scenes that could not be read."""
     return read_scenes(partial(_observations, reader, job), job.scenes, job.skip_unreadable)
 
 
-def _observations(reader: Reader, job: ExtractionJob, scenes: Sequence[Scene]) -> pd.DataFrame:
-    nothing = pd.DataFrame({"parcel": np.empty(0, int)})
+def _observations(reader: Reader, job: ExtractionJob, scenes: Sequence[Scene]) -> pa.Table:
     if not scenes:
-        return nothing
+        return joined([])
     lattice = Lattice(_zone(reader, job.tile, scenes), Affine.scale(METRES, -METRES))
-    shapes = on_pixels(job.tile.shapes, lattice.crs)
-    window = window_around(shapes)
-    zones = ParcelPixels.of_shapes(shapes, window)
-    low, high = np.hsplit(np.floor(shapely.bounds(shapes)), 2)
-    wanted = shapely.union_all(shapely.box(*low.T, *high.T + 1))
+    window, zones, wanted = _footprint(job.tile, lattice.crs)
     # A table has one row a date and sensor, so a day's acquisitions make one mosaic.
     scenes = [replace(scene, pass_id=f"{_stream(scene)} {scene.day}") for scene in scenes]
 
@@ -62,7 +70,24 @@ def _observations(reader: Reader, job: ExtractionJob, scenes: Sequence[Scene]) -
         rows = _optical(source, passes(True) if job.keep_clouds else None, job.bands, zones)
     else:
         rows = _radar(passes(False), zones)
-    return pd.concat([*rows, nothing], ignore_index=True)
+    return joined(rows)
+
+
+@lru_cache(_TILES_KEPT)
+def _footprint(tile: Tile, crs: str) -> tuple[Window, ParcelPixels, BaseGeometry]:
+    """A tile's window, its parcels' pixels, and a plain outline of them. Its months share these."""
+    shapes = on_pixels(tile.shapes, crs)
+    window = window_around(shapes)
+    zones = ParcelPixels.of_shapes(shapes, window)
+    covered = np.zeros(window.shape, bool)
+    covered.flat[zones.pixels] = True
+    for axis, size in enumerate(window.shape):
+        covered = np.logical_or.reduceat(covered, np.arange(0, size, _CELL_PIXELS), axis)
+    top, left = (_CELL_PIXELS * np.argwhere(covered) + (window.top, window.left)).T
+    bottom = np.minimum(top + _CELL_PIXELS, window.bottom)
+    right = np.minimum(left + _CELL_PIXELS, window.right)
+    outline = shapely.coverage_union_all(shapely.box(left, top, right, bottom))
+    return window, zones, shapely.make_valid(outline).simplify(0)
 
 
 def _zone(reader: Reader, tile: Tile, scenes: Sequence[Scene]) -> str:
@@ -86,26 +111,39 @@ def _gathered(passes: Passes, band: str, zones: ParcelPixels) -> Iterator[tuple[
 
 def _optical(
     passes: Passes, masked: Passes | None, bands: tuple[str, ...], zones: ParcelPixels
-) -> Iterator[pd.DataFrame]:
+) -> Iterator[pa.Table]:
     statistics = {}
     clear = {}
+    pixels: dict[str, _Observed] = {}
     # Bands of one resolution share their index maps, so they go together.
     for band in sorted(bands, key=lambda band: S2.band(band).metres):
         for name, counts in _gathered(passes, band, zones):
-            mean, deviation = zones.statistics(counts, counts > 0)
+            observed = counts > 0
+            if name not in pixels or not np.array_equal(observed, pixels[name].observed):
+                pixels[name] = _Observed(observed, zones.sums(observed))
+            mean, deviation = _count_statistics(counts, pixels[name].sizes, zones)
             reflectance = (mean - passes.bias) * S2.scale, deviation * S2.scale
             statistics.setdefault(name, {})[band] = reflectance
-            if name not in clear:
-                clear[name] = zones.sums(counts > 0)
+            clear.setdefault(name, pixels[name].sizes)
     if masked:
-        clear |= {
-            name: zones.sums(counts > 0) for name, counts in _gathered(masked, bands[0], zones)
-        }
+        for name, counts in _gathered(masked, bands[0], zones):
+            clear[name] = zones.sums(counts > 0)
     for name, by_band in statistics.items():
         yield observations(*_sensor_and_date(name), by_band, 1 - clear[name] / zones.sizes)
 
 
-def _radar(passes: Passes, zones: ParcelPixels) -> Iterator[pd.DataFrame]:
+def _count_statistics(
+    counts: np.ndarray, sizes: np.ndarray, zones: ParcelPixels
+) -> tuple[np.ndarray, np.ndarray]:
+    """Means and standard deviations. Missing pixels are zero, and so need no masking."""
+    values = counts.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        mean = zones.sums(values) / sizes
+        variance = zones.sums(np.square(values, out=values)) / sizes - mean**2
+    return mean, np.sqrt(np.maximum(variance, 0))
+
+
+def _radar(passes: Passes, zones: ParcelPixels) -> Iterator[pa.Table]:
     co, cross = (dict(_gathered(passes, band, zones)) for band in POLARISATIONS)
     for name in co.keys() & cross.keys():
         yield observations(*_sensor_and_date(name), radar_statistics(co[name], cross[name], zones))

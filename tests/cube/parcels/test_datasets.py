@@ -6,6 +6,7 @@ import sys
 import types
 from datetime import datetime
 from enum import Enum
+from unittest.mock import Mock
 
 import geopandas as gpd
 import numpy as np
@@ -26,7 +27,7 @@ def save(path, array):
     return array
 
 
-def test_pastis(tmp_path, run):
+def test_pastis(tmp_path, run, monkeypatch):
     instances, codes = np.zeros((2, 128, 128), np.uint8)
     instances[:4, :5], instances[10:20, 10:30], instances[50:60, 50:60] = 1, 2, 3
     codes[:4, :5], codes[10:20, 10:30], codes[50:60, 50:60] = 3, 18, 19
@@ -44,6 +45,12 @@ def test_pastis(tmp_path, run):
     patch = gpd.GeoSeries([shapely.box(600000, 5500000, 601280, 5501280)], crs=32630)
     feature = {"properties": properties, "geometry": patch.to_crs(2154)[0].__geo_interface__}
     (tmp_path / "metadata.geojson").write_text(json.dumps({"features": [feature]}))
+
+    before = set(tmp_path.iterdir())
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(np, "load", Mock(side_effect=KeyboardInterrupt))
+        import_dataset(tmp_path, out=tmp_path / "t.parquet")
+    assert set(tmp_path.iterdir()) == before
 
     assert run("parcels", "import", tmp_path, "--out", tmp_path / "t.parquet")[0] == 0
     table = read_parcels(tmp_path / "t.parquet")

@@ -4,6 +4,7 @@ import shutil
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import rasterio
 import shapely
@@ -13,13 +14,14 @@ from rasterio import features
 from rasterio.warp import reproject
 
 from cropcube.cube.common.errors import CubeError
+from cropcube.cube.common.files import fingerprint
 from cropcube.cube.geo.parcel_pixels import ParcelPixels, window_around
 from cropcube.cube.parcels import extract, read_parcels
 from cropcube.cube.parcels.columns import OPTICAL_BANDS
 from cropcube.cube.parcels.extraction import fields, sampling
 from cropcube.cube.parcels.reading import ParcelFile
 from cropcube.cube.parcels.register import Register
-from cropcube.cube.simulation import simulate
+from cropcube.cube.simulation import simulate, write_products
 
 BANDS = ("B04", "B11")
 
@@ -276,3 +278,44 @@ def test_flanders_equals_numpy(real_data, run, tmp_path, year):
     arguments = (tmp_path / "parcels.geojson", "--year", year, "--catalog", catalog, "--out", out)
     assert run("parcels", "extract", *arguments)[0] == 0
     assert_same(out, with_numpy(catalog, parcels, OPTICAL_BANDS))
+
+
+def test_a_format_1_extraction_is_updated_without_reading_it_again(
+    world, options, tmp_path, months_read
+):
+    """Its parts had times for dates, and a fingerprint of their scenes' ids in their names."""
+    options |= {"months": "6", "sensors": "s2"}
+    extract(world.fields, **options)
+    whole = pd.read_parquet(options["out"])
+    items = [
+        json.loads(path.read_text()) for path in sorted(world.folder.glob("S2_201906*/*.json"))
+    ]
+    baselines = [float(item["properties"]["s2:processing_baseline"]) for item in items]
+    version = fingerprint(
+        [
+            (item["id"], each, 1000 * (each >= 4))
+            for item, each in zip(items, baselines, strict=True)
+        ]
+    )
+    for path in list(tmp_path.glob("t.parquet.parts/tiles/*/*")):
+        rows = pd.DataFrame(pq.read_table(path).to_pydict()).astype({"date": "M8[s]"})
+        rows = rows.astype(dict.fromkeys(rows.columns[3:], "float32"))
+        path.unlink()
+        rows.to_parquet(path.with_name(f"s2.2019-06.{version}.parquet"), index=False)
+    record_path = tmp_path / "t.parquet.parts/extraction.json"
+    record = json.loads(record_path.read_text())
+    settings = record["settings"] | {"catalog": str(world.catalog)}
+    record_path.write_text(json.dumps({"settings": settings, "tables": record["tables"]}))
+    months_read.clear()
+    extract(world.fields, **options)
+    pd.testing.assert_frame_equal(pd.read_parquet(options["out"]), whole)
+    assert not months_read
+
+
+def test_downloaded_products_give_the_same_table(world, options, tmp_path):
+    write_products(world, tmp_path / "downloads")
+    options |= {"months": "6", "sensors": "s2"}
+    extract(world.fields, **options)
+    downloaded = {"catalog": tmp_path / "downloads", "out": tmp_path / "downloaded.parquet"}
+    extract(world.fields, **options | downloaded)
+    pd.testing.assert_frame_equal(*(pd.read_parquet(each["out"]) for each in (downloaded, options)))

@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 from cropcube.evaluation.parcels import policy
 from cropcube.evaluation.parcels.bounds import clopper_pearson, cluster_bound, errors_allowed
 from cropcube.evaluation.parcels.policy import Sample, choose, more_labels_needed, search_bins
-from cropcube.evaluation.parcels.probability import Quality, fit_temperature
+from cropcube.evaluation.parcels.probability import ProbabilitySums, fit_temperature
 
 
 def population(blocks, seed, *, clustering=0.0, failed=0.0, size=35):
@@ -31,12 +31,14 @@ def population(blocks, seed, *, clustering=0.0, failed=0.0, size=35):
 
 def replayed(sample, thresholds):
     """Acceptances and errors, checkpoint by checkpoint."""
-    pending, errors = np.ones(len(sample.blocks), bool), 0
+    pending = np.ones(len(sample.blocks), bool)
+    accepted = errors = 0
     for at in range(6):
         now = pending & (sample.confidence[:, at] >= np.array(thresholds)[sample.bins[:, at]])
-        errors += np.sum(now & sample.wrong[:, at])
+        accepted += np.sum(now & sample.counted[:, at])
+        errors += np.sum(now & sample.counted[:, at] & sample.wrong[:, at])
         pending &= ~now
-    return np.sum(~pending), errors
+    return accepted, errors
 
 
 @pytest.mark.parametrize(
@@ -64,10 +66,18 @@ def test_clustered_errors_widen_the_bound():
     assert cluster_bound(np.array([0, 0]), np.array([5000, 0]), 0.001) == 1
 
 
+def test_provisional_calls_count_neither_for_nor_against_a_threshold():
+    sample = population(120, 0)
+    sample = sample._replace(like=np.random.default_rng(0).random(sample.wrong.shape) < 0.7)
+    choice = choose(sample, "cluster", 0.1, 0.05)
+    assert (choice.accepted, choice.errors) == replayed(sample, choice.thresholds)
+
+
 @given(st.integers(0, 10**6), st.sampled_from([0.02, 0.15, 0.3]))
 def test_the_fast_search_equals_brute_force(seed, risk):
     sample, grid = population(12, seed), np.array([0.6, 0.8, 0.95])
-    sample = sample._replace(confidence=sample.confidence.round(2))
+    like = np.random.default_rng(seed).random(sample.wrong.shape) < 0.9
+    sample = sample._replace(confidence=sample.confidence.round(2), like=like)
     counts = np.array([replayed(sample, each) for each in itertools.product(grid, repeat=4)])
     bounds = stats.beta.ppf(1 - 0.05 / 81, counts[:, 1] + 1, counts[:, 0] - counts[:, 1])
     best = max(((n, -errors) for n, errors in counts[bounds <= risk]), default=None)
@@ -121,7 +131,9 @@ def test_temperature_and_probability_scores():
     assert fit_temperature(3 * logits, labels) == pytest.approx(3, rel=0.03)
 
     overconfident, blocks = softmax(3 * logits, 1), np.arange(20000) % 7
-    ece, nll, brier = (part.sum(0) / 20000 for part in Quality.of(overconfident, labels, blocks))
+    ece, nll, brier = (
+        part.sum(0) / 20000 for part in ProbabilitySums.of(overconfident, labels, blocks)
+    )
     excess = overconfident.max(1).mean() - np.mean(logits.argmax(1) == labels)
     assert np.abs(ece[1:]).sum() == pytest.approx(excess, abs=0.002)
     assert nll[1] == pytest.approx(log_loss(labels, overconfident), rel=1e-3)

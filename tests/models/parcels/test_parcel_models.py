@@ -6,7 +6,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from cropcube.cube.parcels import read_parcels
 from cropcube.cube.parcels.season import Season
-from cropcube.models.parcels.blocks import Architecture, Encoding
+from cropcube.models.parcels.blocks import Architecture, SeriesEncoding
 from cropcube.models.parcels.boosting import BoostedTrees, gap_filled
 from cropcube.models.parcels.gcat import SummaryAttention
 from cropcube.models.parcels.inference import predict
@@ -77,7 +77,9 @@ def test_cross_attention_equals_torchs():
     summary, states = torch.randn(2, 1, 16), torch.randn(2, 5, 16)
     seen = torch.arange(5) < torch.tensor([[2], [5]])
     expected = ours.norm(summary + theirs(summary, states, states, key_padding_mask=~seen)[0])
-    torch.testing.assert_close(ours(summary, Encoding(summary, states, seen[:, None])), expected)
+    torch.testing.assert_close(
+        ours(summary, SeriesEncoding(summary, states, seen[:, None])), expected
+    )
 
 
 def test_deviations_are_scaled_by_their_band_and_not_centred(table):

@@ -104,8 +104,10 @@ def test_few_labels_all_train_and_are_scored_out_of_fold(trained, tmp_path, monk
     assert report.classes == ("maize", "soybean", "wheat")
     assert report.validation_macro_f1["09-30"] > 0.8
     assert "spatial cross-validation in 3 folds" in " ".join(str(report).split())
-    with pytest.raises(CubeError, match="Spatial cross-validation gave"):
-        evaluate(report.run, tmp_path / "t.parquet")
+    scores = evaluate(report.run, tmp_path / "t.parquet")
+    assert scores.cross_validated
+    macro_f1 = [stage.macro_f1.value for stage in scores.checkpoints.values()]
+    assert macro_f1 == pytest.approx(list(report.validation_macro_f1.values()))
     table = saved(ROWS, tmp_path / "all.parquet")
     decided = decide(report.run, table, as_of="2019-09-30", out=tmp_path / "d.csv")
     assert decided.decisions["defer"] == 240
@@ -228,3 +230,9 @@ def test_extraction_knows_each_built_in_recipe():
     assert {
         name: recipe["keep_clouds"] for name, recipe in recipes.items()
     } == BUILT_IN_KEEPS_CLOUDS
+
+
+def test_a_band_that_training_often_lacked_may_be_absent(trained, tmp_path):
+    run = trained(ROWS.assign(B8A=ROWS.B08.where(ROWS.id % 2 == 0)), model="attention").run
+    table = saved(parcel_rows(60, seed=1), tmp_path / "new.parquet")
+    assert evaluate(run, table).full_season.oa.value > 0.9
