@@ -34,7 +34,7 @@ Figures = dict[str, float]
 
 
 @dataclass
-class Trial:
+class Entrant:
     """One model and seed."""
 
     model: str
@@ -54,11 +54,11 @@ class Trial:
         return out
 
 
-def monthly(trial: Trial) -> Figures:
-    figures = {"seconds": trial.train(cubes.painted("north"), "truth")}
+def monthly(entrant: Entrant) -> Figures:
+    figures = {"seconds": entrant.train(cubes.painted("north"), "truth")}
     for name in ("north", "south", "cloud"):
         path = cubes.painted(name)
-        classes = trial.predict(path)
+        classes = entrant.predict(path)
         figures[f"{name} macro F1"] = _scores(classes, path, name == "north").macro_f1
         scored = _scored_pixels(name)
         right = (_read(classes) + 1 == _read(cubes.truth(name)))[scored]
@@ -69,26 +69,26 @@ def monthly(trial: Trial) -> Figures:
     return figures
 
 
-def points(trial: Trial) -> Figures:
+def points(entrant: Entrant) -> Figures:
     """Each seed draws its own 200 points."""
-    seconds = trial.train(cubes.painted("north"), cubes.survey(200, trial.seed))
+    seconds = entrant.train(cubes.painted("north"), cubes.survey(200, entrant.seed))
     south = cubes.painted("south")
-    return {"seconds": seconds, "south macro F1": _scores(trial.predict(south), south).macro_f1}
+    return {"seconds": seconds, "south macro F1": _scores(entrant.predict(south), south).macro_f1}
 
 
-def ten_days(trial: Trial) -> Figures:
-    seconds = trial.train(cubes.painted("north", ten_days=True), "truth")
+def ten_days(entrant: Entrant) -> Figures:
+    seconds = entrant.train(cubes.painted("north", ten_days=True), "truth")
     south = cubes.painted("south", ten_days=True)
-    return {"seconds": seconds, "south macro F1": _scores(trial.predict(south), south).macro_f1}
+    return {"seconds": seconds, "south macro F1": _scores(entrant.predict(south), south).macro_f1}
 
 
-def left_out(trial: Trial) -> Figures:
+def left_out(entrant: Entrant) -> Figures:
     """How well low or blank confidence finds a crop that training never saw."""
     rows = []
     for crop in LEFT_OUT:
-        row = {"seconds": trial.train(cubes.painted("north"), cubes.labels_without(crop))}
+        row = {"seconds": entrant.train(cubes.painted("north"), cubes.labels_without(crop))}
         for name in ("north", "south"):
-            classes = trial.predict(cubes.painted(name))
+            classes = entrant.predict(cubes.painted(name))
             scored = _scored_pixels(name)
             is_new = _read(cubes.truth(name))[scored] == cubes.CLASSES.index(crop) + 1
             confidence = _read(classes.with_suffix(".confidence.tif"))[scored].astype(int)
@@ -100,23 +100,23 @@ def left_out(trial: Trial) -> Figures:
     return pd.DataFrame(rows).mean().to_dict()
 
 
-def demo(trial: Trial) -> Figures:
+def demo(entrant: Entrant) -> Figures:
     path = cubes.demo()
-    seconds = trial.train(path, "primary")
-    scores = evaluation.evaluate(trial.predict(path), path, against="primary")
+    seconds = entrant.train(path, "primary")
+    scores = evaluation.evaluate(entrant.predict(path), path, against="primary")
     return {"seconds": seconds, "macro F1": scores.macro_f1, "boundary F1": scores.boundary_f1}
 
 
-def flanders(trial: Trial) -> Figures:
+def flanders(entrant: Entrant) -> Figures:
     """Trained on 2019, and scored on 2018, 75 km away."""
-    seconds = trial.train(cubes.flanders(2019), "truth")
-    classes = trial.predict(cubes.flanders(2018))
+    seconds = entrant.train(cubes.flanders(2019), "truth")
+    classes = entrant.predict(cubes.flanders(2018))
     scores = _scores(classes, cubes.flanders(2018))
     blank = _read(classes.with_suffix(".confidence.tif")) == BLANK
     return {"seconds": seconds, "macro F1": scores.macro_f1, "OA": scores.oa, "blank": blank.mean()}
 
 
-CASES: dict[str, Callable[[Trial], Figures]] = {
+CASES: dict[str, Callable[[Entrant], Figures]] = {
     "monthly": monthly,
     "points": points,
     "ten-days": ten_days,
@@ -205,7 +205,7 @@ def main() -> None:
             for seed in asked.seeds:
                 path = RESULTS / f"{model}-{case}-{seed}.json"
                 if asked.again or not path.exists():
-                    figures = CASES[case](Trial(model, seed))
+                    figures = CASES[case](Entrant(model, seed))
                     key = {"model": model, "case": case, "seed": seed}
                     rows = [key | {"figure": k, "value": float(v)} for k, v in figures.items()]
                     path.write_text(json.dumps(rows))

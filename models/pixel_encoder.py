@@ -90,7 +90,9 @@ class PixelEncoder(nn.Module):
     groups
         For each channel, a name shared by those that are observed together. By default its sensor.
     width
-        The channels of the convolution. The other layers grow with it.
+        The channels of the convolution, and the number of features.
+    hidden
+        The size of the layer between those; four times the width by default.
     embedding
         The size of a layer that each period passes through first, or zero for none.
     dropout, noise
@@ -108,6 +110,7 @@ class PixelEncoder(nn.Module):
         *,
         groups: Sequence[str] | None = None,
         width: int = 24,
+        hidden: int | None = None,
         embedding: int = 0,
         dropout: float = 0.1,
         noise: float = 0.2,
@@ -128,8 +131,8 @@ class PixelEncoder(nn.Module):
         self.steps = math.ceil(periods / self.stride)
         self.convolution = nn.Linear((2 * self.stride + 1) * (embedding or size), width)
         self.dropout = nn.Dropout(dropout)
-        self.hidden = nn.Linear((self.steps + 1) * width, 4 * width)
-        self.output = nn.Linear(4 * width, width)
+        self.hidden = nn.Linear((self.steps + 1) * width, hidden or 4 * width)
+        self.output = nn.Linear(self.hidden.out_features, width)
 
     def adapt(self, series: Tensor, smallest_variance: float = _SMALLEST_VARIANCE) -> None:
         """Take the normalisation from training series. Call it before training."""

@@ -22,8 +22,8 @@ from .dense.data import TrainingData
 HELD_OUT_TILES = 160
 _PROTOTYPE_PIXELS = 10_000
 _PROTOTYPES = 32
-_COMPONENTS = 8
-"""For each sensor and period."""
+_MOST_COMPONENTS = 8
+"""For each sensor and period; but at most half its channels, as the others repeat those."""
 _SMALLEST_VARIANCE = 0.1
 _PIXELS_AT_ONCE = 128**2
 _FEWEST_PATCHES = 24
@@ -190,7 +190,8 @@ def _projection(residuals: Tensor, sensors: Sequence[slice]) -> tuple[Tensor, Te
     for sensor in sensors:
         own = residuals[..., sensor].double()
         variances, axes = torch.linalg.eigh(torch.einsum("ntc,ntd->tcd", own, own) / count)
-        whitening = (axes * (variances[:, None] + _SMALLEST_VARIANCE).rsqrt()).mT[:, -_COMPONENTS:]
+        kept = min(_MOST_COMPONENTS, max(2, own.shape[2] // 2))
+        whitening = (axes * (variances[:, None] + _SMALLEST_VARIANCE).rsqrt()).mT[:, -kept:]
         block = torch.zeros(periods, whitening.shape[1], channels)
         block[..., sensor] = whitening
         blocks.append(block)

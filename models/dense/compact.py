@@ -31,13 +31,16 @@ class Compact(DenseNetwork):
         layout: InputLayout,
         *,
         width: Width = 24,
+        hidden: Width = 96,
         dropout: Dropout = 0.1,
         context: bool = True,
     ) -> None:
         super().__init__(classes, layout)
         self.physical = PhysicalUnits(layout)
         periods = len(layout.periods)
-        self.encoder = PixelEncoder(layout.channels, periods, width=width, dropout=dropout)
+        self.encoder = PixelEncoder(
+            layout.channels, periods, width=width, hidden=hidden, dropout=dropout
+        )
         self.classifier = nn.Linear(width, classes)
         self.context = FieldContext(width, classes) if context else None
         taps = torch.tensor([1.0, 2.0, 1.0])

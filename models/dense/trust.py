@@ -6,7 +6,6 @@ from itertools import groupby
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..pixel_encoder import channel_groups, is_observed
@@ -122,15 +121,15 @@ class Trust(nn.Module):
 
     def evidence(self, values: Tensor, observed: Tensor, times: list[int]) -> PixelEvidence:
         """Distances are taken over what was observed, so a gap makes no pixel unfamiliar."""
-        projection = self.projection[times].flatten(0, 1)
-        points = F.conv2d(values.flatten(1, 2), projection[..., None, None], groups=len(times))
-        flags = observed.flatten(1, 2)
+        points = (self.projection[times] @ values.flatten(3)).flatten(1, 2)
+        flags = observed.flatten(3).flatten(1, 2)
         prototypes = self.prototypes[:, times]
         lengths = prototypes.square() @ self.component_sensors
-        differences = _combined(points, -2 * prototypes) + _combined(flags, lengths)
-        nearest = differences.amin(1, True) + points.square().sum(1, True)
-        components = self.component_sensors.sum(0).expand(1, len(times), -1)
-        distance = nearest / _combined(flags, components).clamp_min(1)
+        weights = torch.cat([-2 * prototypes.flatten(1), lengths.flatten(1)], 1)
+        nearest = (weights @ torch.cat([points, flags], 1)).amin(1, True)
+        components = self.component_sensors.sum(0).repeat(len(times))[:, None]
+        count = (flags * components).sum(1, True).clamp_min(1)
+        distance = ((nearest + points.square().sum(1, True)) / count).unflatten(2, values.shape[3:])
         return PixelEvidence(distance, 1 - observed.sum(1) / self.trained.sum(0)[:, None, None])
 
     def observed_months(self, observed: Tensor, times: list[int]) -> Tensor:
@@ -163,13 +162,8 @@ def calibrated(
     novelty = (evidence.distance / distances[0]).clamp(1 / math.e, math.e**3).log()
     certainty = (1 - (1.0001 - logits.softmax(1).amax(1, True)).log()).log()
     terms = torch.cat([novelty, certainty, evidence.missing], 1)
-    log_temperature = _combined(terms, coefficients[None, 1:]) + coefficients[0]
+    log_temperature = (terms * coefficients[1:, None, None]).sum(1, True) + coefficients[0]
     probabilities = (logits * (-log_temperature).exp()).softmax(1)
     half_doubt = (_HALF_DOUBT_DISTANCE * distances[1] / distances[0]).log()
     doubt = _MOST_DOUBT * (_DOUBT_STEEPNESS * (novelty - half_doubt)).sigmoid()
     return probabilities * (1 - doubt) + doubt / logits.shape[1]
-
-
-def _combined(maps: Tensor, weights: Tensor) -> Tensor:
-    """Weighted sums of the channels of `maps`: one for each entry of the first axis."""
-    return F.conv2d(maps, weights.flatten(1)[..., None, None])

@@ -32,7 +32,7 @@ def fit_forest(job: TrainingJob) -> Fitted:
     if few:
         examples = sampler.everything()
         note(f"Training forest on all {len(examples):,} labelled pixels, and cross-validating it.")
-        score, trust = cross_validate(lambda part: _grown(job, part).image_logits, job, examples)
+        score, trust = cross_validate(lambda part, _: _grown(job, part).image_logits, job, examples)
         forest = _grown(job, examples.middles)
     else:
         pixels, _ = sampler.training(_MOST_PIXELS)

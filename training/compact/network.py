@@ -71,8 +71,12 @@ def _fit_on_every_label(job: TrainingJob) -> Fitted:
         note("The run given as --from knows these labels, so cross-validation starts afresh.")
         fold_learner = replace(learner, job=replace(job, start=None))
 
-    def learn(pixels: Squares) -> Logits:
-        return learner.logits(fold_learner.on_pixels(pixels, None, None))
+    # The first fold keeps the log, since the final model has nothing left to be scored on.
+    folders = iter([job.folder])
+
+    def learn(pixels: Squares, held_out: Squares) -> Logits:
+        folder = next(folders, None)
+        return learner.logits(fold_learner.on_pixels(pixels, held_out if folder else None, folder))
 
     score, trust = cross_validate(learn, job, examples)
     network = learner.on_pixels(examples.middles, None, None)
@@ -104,7 +108,7 @@ class _Learner:
         return network.eval()
 
     def on_tiles(self, network: Compact, tiles: Squares, validation: Squares, folder: Path) -> None:
-        steps = self._steps({5_000: 100, 300_000: 700, 100_000_000: 5000})
+        steps = self._steps({5_000: 100, 300_000: 800, 100_000_000: 5000})
         batch_size = self.job.recipe.batch_size or _TILE_BATCH
         stage = TileStage(*self._stage(network, tiles, validation), batch_size, steps)
         fit(stage, self._settings(8e-3), folder=folder, seed=self.card.seed, title="Tiles, epoch")
@@ -154,11 +158,11 @@ def _card(job: TrainingJob, class_pixels: np.ndarray, context: bool) -> DenseCar
     """With the size of network that the labels can fill."""
     classes = np.count_nonzero(class_pixels)
     width = 24
-    if class_pixels.sum() > 10_000_000 or classes > 12:
-        width = 32
-    if classes > 32:
-        width = 48
-    options = {"width": width} | job.recipe.options | {"context": context}
+    if classes > 12:
+        width = 32 if classes <= 32 else 48
+    hidden = 96 if class_pixels.sum() <= 10_000_000 else 128
+    sizes = {"width": width, "hidden": max(hidden, 4 * width)}
+    options = sizes | job.recipe.options | {"context": context}
     return job.card.model_copy(update={"options": options, "any_months": True})
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ...cube.common.console import note, progress_bar
+from ...cube.common.console import note
 from ...cube.common.files import staged
 from ...evaluation.confusion import Confusion
 from ...models.dense.card import DenseCard
@@ -33,22 +33,24 @@ def validate(model: Logits, card: DenseCard, pixels: Squares, validation: Square
 
 
 def cross_validate(
-    learn: Callable[[Squares], Logits], job: TrainingJob, examples: Squares
+    learn: Callable[[Squares, Squares], Logits], job: TrainingJob, examples: Squares
 ) -> Scored:
-    """Learn without each fold in turn, and write every pixel's result from outside its fold."""
+    """Learn without each fold in turn, and write every pixel's result from outside its fold.
+
+    `learn` is given the pixels to train on, and those held out, which it may only score.
+    """
     card = job.card
     labels = examples.middles.labels.flatten().numpy()
     folds = Folds.of(job.data, examples.places.numpy(), labels, card.seed)
     _warn_of_lone_classes(card, labels, folds)
     answers = []
     order = []
-    with progress_bar("Cross-validating", folds.folds.max() + 1) as advance:
-        for training, testing in folds:
-            pixels = examples.middles[training]
-            prototypes = fit_prototypes(card, pixels)
-            answers.append(try_model(learn(pixels), card, prototypes, examples[testing]))
-            order.append(testing)
-            advance(1)
+    for training, testing in folds:
+        pixels = examples.middles[training]
+        prototypes = fit_prototypes(card, pixels)
+        model = learn(pixels, examples[testing])
+        answers.append(try_model(model, card, prototypes, examples[testing]))
+        order.append(testing)
     held_out = HeldOut.joined(answers)
     trust = fit_prototypes(card, examples) | fit_calibration(held_out)
     in_order = held_out[held_out.as_observed][torch.from_numpy(np.concatenate(order).argsort())]
