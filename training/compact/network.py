@@ -25,6 +25,8 @@ from .squares import Squares
 from .tasks import PixelStage, TileStage
 
 _EPOCHS = 4
+_USUAL_CLASSES = 10
+"""More classes than this take more steps."""
 _PIXEL_BATCH = 384
 _TILE_BATCH = 8
 _MOST_PIXELS = 1_000_000
@@ -143,6 +145,7 @@ class _Learner:
         """Those of an epoch, from a table of all steps by the number of labelled pixels."""
         labels = np.log(self.class_pixels.sum())
         steps = np.exp(np.interp(labels, np.log(list(by_labels)), np.log(list(by_labels.values()))))
+        steps *= np.sqrt(max(1, np.count_nonzero(self.class_pixels) / _USUAL_CLASSES))
         return self.job.recipe.steps_per_epoch or round(steps / _EPOCHS)
 
     def _settings(self, learning_rate: float) -> Optimisation:

@@ -30,6 +30,7 @@ _MOST_BYTES = 128e6
 """Of pixels, and again of tiles."""
 _FEWEST_PIXELS = 50_000
 _FEWEST_TILES = 150
+_TILES_A_CLASS = 12
 _CHUNK_IMAGES_READ = 12_000
 _FEWEST_CHUNKS = 400
 _TEACHER_PIXELS = 200 * CHUNK**2
@@ -50,7 +51,7 @@ class Sampler:
     def training(
         self, pixels: int, tiles: int = 0, most_patches: int = 3000
     ) -> tuple[Squares, Squares | None]:
-        """Up to this many pixels and tiles of the training blocks.
+        """About this many pixels and tiles, at most, of the training blocks.
 
         Classes get shares by the square root of their size, from places all over the region.
         """
@@ -61,8 +62,7 @@ class Sampler:
         chosen, counts = self._spread(patches, most_patches, random)
         rates = np.zeros(NO_LABEL + 1)
         rates[: len(counts)] = _quotas(counts, pixels) / np.maximum(counts, 1)
-        rarity = np.zeros(NO_LABEL + 1)
-        rarity[: len(counts)] = np.maximum(counts, 1) ** -0.5
+        chooser = TileChooser(counts, random)
         # With more patches than tiles, some of them give one tile each.
         edges = np.linspace(0, tiles, len(chosen) + 1).round().astype(int)
         tile_counts = random.permutation(np.diff(edges))
@@ -73,8 +73,8 @@ class Sampler:
             labels = patch["labels"]
             drawn = np.argwhere(random.random(labels.shape, np.float32) < rates[labels])
             kept_pixels.append(self._cut(patch, place, drawn, 1))
-            if count:
-                corners = _tile_corners(rarity[labels], count, random)
+            if tiles:
+                corners = chooser.corners(labels, count)
                 kept_tiles.append(self._cut(patch, place, corners, TILE))
         sample = _nonempty(Squares.joined(kept_pixels), "training")
         tile_sample = Squares.joined(kept_tiles) if kept_tiles else None
@@ -173,6 +173,33 @@ class Sampler:
         return Squares(by_square(features), labels, torch.from_numpy(places), **targets)
 
 
+class TileChooser:
+    """Draws tiles by the rarity of their pixels, patch by patch.
+
+    A class with too few tiles gets more: the network would forget one that its tiles lack.
+    """
+
+    def __init__(self, class_pixels: np.ndarray, random: np.random.Generator) -> None:
+        self.rarity = np.maximum(class_pixels, 1) ** -0.5
+        self.random = random
+        self.tiles_of_class = np.zeros(len(class_pixels), int)
+
+    def corners(self, labels: np.ndarray, count: int) -> np.ndarray:
+        classes = len(self.rarity)
+        cells = np.arange(len(labels)) // TILE
+        across = cells[-1] + 1
+        keys = (cells[:, None] * across + cells) * classes + labels
+        counts = np.bincount(keys[labels != NO_LABEL], minlength=across**2 * classes)
+        counts = counts.reshape(-1, classes)
+        drawn = _weighted_draw(counts @ self.rarity, count, self.random).tolist()
+        for label in np.flatnonzero(self.tiles_of_class < _TILES_A_CLASS):
+            richest = np.argsort(-counts[:, label], kind="stable")[: _TILES_A_CLASS // 4]
+            drawn += [tile for tile in richest if counts[tile, label] and tile not in drawn]
+        chosen = np.array(drawn, int)
+        self.tiles_of_class += np.count_nonzero(counts[chosen], axis=0)
+        return np.column_stack(np.divmod(chosen, across)) * TILE
+
+
 def read_ahead(
     read: Callable[[int], Result], patches: Patches, numbers: Sequence[int] | np.ndarray, title: str
 ) -> Iterator[Result]:
@@ -201,14 +228,6 @@ def _weighted_draw(weights: np.ndarray, count: int, random: np.random.Generator)
     if not count:
         return np.zeros(0, int)
     return random.choice(len(weights), count, replace=False, p=weights / weights.sum())
-
-
-def _tile_corners(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Tiles of a patch, drawn by the weight of their pixels."""
-    starts = np.arange(0, len(weights), TILE)
-    by_tile = np.add.reduceat(np.add.reduceat(weights, starts, 0), starts, 1)
-    drawn = _weighted_draw(by_tile.ravel(), count, random)
-    return np.column_stack(np.divmod(drawn, len(starts))) * TILE
 
 
 def _nonempty(examples: Squares, kind: str) -> Squares:

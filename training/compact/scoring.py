@@ -20,6 +20,7 @@ from .squares import Squares
 
 RESULTS = "cross_validation.parquet"
 _PIXELS_AT_ONCE = 128**2
+_MOST_NAMED = 8
 
 Scored = tuple[float, dict[str, Tensor]]
 """Macro F1, and the tensors of the run's trust."""
@@ -79,6 +80,8 @@ def _warn_of_lone_classes(card: DenseCard, labels: np.ndarray, folds: Folds) -> 
         for label in np.unique(labels)
         if len(np.unique(folds.blocks[labels == label])) == 1
     ]
+    if len(lone) > _MOST_NAMED:
+        lone[_MOST_NAMED:] = [f"and {len(lone) - _MOST_NAMED} more"]
     if lone:
         note(
             f"Warning: labelled in one place only: {', '.join(lone)}. The model learns such a "
