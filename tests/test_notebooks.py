@@ -7,7 +7,13 @@ import pytest
 from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
-REDUCED = "SIDE, TILE, EPOCHS, STEPS = 272, 256, 1, 3"
+REDUCED = """
+SIDE = 272
+TILE = 256
+EPOCHS = 1
+MODEL = "forest"
+TRAINING = {"epochs": 1, "steps_per_epoch": 30}
+"""
 
 
 @pytest.mark.parametrize(
