@@ -98,7 +98,7 @@ def test_few_labels_all_train_and_are_scored_out_of_fold(trained, tmp_path, monk
         return fit_members(data, inputs, recipe, device, training)
 
     monkeypatch.setattr(fitting, "_fit_members", recorded)
-    report = trained(ROWS[ROWS.id < 24], recipe=tmp_path / "few.toml", model="attention", epochs=2)
+    report = trained(ROWS[ROWS.id < 24], recipe=tmp_path / "few.toml", model="attention", epochs=8)
     assert masks[-1].all()
     assert (np.sum(masks[:-1], axis=0) == 2).all()
     assert report.classes == ("maize", "soybean", "wheat")
