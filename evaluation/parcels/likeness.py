@@ -18,8 +18,9 @@ _SPARSE_QUANTILE = 0.1
 _SPARSE_SHARE = 0.5
 """A parcel needs this share of the observations that the sample's sparse parcels have."""
 _CORE_QUANTILE = 0.9
-_EDGE_QUANTILE = 0.99
-_MARGIN = 1.25
+_EDGE_QUANTILE = 0.95
+_MARGIN = 1.15
+"""Clouds give real samples long tails, so the edge is a margin beyond a lower quantile."""
 # Differences this small are noise, however alike the sample's parcels are.
 _REFLECTANCE_STEP = 0.002
 _DECIBEL_STEP = 0.1
