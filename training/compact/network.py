@@ -22,7 +22,7 @@ from .folds import has_few_labels
 from .sample import TILE, Sampler
 from .scoring import cross_validate, validate
 from .squares import Squares
-from .tasks import PixelStage, TileStage
+from .tasks import Objective, PixelStage, TileStage
 
 _EPOCHS = 4
 _USUAL_CLASSES = 10
@@ -100,19 +100,19 @@ class _Learner:
         network = self._fresh(pixels)
         present = pixels.class_pixels(network.classes) > 0
         shares = torch.from_numpy(self.class_pixels).sqrt() * present
-        steps = self._steps({200: 300, 5_000: 500, 300_000: 1200, 100_000_000: 12_000})
+        steps = self._steps({200: 300, 5_000: 500, 300_000: 1200, 100_000_000: 12_000}, 120_000)
         # With nothing held out the last epoch is kept whatever its score, so any pixels will do.
         scored = validation or pixels[:1]
-        stage = PixelStage(*self._stage(network, pixels, scored), _PIXEL_BATCH, steps, shares)
+        stage = PixelStage(network, self._objective, pixels, scored, _PIXEL_BATCH, steps, shares)
         if folder:
             folder.mkdir(exist_ok=True)
         fit(stage, self._settings(6e-3), folder=folder, seed=self.card.seed, title="Pixels, epoch")
         return network.eval()
 
     def on_tiles(self, network: Compact, tiles: Squares, validation: Squares, folder: Path) -> None:
-        steps = self._steps({5_000: 100, 300_000: 800, 100_000_000: 5000})
+        steps = self._steps({5_000: 100, 300_000: 800, 100_000_000: 5000}, 24_000)
         batch_size = self.job.recipe.batch_size or _TILE_BATCH
-        stage = TileStage(*self._stage(network, tiles, validation), batch_size, steps)
+        stage = TileStage(network, self._objective, tiles, validation, batch_size, steps)
         fit(stage, self._settings(8e-3), folder=folder, seed=self.card.seed, title="Tiles, epoch")
         network.eval()
 
@@ -135,17 +135,22 @@ class _Learner:
         network.physical.adopt(self.card.mean, self.card.deviation)
         return network.to(self.job.device)
 
-    def _stage(self, network: Compact, examples: Squares, validation: Squares) -> tuple[Any, ...]:
+    @property
+    def _objective(self) -> Objective:
         augmentation = self.augmentation
         if not self.job.recipe.hide_observations:
             augmentation = replace(augmentation, **_NO_GAPS)
-        return network, self.card, examples, validation, augmentation, self.job.recipe.loss
+        return Objective(self.card, augmentation, self.job.recipe.loss)
 
-    def _steps(self, by_labels: dict[int, int]) -> int:
-        """Those of an epoch, from a table of all steps by the number of labelled pixels."""
+    def _steps(self, by_labels: dict[int, int], most_work: int) -> int:
+        """Those of an epoch, from a table of all steps by the number of labelled pixels.
+
+        `most_work` limits steps times periods, and so the time that long series take.
+        """
         labels = np.log(self.class_pixels.sum())
         steps = np.exp(np.interp(labels, np.log(list(by_labels)), np.log(list(by_labels.values()))))
         steps *= np.sqrt(max(1, np.count_nonzero(self.class_pixels) / _USUAL_CLASSES))
+        steps = min(steps, most_work / len(self.card.periods))
         return self.job.recipe.steps_per_epoch or round(steps / _EPOCHS)
 
     def _settings(self, learning_rate: float) -> Optimisation:
@@ -154,7 +159,7 @@ class _Learner:
         usual = {"epochs": _EPOCHS, "learning_rate": learning_rate, "weight_decay": 0.05}
         recipe = self.job.recipe
         given = recipe.model_dump(include=recipe.model_fields_set & set(Optimisation.model_fields))
-        return Optimisation(**usual | {"keep": "last"} | given)
+        return Optimisation.model_validate(usual | {"keep": "last"} | given)
 
 
 def _card(job: TrainingJob, class_pixels: np.ndarray, context: bool) -> DenseCard:

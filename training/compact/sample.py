@@ -224,7 +224,7 @@ def _quotas(counts: np.ndarray, total: int) -> np.ndarray:
 
 def _weighted_draw(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Up to `count` positions, without replacement."""
-    count = min(count, np.count_nonzero(weights))
+    count = min(count, int(np.count_nonzero(weights)))
     if not count:
         return np.zeros(0, int)
     return random.choice(len(weights), count, replace=False, p=weights / weights.sum())

@@ -23,14 +23,27 @@ _VARIED_TILES = 0.125
 _TILES_WITH_GAPS = 0.5
 
 
+@dataclass(frozen=True)
+class Objective:
+    """What both stages learn, under which changes to their input, and by which loss."""
+
+    card: DenseCard
+    augmentation: Augmentation
+    terms: LossWeights
+
+    def vary(self, features: Tensor) -> Tensor:
+        return self.augmentation.vary(features, self.card.channels, period_days(self.card))
+
+    def hide(self, features: Tensor) -> Tensor:
+        return self.augmentation.hide(features, self.card.channels)
+
+
 @dataclass
 class _Stage:
     model: Compact
-    card: DenseCard
+    objective: Objective
     examples: Squares
     validation: Squares
-    augmentation: Augmentation
-    terms: LossWeights
     batch_size: int
     steps_per_epoch: int
 
@@ -50,7 +63,7 @@ class _Stage:
 
     def _seeded(self, *keys: int) -> np.random.Generator:
         """A generator for one draw of batches, with torch's seeded to match."""
-        random = np.random.default_rng([self.card.seed, *keys])
+        random = np.random.default_rng([self.objective.card.seed, *keys])
         seed_generators(int(random.integers(2**32)), self.device)
         return random
 
@@ -64,7 +77,6 @@ class PixelStage(_Stage):
 
     def batches(self, epoch: int, first_step: int) -> Iterator[Squares]:
         together = _BATCHES_AUGMENTED_TOGETHER
-        days = period_days(self.card)
         drawn = None
         for step in range(first_step, self.steps_per_epoch):
             group, position = divmod(step, together)
@@ -72,13 +84,13 @@ class PixelStage(_Stage):
                 points = self._seeded(1, epoch, group).random(together * self.batch_size)
                 chosen = np.searchsorted(self._cumulative, points * self._cumulative[-1])
                 drawn = self.examples[chosen].to(self.device)
-                features = self.augmentation(drawn.features, self.card.channels, days)
+                features = self.objective.hide(self.objective.vary(drawn.features))
                 drawn = replace(drawn, features=features)
             yield drawn[position * self.batch_size : (position + 1) * self.batch_size]
 
     def loss(self, batch: Squares) -> Tensor:
         logits = self.model.pixel_logits(batch.features.flatten(2))
-        return batch.loss(logits[..., None, None], self.terms, None)
+        return batch.loss(logits[..., None, None], self.objective.terms, None)
 
     @cached_property
     def _cumulative(self) -> np.ndarray:
@@ -94,7 +106,6 @@ class TileStage(_Stage):
 
     def batches(self, epoch: int, first_step: int) -> Iterator[Squares]:
         side = self.examples.labels.shape[-1]
-        channels = self.card.channels
         for step in range(first_step, self.steps_per_epoch):
             random = self._seeded(2, epoch, step)
             batch = self.examples[random.integers(len(self.examples), size=self.batch_size)]
@@ -104,14 +115,14 @@ class TileStage(_Stage):
             varied = batch.features[: int(_VARIED_TILES * self.batch_size + random.random())]
             hidden = batch.features[: int(_TILES_WITH_GAPS * self.batch_size + random.random())]
             if len(varied):
-                varied[:] = self.augmentation.vary(varied, channels, period_days(self.card))
+                varied[:] = self.objective.vary(varied)
             if len(hidden):
-                hidden[:] = self.augmentation.hide(hidden, channels)
+                hidden[:] = self.objective.hide(hidden)
             yield batch
 
     def loss(self, batch: Squares) -> Tensor:
         logits = self.model.image_logits(batch.features)
-        return batch.loss(logits, self.terms, self.class_weights.to(self.device))
+        return batch.loss(logits, self.objective.terms, self.class_weights.to(self.device))
 
 
 def _crop(top: int, left: int, tiles: Tensor, symmetry: int) -> Tensor:

@@ -245,9 +245,10 @@ def test_fused_labels_and_a_teacher_each_enter_the_loss(labelled_cube, compact_r
 def test_a_hundred_classes_are_learned(tmp_path):
     archive = Archive(tmp_path, side=40)
     classes = np.kron(np.arange(100).reshape(10, 10), np.ones((4, 4), int))
-    archive.radar("07-05", 10 ** (-2.5 + 0.2 * (classes // 10)))
-    archive.radar("08-05", 10 ** (-2.5 + 0.2 * (classes % 10)))
-    path = archive.build(months="7-8")
+    decibels = np.random.default_rng(0).uniform(-25, -5, (4, 100))
+    for month, levels in enumerate(decibels, 6):
+        archive.radar(f"0{month}-05", 10 ** (levels[classes] / 10))
+    path = archive.build(months="6-9")
     codes = {code + 1: f"crop {code}" for code in range(100)}
     cube.labels(path, "crops", write_raster(tmp_path / "l.tif", np.uint8(classes + 1)), codes=codes)
     with pytest.MonkeyPatch.context() as patch:
