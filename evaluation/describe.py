@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..cube.common.console import Report
+from ..cube.common.errors import CubeError
 from ..cube.store.info import info as describe_cube
 from ..cube.store.store import CubeLike
 from ..cube.store.verify import verify_cube
@@ -21,6 +22,8 @@ def info(cube: CubeLike, /) -> Report:
         from .run_info import describe_run
 
         return describe_run(path)
+    if path and (path / "job.json").is_file():  # The folder of `cube map`.
+        path /= "map.tif"
     if path and (path.is_file() or path.suffix.lower() in (".tif", ".tiff")):
         from .map_info import describe_map
 
@@ -41,6 +44,8 @@ def verify(cube: CubeLike, /) -> Report:
         from ..models.verify import verify_run
 
         return verify_run(path)
+    if path and (path.is_file() or (path / "job.json").is_file()):
+        raise CubeError(f"{path} is neither a cube nor a run. Give the folder of one of those.")
     return verify_cube(cube)
 
 

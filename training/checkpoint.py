@@ -46,7 +46,7 @@ class Checkpoint:
             return None
         digest, _, content = path.read_bytes().partition(b"\n")
         if digest != _digest(content):
-            note("The checkpoint is damaged, so training starts again.")
+            note("The saved progress is damaged, so training starts again.")
             return None
         position, _, tensors = content.partition(b"\n")
         history, step, loss_sum = json.loads(position)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
@@ -20,6 +21,11 @@ _UNNAMED_BANDS = {16: _PAPERS_CHANNELS, 9: S2.bands + S1.bands, 7: S2.bands, 2: 
 _SHARD_SUFFIX = re.compile(r"-?\d{10}-\d{10}$")
 _YEAR = r"(?<!\d)(20[1-9]\d)"
 _MONTH = r"(0[1-9]|1[0-2])"
+_DAY = rf"{_YEAR}([-_.]?){_MONTH}\2([0-3]\d)(?!\d)"
+_RANGE = re.compile(r"(?<!\d)(20\d\d-?\d\d-?\d\d)[-_ ]+(?:to[-_ ]+)?(20\d\d-?\d\d-?\d\d)(?![\dT])")
+_SIZE_OR_LENGTH = re.compile(r"(?i)(?<=[-_. ])\d\d(m|d|days?)(?![a-z\d])")
+_CHINESE_DATE = re.compile(r"(\d{4})年(\d\d?)月(?:(\d\d?)日)?")
+_LONGEST_PERIOD_DAYS = 31
 
 
 def band_numbers(
@@ -61,7 +67,9 @@ def named_day(path: Path, year: int | None) -> tuple[date, bool]:
     Names are such as jilin_2019_06, 20190611, 2019-June or month_6.
     """
     for name in (_SHARD_SUFFIX.sub("", path.stem), path.parent.name):
-        match = re.search(rf"{_YEAR}([-_.]?){_MONTH}\2([0-3]\d)(?!\d)", name)
+        name = _with_plain_dates(name)
+        _refuse_long_range(name, path)
+        match = re.search(_DAY, name)
         if match:
             month = Period(date(int(match[1]), int(match[3]), 1))
             if 1 <= int(match[4]) <= month.end.day:
@@ -79,6 +87,28 @@ def named_day(path: Path, year: int | None) -> tuple[date, bool]:
         f"Cannot tell the year and month of {path.name}. Put them in its name, as in "
         "jilin_2019_06.tif; if only the year is missing, give --year."
     )
+
+
+def _with_plain_dates(name: str) -> str:
+    """Without a `10m` or `10d` that would pass for a day, and with Chinese dates as ISO ones."""
+
+    def in_digits(match: re.Match[str]) -> str:
+        return "-".join(f"{int(part):02}" for part in match.groups() if part)
+
+    return _CHINESE_DATE.sub(in_digits, _SIZE_OR_LENGTH.sub("", name))
+
+
+def _refuse_long_range(name: str, path: Path) -> None:
+    match = _RANGE.search(name)
+    if not match:
+        return
+    with suppress(ValueError):
+        first, last = map(date.fromisoformat, match.groups())
+        if (last - first).days > _LONGEST_PERIOD_DAYS:
+            raise CubeError(
+                f"By its name, {path.name} spans {first} to {last}, and a cube's periods last a "
+                "month at most. Export each month on its own."
+            )
 
 
 def period_length_of(days: Collection[date]) -> PeriodLength:

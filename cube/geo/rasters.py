@@ -56,8 +56,10 @@ def read_window(
     """The pixels at (rows, columns), or an error that names the file."""
     try:
         return raster.read(bands, window=tuple((each.start, each.stop) for each in slices))
-    except RasterioError as error:
-        raise CubeError(f"Cannot read {raster.name}: it is damaged ({error}).") from None
+    except RasterioError:
+        raise CubeError(
+            f"Cannot read {raster.name}: it is damaged or cut short. Copy or make it again."
+        ) from None
 
 
 def class_names(tags: dict[str, str]) -> dict[int, str]:

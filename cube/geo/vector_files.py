@@ -134,7 +134,7 @@ def _is_on_earth(crs: str | None) -> bool:
 def _shapefile_encoding(
     path: Path, layer: _GdalLayer, info: Any, options: FileOptions
 ) -> str | None:
-    """`--encoding`, else None for the one that the file declares, else UTF-8."""
+    """None for the encoding that the file declares. Otherwise `--encoding`, or else UTF-8."""
     if info["driver"] != "ESRI Shapefile":
         return None
     if layer.member and path.is_file():
@@ -144,7 +144,23 @@ def _shapefile_encoding(
     shapefile.require_whole(parts)
     # GDAL says UTF-8 when it can convert to that from a declared encoding.
     is_declared = info["encoding"] == "UTF-8" and shapefile.names_an_encoding(parts)
-    return None if is_declared and not options.encoding else options.codec.upper()
+    # One command may read several files, and `--encoding` be meant for another.
+    if is_declared and (not options.encoding or _is_truly_utf8(layer, parts)):
+        return None
+    return options.codec.upper()
+
+
+def _is_truly_utf8(layer: _GdalLayer, parts: shapefile.Parts) -> bool:
+    """Whether the .cpg file says UTF-8, and the text bears that out."""
+    if ".cpg" not in parts or parts[".cpg"].header.strip().upper() not in (b"UTF-8", b"UTF8"):
+        return False
+    try:
+        with warnings.catch_warnings(action="error"):
+            _, table = pyogrio.raw.read_arrow(layer.dataset, layer.name, read_geometry=False)
+        table.validate(full=True)
+    except (ValueError, Warning):
+        return False
+    return True
 
 
 def _storage(chunk: Any) -> pa.Array:

@@ -11,6 +11,8 @@ from ..common.options import parse_pairs
 from ..legend import class_name
 
 DROPPED = "none"
+KEPT = "same"
+"""`*=same` leaves the other values their own names."""
 REST = "*"
 _EXAMPLE = "0=rice,1=maize"
 _WITH_ZERO_DECIMALS = re.compile(r"(-?\d+)\.0+")
@@ -74,11 +76,13 @@ class Codes:
         if unnamed and REST not in self.classes:
             raise CubeError(
                 f"The labels hold values that --codes does not name: {listed(unnamed)}. "
-                f"Name each, drop it with {unnamed[0]}=none, or end the codes with *=other."
+                f"Name each, drop it with {unnamed[0]}=none, or end the codes with *=same to keep "
+                "their names or with *=other to merge them."
             )
         if unnamed:
             self._refuse_unmatched(set(matched.values()), unnamed, elsewhere)
         names = {key: self.classes[code or REST] for key, code in matched.items()}
+        names = {key: values[key][-1] if name == KEPT else name for key, name in names.items()}
         return {key: None if name == DROPPED else name for key, name in names.items()}
 
     def translate(self, values: Collection[str]) -> dict[str, str | None]:

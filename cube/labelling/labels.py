@@ -21,7 +21,7 @@ from ..store.classes import write_labels
 from ..store.manifest import LabelSource
 from ..store.store import CubeLike, Store, checked_name
 from .code_runs import UNKNOWN, UNLABELLED
-from .codes import DROPPED, Codes, listed, spelled
+from .codes import DROPPED, KEPT, Codes, listed, spelled
 from .collection import from_collection
 from .dates import LabelSeason
 from .gridding import GriddedCodes, gridded, paint
@@ -75,7 +75,8 @@ def labels(
         A raster or vector file in any CRS, or points in CSV or Excel. crop10m and usda-cdl need
         none.
     codes
-        The class of each value, as 0=rice,1=maize. `9=none` drops one; `*=other` takes the rest.
+        The class of each value, as 0=rice,1=maize. `9=none` drops one. `*=other` merges the rest,
+        and `*=same` keeps their names.
     column
         The column of a vector file or table that holds the class.
     background
@@ -154,7 +155,7 @@ def _legend(
     if not any(classes.values()):
         values = listed(list(own_names.values()))
         raise CubeError(f"--codes drops every label in the cube's region. Name some of: {values}.")
-    names = [name for name in codes.classes.values() if name != DROPPED]
+    names = [name for name in codes.classes.values() if name not in (DROPPED, KEPT)]
     names += filter(None, classes.values())
     legend = Legend.of([*names, OTHER] if background else names)
     lookup = {code: legend.position(name) if name else NO_LABEL for code, name in classes.items()}

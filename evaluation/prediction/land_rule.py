@@ -14,5 +14,6 @@ def require_land_rule(classes: tuple[str, ...], mask: str | Path | None, all_lan
         raise CubeError(
             f"The labels have no `other` class, so forest, water and towns would be called "
             f"{' or '.join(classes[:2])}. Give a cropland --mask, accept that with --all-land, or "
-            "add `other` to the labels: as samples of its own, or with --background."
+            "add `other` to the labels: as samples of its own, or with --background. If one of "
+            "the classes is that land, rename it with --codes 'NAME=other,*=same'."
         )

@@ -105,7 +105,7 @@ def predict(
     probabilities
         Also write every class's probability.
     min_pixels
-        The minimum mapping unit: smaller patches join their largest neighbour.
+        The minimum mapping unit: smaller clumps join their largest neighbour.
     map_gaps
         Map pixels that lack most periods, although the run never learned gaps. They stay marked.
     model

@@ -115,6 +115,8 @@ def _not_this_map(path: Path, provenance: Provenance) -> CubeError:
     if made is None or made.fingerprint == provenance.fingerprint:
         return already_exists(path)
     cause = "was made with another run or other options"
-    if made.cube_revision not in ("", provenance.cube_revision):
+    if not made.cube_revision:
+        cause = "was made by an earlier release, which did not record enough to compare"
+    elif made.cube_revision != provenance.cube_revision:
         cause = "is out of date: it was made from other imagery than the cube holds now"
     return CubeError(f"{path} {cause}. Choose another --out, or replace it with --overwrite.")

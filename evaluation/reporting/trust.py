@@ -94,7 +94,8 @@ def _on_classes(scores: Evaluation) -> Iterator[str]:
     if name and tested[name].f1 < _WEAK_F1:
         weakest = tested[name]
         sentence = (
-            f"The least reliable class is '{name}': the map finds {percent(weakest.recall)} of it"
+            f"Of the classes with enough labels to judge, the least reliable is '{name}': the map "
+            f"finds {percent(weakest.recall)} of it"
         )
         if not np.isnan(weakest.precision):
             sentence += f", and {percent(weakest.precision)} of what it shows as such is right"

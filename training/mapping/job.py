@@ -62,6 +62,12 @@ class MapJob(BaseModel):
 
     layer: Text | None = None
     where: Text | None = None
+    region_layer: Text | None = None
+    region_where: Text | None = None
+    labels_layer: Text | None = None
+    labels_where: Text | None = None
+    zones_layer: Text | None = None
+    zones_where: Text | None = None
     encoding: Text | None = None
     device: Text | None = None
     workers: int | None = None
@@ -76,7 +82,7 @@ class MapJob(BaseModel):
             settings["codes"] = options["codes"]  # A table of codes is replaced, not added to.
         missing = [f"--{name}" for name in _REQUIRED if name not in settings]
         if missing:
-            raise CubeError(f"Give {' and '.join(missing)}, as options or in a --config file.")
+            raise CubeError(f"Give {', '.join(missing)}, as options or in a --config file.")
         return validated(cls, settings, "job file")
 
     def options(self, *names: str) -> dict[str, Any]:
@@ -86,27 +92,45 @@ class MapJob(BaseModel):
     def file_options(self) -> dict[str, dict[str, Any]]:
         """For each file option, its `--layer`, `--where` and `--encoding`.
 
-        With several vector files, a layer or a filter goes to those that have its name or columns.
+        A plain layer or filter goes to the file that has its name or its columns.
         """
-        paths = {name: Path(getattr(self, name) or "").expanduser() for name in _VECTOR_FILES}
-        files = {
-            name: path
-            for name, path in paths.items()
-            if getattr(self, name) and path.exists() and not is_raster(path)
-        }
+        files = self.vector_files()
         result = {name: self.options("encoding") for name in _VECTOR_FILES}
-        for option, value in self.options("layer", "where").items():
-            if not files:
-                raise CubeError(f"--{option} needs a vector file or table to choose from.")
-            faults = {}
-            for name, path in files.items():
-                faults[name] = _fault(path, result[name] | {option: value})
-            if all(faults.values()):
-                raise CubeError(" ".join(dict.fromkeys(map(str, faults.values()))))
-            for name, fault in faults.items():
-                if not fault:
-                    result[name][option] = value
+        for option in ("layer", "where"):
+            own = {name: getattr(self, f"{name}_{option}", None) for name in _VECTOR_FILES}
+            value = getattr(self, option)
+            if value:
+                others = {name: path for name, path in files.items() if not own[name]}
+                own |= dict.fromkeys(_files_that_take(option, value, others, result), value)
+            for name in filter(own.get, _VECTOR_FILES):
+                result[name][option] = own[name]
         return result
+
+    def vector_files(self) -> dict[str, Path]:
+        """The inputs that are vector files or tables, by option."""
+        paths = {
+            name: Path(text).expanduser() for name, text in self.options(*_VECTOR_FILES).items()
+        }
+        return {name: path for name, path in paths.items() if path.exists() and not is_raster(path)}
+
+
+def _files_that_take(
+    option: str, value: str, files: dict[str, Path], options: dict[str, dict[str, Any]]
+) -> list[str]:
+    if not files:
+        raise CubeError(f"--{option} needs a vector file or table to choose from.")
+    faults = {name: _fault(path, options[name] | {option: value}) for name, path in files.items()}
+    fitting = [name for name, fault in faults.items() if not fault]
+    if not fitting:
+        raise CubeError(" ".join(dict.fromkeys(map(str, faults.values()))))
+    sources = {(files[name].resolve(), options[name].get("layer")) for name in fitting}
+    if option == "where" and len(sources) > 1:
+        choices = " or ".join(f"--{name}-where" for name in fitting if name != "mask")
+        raise CubeError(
+            f"--where fits several files: {', '.join(str(files[name]) for name in fitting)}. "
+            f"Say which it is for, with {choices}."
+        )
+    return fitting
 
 
 def _fault(path: Path, options: dict[str, Any]) -> CubeError | None:

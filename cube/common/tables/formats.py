@@ -1,5 +1,6 @@
 """CSV, Excel and Parquet files, each as a header and batches of unconverted cells."""
 
+import codecs
 import csv
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -88,7 +89,9 @@ def _parquet(path: Path) -> TableFile:
 
 
 def _csv(path: Path, wanted: Collection[str], options: FileOptions) -> TableFile:
-    with path.open(encoding=options.codec) as file:
+    with path.open("rb") as file:  # A file's own word wins: `--encoding` may be for another.
+        codec = "utf-8" if file.read(3) == codecs.BOM_UTF8 else options.codec
+    with path.open(encoding=codec) as file:
         lines = [line.lstrip("\ufeff") for line in islice(file, HEADER_WITHIN_LINES)] or [""]
     if "\0" in lines[0]:
         raise options.wrong_encoding(path)
@@ -107,7 +110,7 @@ def _csv(path: Path, wanted: Collection[str], options: FileOptions) -> TableFile
             column_names=[str(position) for position in range(len(header))],
             block_size=1 << 24,
             use_threads=False,
-            encoding=options.codec,
+            encoding=codec,
         )
         parsing = pyarrow.csv.ParseOptions(
             delimiter=separator, newlines_in_values=True, invalid_row_handler=_skip_if_blank

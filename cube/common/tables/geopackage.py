@@ -15,6 +15,20 @@ import pyogrio
 
 from .shape_table import ShapeTable
 
+_OUR_LAYER = "Written by cropcube"
+
+
+def foreign_layers(path: Path, names: Collection[str]) -> list[str]:
+    """The layers of a GeoPackage that are neither among `names` nor earlier results of ours."""
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            layers = database.execute(
+                "SELECT table_name, description FROM gpkg_contents"
+            ).fetchall()
+    except sqlite3.Error:
+        return []
+    return [name for name, made in layers if made != _OUR_LAYER and name not in names]
+
 
 def write_layers(tables: Mapping[str, pd.DataFrame | ShapeTable], path: Path, driver: str) -> None:
     """Raises OSError unless every row can be read back: GDAL can miss a full disk."""
@@ -42,7 +56,7 @@ def _write_layer(rows: pd.DataFrame | ShapeTable, path: Path, name: str, driver:
         rows = replace(rows, attributes=_storable(rows.attributes))
     request: dict[str, Any] = {"layer": name, "driver": driver}
     if driver == "GPKG":
-        request["layer_options"] = _own_column_names(rows)
+        request["layer_options"] = _own_column_names(rows) | {"DESCRIPTION": _OUR_LAYER}
     if isinstance(rows, ShapeTable):
         pyogrio.write_arrow(
             rows.to_arrow(),

@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
+from contextlib import closing, suppress
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 import openpyxl
@@ -26,13 +26,27 @@ _LONGEST_SHEET_NAME = 31
 _NARROWEST, _WIDEST = 10, 40
 
 
+def foreign_sheets(path: Path, names: Collection[str]) -> list[str]:
+    """The sheets of a workbook that are neither among `names` nor earlier results of ours."""
+    try:
+        with closing(openpyxl.load_workbook(path, read_only=True)) as book:
+            ours = {*map(_title, names), *(book.properties.keywords or "").split("/")}
+            return [title for title in book.sheetnames if title not in ours]
+    except (BadZipFile, KeyError):
+        return []
+
+
+def _title(name: str) -> str:
+    return re.sub(r"[\\/*?:\[\]']", "_", name)[:_LONGEST_SHEET_NAME]
+
+
 def write_sheets(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
     """One sheet for each table, with a bold header that stays in view."""
     book: Any = openpyxl.Workbook(write_only=True)
     try:
         for name, rows in tables.items():
-            title = re.sub(r"[\\/*?:\[\]']", "_", name)[:_LONGEST_SHEET_NAME]
-            _fill(book.create_sheet(title), rows)
+            _fill(book.create_sheet(_title(name)), rows)
+        book.properties.keywords = "/".join(book.sheetnames)  # Tells ours from any added later.
         with ZipFile(path, "w", ZIP_DEFLATED) as archive:
             ExcelWriter(book, archive).write_data()
     finally:
@@ -65,7 +79,8 @@ def _cell(sheet: Any, value: Any) -> Any:
         return value
     if isinstance(value, int) and abs(value) <= _LARGEST_EXACT:
         return value
-    if isinstance(value, datetime) and value.tzinfo is None:
+    if isinstance(value, datetime) and not value.utcoffset():  # GDAL reads plain times as UTC.
+        value = value.replace(tzinfo=None)
         return value.date() if value.time() == datetime.min.time() else value
     if isinstance(value, date) and not isinstance(value, datetime):
         return value

@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -50,6 +50,7 @@ def write_table(rows: pd.DataFrame, path: Path) -> None:
 def write_tables(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
     """`write_table` for named sheets or layers. Other formats hold only the first table."""
     check_table_path(path, rows=max(map(len, tables.values())))
+    _refuse_other_layers(path, tables)
     suffix = path.suffix.lower()
     first = next(iter(tables.values()))
     with staged(path) as draft:
@@ -72,6 +73,7 @@ def write_tables(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
 def write_shape_table(table: ShapeTable, path: Path) -> None:
     """`write_table` for shapes that are held as WKB."""
     check_table_path(path, rows=len(table))
+    _refuse_other_layers(path, [path.stem])
     suffix = path.suffix.lower()
     if suffix in MAP_DRIVERS:
         from .geopackage import write_layers
@@ -87,6 +89,23 @@ def write_shape_table(table: ShapeTable, path: Path) -> None:
         )
     else:
         write_batches(_pieces(table.attributes), path)
+
+
+def _refuse_other_layers(path: Path, names: Collection[str]) -> None:
+    """`--overwrite` replaces a result, and not a user's other layers or sheets in its file."""
+    suffix = path.suffix.lower()
+    if not path.is_file() or suffix not in (".gpkg", ".xlsx"):
+        return
+    if suffix == ".gpkg":
+        from .geopackage import foreign_layers
+    else:
+        from .workbook import foreign_sheets as foreign_layers
+    others = foreign_layers(path, names)
+    if others:
+        raise CubeError(
+            f"{path} holds {', '.join(others[:10])}, which this command did not write and would "
+            "erase. Choose another --out."
+        )
 
 
 def _pieces(table: pa.Table) -> Iterator[pa.Table]:

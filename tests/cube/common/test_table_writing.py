@@ -57,3 +57,25 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, suffix):
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         assert list(tmp_path.iterdir()) == [path]
     assert len(read_register(path)) == len(rows)
+
+
+@pytest.mark.parametrize("name", ["project.gpkg", "project.xlsx"])
+def test_a_users_other_layers_and_sheets_are_never_erased(tmp_path, name):
+    rows = gpd.GeoDataFrame({"a": [1]}, geometry=[shapely.Point(1, 2)], crs=4326)
+    write_tables({"scores": rows, "zones": rows}, path := tmp_path / name)
+    write_table(rows, path)
+    if path.suffix == ".gpkg":
+        rows.to_file(path, layer="roads")
+    else:
+        book = openpyxl.load_workbook(path)
+        book.create_sheet("roads")
+        book.save(path)
+    before = path.read_bytes()
+    with pytest.raises(CubeError, match="holds roads, which this command did not write"):
+        write_table(rows, path)
+    assert path.read_bytes() == before
+
+
+def test_a_geopackages_times_stay_dates_in_excel(tmp_path):
+    write_table(pd.DataFrame({"sown": [pd.Timestamp("2019-04-01", tz="UTC")]}), tmp_path / "a.xlsx")
+    assert pd.read_excel(tmp_path / "a.xlsx").sown[0] == pd.Timestamp("2019-04-01")

@@ -213,3 +213,13 @@ def test_a_local_crs_is_none(tmp_path):
     local.to_file(tmp_path / "a.gpkg")
     with pytest.raises(CubeError, match="has no CRS"):
         crops(tmp_path / "a.gpkg")
+
+
+def test_an_encoding_meant_for_another_file_leaves_declared_utf8_alone(tmp_path):
+    villages = gpd.GeoDataFrame({"name": ["西村"]}, geometry=[shapely.Point(1, 2)], crs=4326)
+    villages.to_file(tmp_path / "true.shp", encoding="UTF-8")
+    villages.to_file(tmp_path / "false.shp", encoding="GBK")
+    (tmp_path / "false.cpg").write_text("UTF-8")
+    villages.assign(lon=1, lat=2).to_csv(tmp_path / "marked.csv", encoding="utf-8-sig")
+    for name in ("true.shp", "false.shp", "marked.csv"):
+        assert list(read_register(tmp_path / name, FileOptions(encoding="gbk"))["name"]) == ["西村"]

@@ -298,3 +298,10 @@ def test_a_map_that_runs_past_the_date_line(tmp_path):
     transform = Affine(0.001, 0, 179.9, 0, -0.001, -16.98)
     file = write_raster(tmp_path / "a.tif", np.ones((30, 200), np.uint8), transform, "EPSG:4326")
     assert open_mask(file, grid).read(Window.whole(grid.shape.yx)).all()
+
+
+def test_one_class_is_renamed_and_the_rest_keep_their_names():
+    values = {0: ("其他",), 1: ("玉米",), 2: ("2", "rice")}
+    assert Codes.parse("其他=other,*=same").classify(values) == {0: "other", 1: "玉米", 2: "rice"}
+    with pytest.raises(CubeError, match="No label has the code 其它"):
+        Codes.parse("其它=other,*=same").classify(values)

@@ -109,6 +109,12 @@ def test_files_that_are_not_its_own_stay(project):
         ({"labels": "survy.xlsx"}, "no file survy.xlsx. Check --labels"),
         ({"where": "state = 'here'"}, "Cannot apply --where"),
         ({"where": "province = 'hear'"}, "No row of"),
+        ({"zone_column": "cuonty"}, "Did you mean 'county'"),
+        ({"column": "corp"}, "Unknown column"),
+        (
+            {"zones": "scenes/fields.geojson", "where": "1 = 1"},
+            "fits several files.*--region-where",
+        ),
         ({"mask": "result/map.tif", "out": "result"}, "also an input"),
     ],
 )
@@ -118,8 +124,18 @@ def test_slips_are_found_before_any_work(project, options, message):
     assert not Path("new").exists()
 
 
+def test_each_file_may_have_a_filter_of_its_own(project):
+    options = {"codes": None, "labels_where": "Crop != 'rice'", "zones_where": "county = 'two'"}
+    assert MapJob.of(options, "job.toml").file_options() == {
+        "region": {"where": "province = 'here'"},
+        "labels": {"where": "Crop != 'rice'"},
+        "zones": {"where": "county = 'two'"},
+        "mask": {},
+    }
+
+
 def test_every_option_may_be_in_a_job_file():
     options = inspect.signature(training.map).parameters.keys()
     assert options - {"config", "overwrite"} == MapJob.model_fields.keys()
-    with pytest.raises(CubeError, match="Give --year and --labels"):
+    with pytest.raises(CubeError, match="Give --year, --labels"):
         training.map(region="jilin", out="out")
