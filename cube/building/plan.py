@@ -184,6 +184,8 @@ def warn_of_gaps(store: Store, scenes: Sequence[Scene], region: BaseGeometry) ->
         for sensor in store.manifest.sensors:
             own = groups[sensor, month]
             share = covered(own, region)
-            if share < _WHOLLY_COVERED:
+            if not own:
+                note(f"Warning: there is no {SENSORS[sensor].title} scene for {month}.")
+            elif share < _WHOLLY_COVERED:
                 what = f"{len(own)} {SENSORS[sensor].title} scenes for {month}"
                 note(f"Warning: {what} cover {share:.0%} of the region.")

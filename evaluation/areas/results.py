@@ -51,11 +51,14 @@ class Areas(Report):
     def mapped_hectares(self) -> float:
         return sum(each.mapped_hectares for each in self.classes.values())
 
-    def lines(self) -> Iterator[RenderableType]:
+    def tables(self) -> Iterator[RenderableType]:
         yield self._class_table()
         if self.zones:
             yield ""
             yield from abridged_table(["Zone", "Class", *self._area_columns()], self._zone_rows())
+
+    def lines(self) -> Iterator[RenderableType]:
+        yield from self.tables()
         if self.points:
             overall = estimate_text(self.overall_accuracy)
             yield f"Overall accuracy {overall}, from {self.points:,} points."

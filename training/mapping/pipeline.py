@@ -60,7 +60,7 @@ class MapJobReport(Report):
     def lines(self) -> Iterator[RenderableType]:
         if not self.redone:
             yield "Everything is up to date."
-        yield from self.areas.model_copy(update={"quality": None}).lines()
+        yield from self.areas.tables()
         yield ""
         yield from self.scores.lines()
         yield f"\nThe map has data up to {self.last_day}."
@@ -175,7 +175,11 @@ class MapPipeline:
         """In season, the months that are still to come are left out."""
         periods = store.periods(self.job.months)
         with_scenes = {row.period for row in store.manifest.coverage if row.scenes}
-        return sorted({period.month for period in periods if period.name in with_scenes})
+        months = {period.month for period in periods if period.name in with_scenes}
+        empty = sorted({period.month for period in periods} - months)
+        if empty:
+            note(f"Leaving out {', '.join(empty)}, for which there is no scene.")
+        return sorted(months)
 
     def train(self, store: Store, labels: str, months: list[str]) -> None:
         from ... import training

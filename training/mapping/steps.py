@@ -12,6 +12,13 @@ from ...cube.common.errors import CubeError
 from ...cube.common.files import file_fingerprint, fingerprint, write_atomically
 
 RECORD = "job.json"
+_ANNOUNCEMENTS = {
+    "labels": "Putting the labels on the cube's grid.",
+    "training": "Training the model.",
+    "prediction": "Predicting the map.",
+    "areas": "Measuring the areas.",
+    "report": "Scoring the map and writing the report.",
+}
 
 AnyReport = TypeVar("AnyReport", bound=Report)
 
@@ -75,7 +82,7 @@ class JobSteps:
             for file, contents in found.items():
                 if last.files.get(file) != contents and not self._overwrite:
                     raise self._not_ours(self.folder / file)
-        note(f"\n{name.capitalize()}:")
+        note(_ANNOUNCEMENTS[name])
         expected = dict.fromkeys(map(self._name, files), "")
         begun = _Step(inputs="", files=expected, report=self.last_report(name), replacing=True)
         self._save(name, begun)

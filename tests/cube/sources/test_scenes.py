@@ -123,7 +123,7 @@ def test_gaps_are_reported_before_and_after(archive, capsys):
     archive.optical("07-05", 500)
     archive.radar("08-05", 0.1, left=SIDE // 2)
     report = cube.info(archive.build(months="7,8"))
-    assert "Warning: 0 Sentinel-2 scenes for 2019-08 cover 0%" in capsys.readouterr().err
+    assert "Warning: there is no Sentinel-2 scene for 2019-08" in capsys.readouterr().err
     observed = {(row.sensor, row.month[5:]): row.observed for row in report.coverage}
     assert observed == {("s2", "07"): 1, ("s2", "08"): 0, ("s1", "07"): 0, ("s1", "08"): 0.5}
     assert "Warning: Sentinel-2 in 2019-08 saw 0%" in str(report)
