@@ -93,8 +93,7 @@ def _on_register(rows: pd.DataFrame, register: Register, out: Path) -> pd.DataFr
     shapes = register.shapes(rows.id) if is_map or is_parquet(out) else None
     if shapes is None and is_map:
         points = gpd.points_from_xy(rows["lon"], rows["lat"], crs=LON_LAT)
-        points[rows["lon"].isna().to_numpy()] = None
-        shapes = gpd.GeoSeries(points)
+        shapes = gpd.GeoSeries(points).where(rows["lon"].notna())
     return decisions if shapes is None else gpd.GeoDataFrame(decisions, geometry=shapes)
 
 
