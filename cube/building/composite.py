@@ -11,7 +11,7 @@ from ..geo.grid import box
 from ..geo.warp import Lattice
 from ..geo.window import Window
 from ..sensors import NODATA, Sensor
-from ..sources.scenes.passes import Layer, Passes, warped_passes
+from ..sources.scenes.acquisitions import Acquisitions, Layer, warped_acquisitions
 from ..sources.scenes.reader import Reader
 from ..sources.scenes.scene import Scene
 from .median import middle_pair
@@ -36,12 +36,12 @@ def composite(
     counts = np.zeros(window.shape, np.uint8)
     # Bands of one resolution share their index maps, so they go together.
     finest_first = sorted(bands, key=lambda band: sensor.band(band).metres)
-    whole = Passes(reader, scenes, target, window)
+    whole = Acquisitions(reader, scenes, target, window)
     pixels = sum(layer.warp.source_window.pixels for layer in whole.layers(finest_first[0]))
     strips = max(1, math.ceil(pixels * whole.dtype.itemsize / LAYER_BYTES))
     for strip in window.strips(math.ceil(window.shape[0] / strips)):
         wanted = region.intersection(box(strip))
-        passes = Passes(reader, scenes, target, strip, wanted, region=region)
+        passes = Acquisitions(reader, scenes, target, strip, wanted, region=region)
         rows = strip.within(window)
         counted: dict[Lattice, np.ndarray] = {}
         for band in finest_first:
@@ -50,7 +50,7 @@ def composite(
 
 
 def _fill_band(
-    passes: Passes,
+    passes: Acquisitions,
     sensor: Sensor,
     band: str,
     values: np.ndarray,
@@ -63,10 +63,10 @@ def _fill_band(
     seam = Window.around(
         one.extent & other.extent
         for one, other in combinations(layers, 2)
-        if one.warp is not other.warp or one.pass_id == other.pass_id
+        if one.warp is not other.warp or one.acquisition_id == other.acquisition_id
     )
     merged = [
-        (part, _median(list(warped_passes(layers, part).values()), passes, sensor))
+        (part, _median(list(warped_acquisitions(layers, part).values()), passes, sensor))
         for part in _sortable_parts(seam)
     ]
     if not any(layer.extent == passes.window for layer in layers):
@@ -94,7 +94,7 @@ def _fill_band(
 
 
 def _median_on_source(
-    layers: list[Layer], passes: Passes, sensor: Sensor
+    layers: list[Layer], passes: Acquisitions, sensor: Sensor
 ) -> tuple[np.ndarray, np.ndarray]:
     source_window = layers[0].warp.source_window
     valid_window = Window.around(layer.valid_window for layer in layers)
@@ -117,7 +117,7 @@ def _sortable_parts(window: Window) -> list[Window]:
 
 
 def _median(
-    stack: list[np.ndarray], passes: Passes, sensor: Sensor
+    stack: list[np.ndarray], passes: Acquisitions, sensor: Sensor
 ) -> tuple[np.ndarray, np.ndarray]:
     lower, upper, seen = middle_pair(stack)
     if sensor.quantity == "reflectance":

@@ -99,7 +99,7 @@ class Assignment:
                 scene = scenes[index]
                 part = Part(scene.sensor, periods[index], tile)
                 self._scenes[part].append(scene)
-                self._shares[part][scene.pass_id] += area / ground.area
+                self._shares[part][scene.acquisition_id] += area / ground.area
 
     def sources(self, kept: set[Part], skip_unreadable: bool = False) -> dict[Part, SceneSource]:
         """For every part but those that are kept as they are."""
@@ -156,7 +156,7 @@ def build_plan(
                 period=period.name,
                 sensor=sensor,
                 scenes=len(own),
-                passes=len({scene.pass_id for scene in own}),
+                passes=len({scene.acquisition_id for scene in own}),
                 covered=covered(own, region),
             )
             rows.append(row)

@@ -153,7 +153,7 @@ def _entry(scene: Scene) -> Entry:
         "collection": scene.collection,
         "time": scene.time.isoformat(),
         "bounds": scene.footprint.bounds,
-        "pass": scene.pass_id,
+        "pass": scene.acquisition_id,
         "offset": scene.offset,
         "offset_from": scene.offset_from,
         "assets": {band: redacted(asset.href) for band, asset in scene.assets.items()},

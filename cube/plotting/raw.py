@@ -26,7 +26,7 @@ from ..geo.window import Window
 from ..periods import Months, season_periods
 from ..sensors import SENSORS, Sensor, parse_bands, parse_sensors
 from ..sources.finding import FOOTPRINT_MARGIN_DEGREES, CatalogOption, FoundScenes, find_scenes
-from ..sources.scenes.passes import Passes, warped_passes
+from ..sources.scenes.acquisitions import Acquisitions, warped_acquisitions
 from ..sources.scenes.reader import Reader
 from ..sources.scenes.scene import Scene
 from .extras import notebook_library
@@ -102,7 +102,7 @@ def _acquisitions(scenes: Sequence[Scene]) -> list[list[Scene]]:
     """The scenes of one acquisition count once, as in a build."""
     groups = defaultdict(list)
     for scene in scenes:
-        groups[scene.pass_id].append(scene)
+        groups[scene.acquisition_id].append(scene)
     return list(groups.values())
 
 
@@ -151,10 +151,10 @@ class _SceneSource:
         if not wanted.area:
             return values
         scenes = self._scenes(number)
-        passes = Passes(
+        passes = Acquisitions(
             self._reader, scenes, self._lattice, window, wanted, mask_clouds=self._mask_clouds
         )
-        for pixels in warped_passes(passes.read(band)).values():
+        for pixels in warped_acquisitions(passes.read(band)).values():
             np.copyto(values, pixels, where=pixels > 0)
         beyond = outside(self._outline, window)
         if beyond is not None:

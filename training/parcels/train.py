@@ -94,7 +94,7 @@ def train(
     recipe
         gcat-paper, or a TOML file of settings. Options override it.
     epochs
-        Passes over the training parcels, for each network. Default: 40.
+        Rounds over the training parcels, for each network. Default: 40.
     seed
         Seeds the split and the training. Default: 0.
     checkpoints

@@ -18,7 +18,7 @@ from ...geo.warp import Lattice
 from ...geo.window import Window
 from ...sensors import S2
 from ...sources.finding import read_scenes
-from ...sources.scenes.passes import Passes, warped_passes
+from ...sources.scenes.acquisitions import Acquisitions, warped_acquisitions
 from ...sources.scenes.reader import Reader
 from ...sources.scenes.scene import Scene
 from ..columns import OPTICAL, POLARISATIONS, RADAR_BANDS
@@ -60,10 +60,10 @@ def _observations(reader: Reader, job: ExtractionJob, scenes: Sequence[Scene]) -
     lattice = Lattice(_zone(reader, job.tile, scenes), Affine.scale(METRES, -METRES))
     window, zones, wanted = _footprint(job.tile, lattice.crs)
     # A table has one row a date and sensor, so a day's acquisitions make one mosaic.
-    scenes = [replace(scene, pass_id=f"{_stream(scene)} {scene.day}") for scene in scenes]
+    scenes = [replace(scene, acquisition_id=f"{_stream(scene)} {scene.day}") for scene in scenes]
 
-    def passes(mask_clouds: bool) -> Passes:
-        return Passes(reader, scenes, lattice, window, wanted, mask_clouds=mask_clouds)
+    def passes(mask_clouds: bool) -> Acquisitions:
+        return Acquisitions(reader, scenes, lattice, window, wanted, mask_clouds=mask_clouds)
 
     if scenes[0].sensor == OPTICAL:
         source = passes(not job.keep_clouds)
@@ -102,15 +102,19 @@ def _stream(scene: Scene) -> str:
     return _STREAMS.get(scene.orbit, scene.sensor)
 
 
-def _gathered(passes: Passes, band: str, zones: ParcelPixels) -> Iterator[tuple[str, np.ndarray]]:
+def _gathered(
+    passes: Acquisitions, band: str, zones: ParcelPixels
+) -> Iterator[tuple[str, np.ndarray]]:
     layers = passes.read(band)
-    for name in dict.fromkeys(layer.pass_id for layer in layers):
-        mosaic = warped_passes([layer for layer in layers if layer.pass_id == name])[name]
+    for name in dict.fromkeys(layer.acquisition_id for layer in layers):
+        mosaic = warped_acquisitions([layer for layer in layers if layer.acquisition_id == name])[
+            name
+        ]
         yield name, zones.gather(mosaic)
 
 
 def _optical(
-    passes: Passes, masked: Passes | None, bands: tuple[str, ...], zones: ParcelPixels
+    passes: Acquisitions, masked: Acquisitions | None, bands: tuple[str, ...], zones: ParcelPixels
 ) -> Iterator[pa.Table]:
     statistics = {}
     clear = {}
@@ -143,7 +147,7 @@ def _count_statistics(
     return mean, np.sqrt(np.maximum(variance, 0))
 
 
-def _radar(passes: Passes, zones: ParcelPixels) -> Iterator[pa.Table]:
+def _radar(passes: Acquisitions, zones: ParcelPixels) -> Iterator[pa.Table]:
     co, cross = (dict(_gathered(passes, band, zones)) for band in POLARISATIONS)
     for name in co.keys() & cross.keys():
         yield observations(*_sensor_and_date(name), radar_statistics(co[name], cross[name], zones))

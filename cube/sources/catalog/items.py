@@ -134,7 +134,7 @@ def scene_of(
         assets={band: asset_of(found, keys[band]) for band in needed if band in keys},
         references=references,
         platform=re.sub(r"\W", "", str(properties.get("platform", "")).lower()),
-        pass_id=_declared_acquisition(properties, sensor),
+        acquisition_id=_declared_acquisition(properties, sensor),
         baseline=baseline,
         offset=offset,
         cloud=float(properties.get("eo:cloud_cover") or 0),

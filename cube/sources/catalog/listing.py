@@ -56,7 +56,7 @@ class Query:
 def list_scenes(
     catalog: Catalog | Downloads, query: Query, sensor: str, bands: Sequence[str]
 ) -> list[Scene]:
-    """A sensor's scenes, in order of time. Each has a `pass_id`."""
+    """A sensor's scenes, in order of time. Each has a `acquisition_id`."""
     shapely.prepare(query.outline)
     names = {**catalog.provider.asset_names, **query.asset_names}
     scenes: dict[str, Scene] = {}
@@ -201,10 +201,10 @@ def _with_acquisitions(scenes: Iterable[Scene]) -> list[Scene]:
     latest: dict[tuple[str, str], Scene] = {}
     for scene in sorted(scenes, key=lambda scene: (scene.time, scene.id)):
         key = (scene.platform, scene.orbit)
-        if not scene.pass_id:
+        if not scene.acquisition_id:
             follows = key in latest and scene.time - latest[key].time < _SAME_ACQUISITION
             own = "/".join((*key, scene.time.isoformat()))
-            scene = replace(scene, pass_id=latest[key].pass_id if follows else own)
+            scene = replace(scene, acquisition_id=latest[key].acquisition_id if follows else own)
         latest[key] = scene
         result.append(scene)
     return result
@@ -218,10 +218,10 @@ def _without_doubtful_duplicates(scenes: list[Scene]) -> list[Scene]:
 
     sound = defaultdict(list)
     for scene in filter(is_sound, scenes):
-        sound[scene.pass_id].append(scene.footprint)
+        sound[scene.acquisition_id].append(scene.footprint)
 
     def is_replaceable(scene: Scene) -> bool:
-        left = scene.footprint.difference(shapely.union_all(sound[scene.pass_id]))
+        left = scene.footprint.difference(shapely.union_all(sound[scene.acquisition_id]))
         return left.area < 0.001 * scene.footprint.area
 
     return [scene for scene in scenes if is_sound(scene) or not is_replaceable(scene)]

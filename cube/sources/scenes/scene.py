@@ -34,7 +34,7 @@ class Scene:
     references: dict[str, Asset] = field(default_factory=dict)
     """Bands that were not asked for, but help to check the others."""
     platform: str = ""
-    pass_id: str = ""
+    acquisition_id: str = ""
     """Shared by the tiles, slices and reprocessed versions of one acquisition."""
     baseline: float = 0
     offset: int | None = 0
@@ -64,5 +64,5 @@ class Scene:
             band: (asset.scale, asset.offset, asset.nodata, asset.in_db)
             for band, asset in self.assets.items()
         }
-        reading = (self.pass_id, self.baseline, self.offset, units, bool(self.fault))
+        reading = (self.acquisition_id, self.baseline, self.offset, units, bool(self.fault))
         return fingerprint(self.id, self.day, self.contents, reading)

@@ -17,7 +17,7 @@ from cropcube.cube.common.object_stores import object_store
 from cropcube.cube.periods import season_periods
 from cropcube.cube.sensors import S2, SENSORS, Band, CloudMask
 from cropcube.cube.sources import finding
-from cropcube.cube.sources.scenes.passes import Passes
+from cropcube.cube.sources.scenes.acquisitions import Acquisitions
 from cropcube.cube.sources.scenes.reader import Reader
 
 # Counts of B02, B03, B04, B05, B08, B11 and B12, and the SCL class.
@@ -167,7 +167,7 @@ def test_a_sensor_is_masked_and_read_as_its_description_says(archive, monkeypatc
     scenes = checked(archive.catalog, sensors="ours").scenes
     with Reader() as reader:
         (raster,) = reader.open([scenes[0].assets["PAN"].href])
-        (layer,) = Passes(reader, scenes, raster.lattice, raster.window).read("PAN")
+        (layer,) = Acquisitions(reader, scenes, raster.lattice, raster.window).read("PAN")
     assert (layer.pixels == np.where(quality.repeat(2) == 1, 700, 0)).all()
 
 

@@ -362,7 +362,7 @@ def test_the_services_own_items(real_data, pattern, kind, offset):
         if kind != "grd":
             bands = BANDS if kind == "s2" else ("VV", "VH")
             scene = items.scene_of(stac.CatalogItem(item, ""), kind, bands, {})
-            assert scene.offset == offset and scene.pass_id
+            assert scene.offset == offset and scene.acquisition_id
             assert all(asset.href.endswith((".tif", ".tiff")) for asset in scene.assets.values())
 
 

@@ -76,7 +76,7 @@ def study(
     replay
         The labelled table of another season or area, on which `replay` scores the frozen runs.
     epochs
-        Passes over the training parcels.
+        Rounds over the training parcels.
     checkpoints
         When parcels may be accepted, like 05-31,06-30.
     year

@@ -9,7 +9,7 @@ from ....models.parcels.blocks import ParcelNetwork
 from ....models.parcels.inference import single_threaded
 from ....models.parcels.inputs import Inputs
 from ....models.parcels.registry import create, sensors_read
-from ...parcels.prefixes import Examples, PrefixTask
+from ...parcels.prefixes import ParcelExamples, PrefixTask
 from ...parcels.recipe import ParcelRecipe
 from ..subject import timed
 
@@ -25,7 +25,7 @@ def epoch_seconds(
     sample = table.select(np.arange(len(table)) < min(parcels, _TIMED_PARCELS))
     sample = sample.only(sensors_read(recipe.model, sample.series))
     inputs = Inputs.fit(sample, season, recipe.features)
-    examples = Examples(inputs.encode(sample, season), np.zeros(len(sample), int))
+    examples = ParcelExamples(inputs.encode(sample, season), np.zeros(len(sample), int))
     stages = season.days(season.checkpoints)
     model = create(recipe.model, inputs, _CLASSES, len(stages), recipe.architecture).to(device)
     total = 0.0

@@ -27,7 +27,7 @@ Mask = bool | np.ndarray
 class Layer:
     """One band of one acquisition on one lattice. Zero means not observed."""
 
-    pass_id: str
+    acquisition_id: str
     warp: Warp
     sources: list[tuple[Scene, Raster]]
     """In order of preference: a later scene only fills what earlier ones left."""
@@ -44,7 +44,7 @@ class Layer:
         return self.warp.reached(self.valid_window)
 
 
-class Passes:
+class Acquisitions:
     """The acquisitions of one sensor over a window of the target lattice.
 
     Only blocks that have a clear pixel and touch `wanted` (a shape in target pixels) are fetched.
@@ -104,8 +104,11 @@ class Passes:
             for scene, raster in sources
             if (raster.window & self._warps[raster.lattice].source_window).pixels
         ]
-        runs = groupby(sources, lambda source: (source[0].pass_id, source[1].lattice))
-        return [Layer(pass_id, self._warps[lattice], list(run)) for (pass_id, lattice), run in runs]
+        runs = groupby(sources, lambda source: (source[0].acquisition_id, source[1].lattice))
+        return [
+            Layer(acquisition_id, self._warps[lattice], list(run))
+            for (acquisition_id, lattice), run in runs
+        ]
 
     def read(self, band: str) -> list[Layer]:
         """The layers with their pixels, which this thread's next read overwrites."""
@@ -220,7 +223,7 @@ def _unpacked(mask: Mask, part: Window) -> np.ndarray | bool:
     return np.unpackbits(mask, axis=1, count=part.shape[1]).view(bool)
 
 
-def warped_passes(layers: list[Layer], part: Window | None = None) -> dict[str, np.ndarray]:
+def warped_acquisitions(layers: list[Layer], part: Window | None = None) -> dict[str, np.ndarray]:
     """One array per acquisition on the target lattice, so that each counts once per pixel.
 
     An array may be a view of a layer's own pixels, which merging then changes.
@@ -230,16 +233,16 @@ def warped_passes(layers: list[Layer], part: Window | None = None) -> dict[str, 
     for layer in layers:
         whole = part or layer.warp.window
         held = layer.extent & whole
-        pixels = merged.get(layer.pass_id)
+        pixels = merged.get(layer.acquisition_id)
         if pixels is None and held != whole:
-            pixels = merged[layer.pass_id] = np.zeros(whole.shape, layer.pixels.dtype)
+            pixels = merged[layer.acquisition_id] = np.zeros(whole.shape, layer.pixels.dtype)
         if not held.pixels:
             continue
         if (layer.warp, held) not in gathers:
             gathers[layer.warp, held] = layer.warp.onto(held)
         found = gathers[layer.warp, held](layer.pixels)
         if pixels is None:
-            merged[layer.pass_id] = found
+            merged[layer.acquisition_id] = found
         else:
             out = pixels[held.within(whole)]
             out += found * (out == 0)
@@ -251,4 +254,4 @@ def _preference(source: tuple[Scene, Raster]) -> tuple[object, ...]:
     scene, raster = source
     # Ids end with a sequence number or a processing time, so the later id is the newer product.
     later_id_first = [-code for code in scene.id.encode()]
-    return scene.pass_id, -scene.baseline, raster.lattice.crs, later_id_first
+    return scene.acquisition_id, -scene.baseline, raster.lattice.crs, later_id_first
