@@ -113,7 +113,7 @@ class _Learner:
         steps = self._steps({5_000: 100, 300_000: 800, 100_000_000: 5000}, 24_000)
         batch_size = self.job.recipe.batch_size or _TILE_BATCH
         stage = TileStage(network, self._objective, tiles, validation, batch_size, steps)
-        fit(stage, self._settings(8e-3), folder=folder, seed=self.card.seed, title="Tiles, epoch")
+        fit(stage, self._settings(8e-3), folder=folder, seed=self.card.seed, title="Patches, epoch")
         network.eval()
 
     def logits(self, network: Compact) -> Logits:
