@@ -13,7 +13,7 @@ REDUCED = {
     "1": ["SIDE = 144"],
     "2": ["SIDE = 112", SHORT],
     "3": ["SIDE = 144", SHORT],
-    "4": ["SIDE = 272", "TILE = 256", SHORT],
+    "4": ["SIDE = 272", SHORT],
     "5": ["SIDE = 272", 'TRAINING = {"epochs": 1, "recipe": "held-back.toml"}'],
 }
 """By the notebook's number, what is added to its cell of parameters."""
