@@ -54,17 +54,21 @@ def check_no_offset(bands: dict[str, np.ndarray], dates: np.ndarray, source: obj
     since = thinned(dates) >= np.datetime64(physics.FIRST_DAY_WITH_OFFSET)
     counts = {name: thinned(values) / physics.COUNT for name, values in bands.items()}
 
+    def evidence(rows: np.ndarray) -> physics.OffsetEvidence:
+        return physics.offset_evidence({name: each[rows] for name, each in counts.items()})
+
     def has_offset(rows: np.ndarray) -> bool:
-        evidence = physics.offset_evidence({name: each[rows] for name, each in counts.items()})
-        return bool(physics.settle_offset(evidence, stated=0)[0])
+        return bool(physics.settle_offset(evidence(rows), stated=0)[0])
 
     sign = "seems to carry Sentinel-2's offset of 0.1: even leaves are not dark in the red band"
-    if has_offset(np.ones_like(since)):
+    halves = {"since": since, "before": ~since}
+    partly_clean = any(evidence(rows).offset == 0 for rows in halves.values())
+    if has_offset(np.ones_like(since)) and not partly_clean:
         raise CubeError(
             f"The reflectance in {source} {sign}. Take it off with --offset 1000, or give "
             "--offset 0 if the values are right."
         )
-    for rows, when in ((since, "since"), (~since, "before")):
+    for when, rows in halves.items():
         if has_offset(rows):
             raise CubeError(
                 f"The reflectance in {source} {when} {physics.FIRST_DAY_WITH_OFFSET} {sign}. "

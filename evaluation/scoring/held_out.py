@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from ...cube.common.errors import CubeError, unknown
+from ...cube.geo.window import Window
 from ...cube.labelling.stack import LabelStack
 from ...cube.store.store import Store
 from ..class_map import ClassMap, pixels_at, side_files
 from ..training_labels import read_training_labels, training_sources
+from .counting import window_holds
 
 
 def reference_labels(
@@ -58,6 +60,23 @@ def cross_validation_table(map: ClassMap) -> pd.DataFrame:
             f"{side_files(map.path)['training']}. Keep that file beside the map, or predict again."
         )
     return labels
+
+
+def cross_validation_in(store: Store, map: ClassMap) -> pd.DataFrame:
+    """The results of the map's own season and place. Those of others say nothing of this map."""
+    assert map.provenance
+    table = cross_validation_table(map)
+    own = window_holds(Window.whole(store.manifest.shape), *pixels_at(store.lattice, table))
+    years = np.array(map.provenance.training_years)
+    if years.size:
+        own &= years[table["cube"].to_numpy() if "cube" in table else 0] == map.provenance.year
+    if not own.any():
+        raise CubeError(
+            "These labels trained the map's run, or a run that it began from, and its "
+            "cross-validation was in another season or place. To score the map, add other labels "
+            "with `cube labels`, and name them with --against."
+        )
+    return table.loc[own].reset_index(drop=True)
 
 
 def training_pixels(store: Store, maps: Sequence[ClassMap]) -> np.ndarray:

@@ -21,6 +21,8 @@ def write_scores(scores: Evaluation, zones: Zones | None, path: Path) -> None:
     groups = {WHOLE_MAP: scores} | scores.zones
     every_score = pd.DataFrame(_every_score(scores, groups))
     every_score["scored_on"] = scores.subset
+    if scores.caveat:
+        every_score["caveat"] = scores.caveat
     tables = {
         "scores": every_score if zones else every_score.drop(columns="zone"),
         "classes": pd.DataFrame({"class": name, **vars(scores.classes[name])} for name in names),

@@ -21,7 +21,7 @@ from ..map_and_cube import is_out_of_date, map_periods, require_same_place, requ
 from ..zones import Zones, ZoneShapes
 from . import held_out
 from . import native as native_grid
-from .counting import MARGIN, ScoreCounts, ScoredPixels, TileInput, TileScorer, window_holds
+from .counting import MARGIN, ScoreCounts, ScoredPixels, TileInput, TileScorer
 from .scores import CROSS_VALIDATION, UNTRAINED, Evaluation
 
 Subset = Literal["test", "validation", "all"]
@@ -148,8 +148,8 @@ def _count(
 
 def _nothing_scored(counts: ScoreCounts, options: ScoreOptions) -> CubeError:
     reasons = {
-        "training": "Every one of these labels trained a map, so none can judge it. Add other "
-        "labels with `cube labels`, and name them with --against.",
+        "training": "Every one of these labels trained the map or the baseline, so none can "
+        "judge them. Add other labels with `cube labels`, and name them with --against.",
         "low_crop_cover": "No labelled patch has that share of crops. Lower --min-crop-cover.",
         "unmapped_by_baseline": "The baseline maps none of the labelled pixels that the map does. "
         "Give a baseline of the same place.",
@@ -176,7 +176,7 @@ def _check_cross_validation(maps: Sequence[ClassMap], options: ScoreOptions) -> 
 def _cross_validation(
     map: ClassMap, store: Store, zones: ZoneShapes | None
 ) -> tuple[ScoreCounts, Legend, list[ScoredPixels]]:
-    table: Any = held_out.cross_validation_table(map)
+    table: Any = held_out.cross_validation_in(store, map)
     names = table[["reference", "predicted"]].astype(str).map(class_name).to_numpy()
     legend = Legend.of([*map.legend.names, *pd.unique(names.ravel())])
     positions = pd.Index(legend.names).get_indexer(names.ravel()).astype(np.uint8)
@@ -191,21 +191,13 @@ def _cross_validation(
     rows, columns = pixels_at(store.lattice, table)
     if zones:
         counts.zones = {zone: matrix(held) for zone, held in zones.holding(rows, columns).items()}
-    inside = window_holds(Window.whole(store.manifest.shape), rows, columns)
-    pixels = ScoredPixels(*(each[inside] for each in (rows, columns, reference, predicted)))
-    return counts, legend, [pixels]
+    return counts, legend, [ScoredPixels(rows, columns, reference, predicted)]
 
 
 def _cross_validation_caveat(map: ClassMap) -> str:
-    """The scores are the run's. They are not the map's if it was made from other imagery."""
+    """The scores are the run's. They are not the map's if it was made from fewer periods."""
     provenance = map.provenance
     assert provenance is not None
-    if provenance.training_years and provenance.year not in provenance.training_years:
-        years = ", ".join(str(year) for year in sorted(set(provenance.training_years)))
-        return (
-            f"These scores are for {years}, when the run was trained. The map is of "
-            f"{provenance.year}, and is likely to be worse."
-        )
     used = len(provenance.periods)
     if provenance.trained_periods and used < provenance.trained_periods:
         return (

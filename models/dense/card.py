@@ -1,6 +1,6 @@
 """What a dense run says about itself: what it takes, and what it learned from."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import computed_field, model_validator
 
@@ -14,6 +14,14 @@ from .layout import InputLayout, months_of
 
 Fill = Literal["mean", "raw-zero", "nan"]
 """What a gap becomes: zero after standardising, zero before it, or NaN."""
+
+
+class Ground(NamedTuple):
+    """A season and a place whose labels trained a run."""
+
+    year: int
+    bounds: tuple[float, float, float, float]
+    """West, south, east and north, in degrees."""
 
 
 class DenseCard(Card):
@@ -46,6 +54,8 @@ class DenseCard(Card):
     """The standard deviation. Zero where training saw no value; the network then never gets one."""
 
     labels: tuple[str, ...]
+    grounds: tuple[Ground, ...] = ()
+    """Those of its teacher and of the run that it began from too."""
     training_years: tuple[int, ...] = ()
     """The season of each training cube."""
     label_fingerprints: tuple[str, ...] = ()

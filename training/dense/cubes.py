@@ -202,11 +202,12 @@ def _made_split(
 def split_name(store: Store, asked: str | None, method: str) -> str:
     """The split to train on, which the cube may not have yet."""
     splits = store.manifest.splits
-    if asked:
-        if asked.lower() not in splits:
-            raise CubeError(f"{unknown('split', asked, splits)} Or make it with `cube split`.")
-        return asked.lower()
     usual = DEFAULT_SPLIT if method == "quota" else method
+    if asked:
+        if asked.lower() not in (*splits, usual):
+            known = {*splits, usual}
+            raise CubeError(f"{unknown('split', asked, known)} Or make it with `cube split`.")
+        return asked.lower()
     fitting = [name for name, split in splits.items() if split.method == method]
     if usual in splits or not fitting:
         return usual

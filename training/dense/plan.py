@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import shapely
 
 from ...cube.common.errors import CubeError
 from ...cube.common.runner import Runner
 from ...cube.features import sensor_of
-from ...cube.geo.grid import ground_pixel_size
+from ...cube.geo.grid import ground_pixel_size, in_lon_lat
 from ...cube.labelling.stack import LabelStack
 from ...cube.periods import Period, SeasonDay, season_days, season_year
 from ...cube.sampling.labelled import LabelledCube
@@ -17,7 +18,7 @@ from ...cube.sampling.statistics import radiometry
 from ...cube.sensors import SENSORS
 from ...cube.store.store import Store
 from ...evaluation.prediction.compatibility import require_channels, run_season, served_periods
-from ...models.dense.card import DenseCard
+from ...models.dense.card import DenseCard, Ground
 from ...models.dense.layout import InputLayout
 from ...models.dense.network import DenseNetwork
 from ...models.dense.run import DenseRun, run_fingerprint
@@ -133,6 +134,7 @@ class TrainingPlan:
             labels=tuple(dict.fromkeys(name for cube in self.cubes for name in cube.stack.names)),
             training_years=tuple(season_year(cube.periods) for cube in self.cubes),
             label_fingerprints=self._label_fingerprints(),
+            grounds=self._grounds(),
             split=first.split or "",
             split_fingerprint=first.split_fingerprint,
             test_splits=self._test_splits(),
@@ -143,6 +145,12 @@ class TrainingPlan:
         found = [each for cube in self.cubes for each in _source_fingerprints(cube)]
         for earlier in filter(None, (self.teacher, self.start)):
             found += earlier.card.label_fingerprints
+        return tuple(dict.fromkeys(found))
+
+    def _grounds(self) -> tuple[Ground, ...]:
+        found = [_ground(cube) for cube in self.cubes]
+        for earlier in filter(None, (self.teacher, self.start)):
+            found += earlier.card.grounds
         return tuple(dict.fromkeys(found))
 
     def _test_splits(self) -> tuple[str, ...]:
@@ -191,9 +199,25 @@ def _source_fingerprints(cube: LabelledCube) -> list[str]:
     return [cube.store.manifest.labels[name].fingerprint for name in cube.stack.names]
 
 
-def _has_seen_test_labels(card: DenseCard, cube: LabelledCube) -> bool:
-    """Whether an earlier run learned from this cube's labels under another split, or under none."""
-    same_labels = set(card.label_fingerprints) & set(_source_fingerprints(cube))
+def has_learned_from(card: DenseCard, cube: LabelledCube) -> bool:
+    """Whether an earlier run may know this cube's labels, even if they were edited since."""
+    if set(card.label_fingerprints) & set(_source_fingerprints(cube)):
+        return True
     splits = [split.fingerprint for split in cube.store.manifest.splits.values()]
-    same_cube = card.format_version == 1 and card.split_fingerprint in splits
-    return bool(same_labels or same_cube) and cube.split_fingerprint not in card.test_splits
+    if card.format_version == 1 and card.split_fingerprint in splits:
+        return True
+    own = _ground(cube)
+    return any(
+        ground.year == own.year and shapely.box(*ground.bounds).intersects(shapely.box(*own.bounds))
+        for ground in card.grounds
+    )
+
+
+def _has_seen_test_labels(card: DenseCard, cube: LabelledCube) -> bool:
+    """Whether an earlier run learned from this cube under another split, or under none."""
+    return has_learned_from(card, cube) and cube.split_fingerprint not in card.test_splits
+
+
+def _ground(cube: LabelledCube) -> Ground:
+    region = in_lon_lat(cube.store.outline.convex_hull, cube.store.grid)
+    return Ground(season_year(cube.periods), region.bounds)

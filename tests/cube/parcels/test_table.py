@@ -188,6 +188,9 @@ def test_an_offset_is_refused_unless_the_option_settles_it(tmp_path):
     assert ParcelFile(path, offset=0).rows().table().series["s2"].values[0, 0] > 0.12
     with pytest.raises(CubeError, match="since 2022-01-25"):
         read_parcels(saved(pd.concat([leafy(2021), leafy(2022, 0.1)]), tmp_path / "c.parquet"))
+    mostly = pd.concat([leafy(2021)[:60], *(leafy(year, 0.1) for year in range(2022, 2027))])
+    with pytest.raises(CubeError, match="since 2022-01-25"):
+        read_parcels(saved(mostly, tmp_path / "d.parquet"))
 
 
 def summer(year, **options):

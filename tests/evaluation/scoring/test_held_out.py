@@ -104,19 +104,22 @@ def test_labels_that_all_trained_give_cross_validation(
     path, reference, guesses, columns = from_points
     west = Store.open(labelled_cube).grid[:, :100].extent.geom
     zones = write_shapes(tmp_path / "zones.gpkg", [west], name=["west"])
-    scores = evaluation.evaluate(path, labelled_cube, subset=subset, zones=zones)
+    scores = evaluation.evaluate(
+        path, labelled_cube, subset=subset, zones=zones, out=tmp_path / "s.csv"
+    )
     assert scores.subset == "cross-validation" and "cross-validation" in str(scores)
     assert scores.confusion == metrics.confusion_matrix(reference, guesses).tolist()
     assert scores.intervals["oa"][0] < 0.8 < scores.intervals["oa"][1]
     assert scores.zones["west"].oa == (reference == guesses)[columns < 100].mean()
-    assert "made from 4" in scores.caveat
+    assert "made from 4" in scores.caveat and "made from 4" in (tmp_path / "s.csv").read_text()
 
 
-def test_cross_validation_of_another_year_says_so(from_points, labelled_cube):
+def test_cross_validation_of_another_year_is_refused(from_points, labelled_cube):
     with rasterio.open(from_points[0], "r+") as file:
         record = json.loads(file.tags()["CROPCUBE"]) | {"training_years": [2018]}
         file.update_tags(CROPCUBE=json.dumps(record))
-    assert "These scores are for 2018" in str(evaluation.evaluate(from_points[0], labelled_cube))
+    with pytest.raises(CubeError, match="another season or place"):
+        evaluation.evaluate(from_points[0], labelled_cube)
 
 
 def test_other_labels_are_scored_but_for_the_pixels_that_trained(from_points, labelled_cube):

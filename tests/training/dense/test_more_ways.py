@@ -150,6 +150,19 @@ def test_fine_tuning_on_another_split_of_the_same_labels_has_no_test_blocks(
     assert not models.load(train_small(out="b", from_run=first, split="second")).card.test_splits
 
 
+def test_a_run_has_seen_its_ground_even_if_the_labels_were_edited(train_small, tmp_path):
+    first = train_small()
+    for name, left in (("same", 0), ("elsewhere", 100)):
+        relabelled = radar_cube(tmp_path / name, seed=2, left=left)
+        cube.split(relabelled, seed=5)
+        tuned = models.load(train_small(relabelled, out=f"{name}-run", from_run=first))
+        assert bool(tuned.card.test_splits) == (name == "elsewhere")
+
+
+def test_the_default_split_is_made_when_it_is_asked_for(train_small, tmp_path):
+    assert models.load(train_small(radar_cube(tmp_path / "new"), split="default")).card.test_splits
+
+
 def test_an_opened_cube_trains_as_its_path_does(train_small, small_cube):
     assert weights(train_small(cube.open(small_cube))) == weights(train_small(out="by-path"))
 
