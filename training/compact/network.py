@@ -16,6 +16,7 @@ from ...models.dense.run import DenseRun
 from ...models.dense.transfer import transfer
 from ...models.pixel_encoder import Augmentation
 from ..dense.job import Fitted, TrainingJob
+from ..dense.plan import has_learned_from
 from ..loop import Optimisation, fit
 from ..trust import HELD_OUT_TILES, Logits
 from .folds import has_few_labels
@@ -69,7 +70,7 @@ def _fit_on_every_label(job: TrainingJob) -> Fitted:
     class_pixels = examples.class_pixels(len(job.card.classes)).numpy()
     learner = _Learner(job, _card(job, class_pixels, False), class_pixels, _FOR_FEW_LABELS)
     fold_learner = learner
-    if job.start and _has_seen_labels(job.start.card, job):
+    if job.start and any(has_learned_from(job.start.card, cube) for cube in job.data.cubes):
         note("The run given as --from knows these labels, so cross-validation starts afresh.")
         fold_learner = replace(learner, job=replace(job, start=None))
 
@@ -172,11 +173,3 @@ def _card(job: TrainingJob, class_pixels: np.ndarray, context: bool) -> DenseCar
     sizes = {"width": width, "hidden": max(hidden, 4 * width)}
     options = sizes | job.recipe.options | {"context": context}
     return job.card.model_copy(update={"options": options, "any_months": True})
-
-
-def _has_seen_labels(earlier: DenseCard, job: TrainingJob) -> bool:
-    return any(
-        cube.store.manifest.labels[name].fingerprint in earlier.label_fingerprints
-        for cube in job.data.cubes
-        for name in cube.stack.names
-    )

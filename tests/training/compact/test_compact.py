@@ -172,6 +172,16 @@ def test_every_point_trains_and_is_scored_by_a_model_that_never_saw_it(
         assert seen == [*(120 - np.bincount(results["fold"])), 120]
 
 
+def test_folds_do_not_start_from_a_run_that_knows_their_labels(small, tmp_path, monkeypatch):
+    monkeypatch.setattr(folds, "FOLDS", 2)
+    training.train(small, out=tmp_path / "first", **BRIEFLY)
+    transfers = []
+    monkeypatch.setattr(network, "transfer", lambda *runs: transfers.append(runs))
+    report = training.train(small, from_run=tmp_path / "first", out=tmp_path / "tuned", **BRIEFLY)
+    assert report.cross_validated
+    assert len(transfers) == 1  # For the final model alone.
+
+
 def test_a_forest_is_saved_without_pickles_and_maps_radar_alone(small, tmp_path):
     (tmp_path / "recipe.toml").write_text("cross_validate = false\noptions.trees = 3")
     options = {"model": "forest", "recipe": tmp_path / "recipe.toml"}
