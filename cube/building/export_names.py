@@ -6,12 +6,12 @@ from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
+from ..band_names import band_name
 from ..common.errors import CubeError
 from ..common.options import month_number
 from ..indices import INDICES
 from ..periods import FIRST_DAYS, Period, PeriodLength
 from ..sensors import S1, S2, SENSORS
-from ..sources.band_names import band_name
 
 _PAPERS_CHANNELS = (
     *(*S2.bands, "NDVI", "EVI", "LSWI", "GCVI", "NDRE"),

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..band_names import statistic_name
 from ..common.errors import CubeError
 from ..common.tables import Kind
 from ..common.tables.headers import plain
 from ..sensors import S1, S2
-from ..sources.band_names import statistic_name
 
 OPTICAL = "s2"
 RADAR = ("s1a", "s1d", "s1")

@@ -16,12 +16,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyproj import CRS
 
+from ..band_names import statistic_name
 from ..common.tables import Kind, is_parquet, pc, read_batches
 from ..common.tables.coordinates import GEOMETRY_NAMES, PLACE_NAMES, read_shapes
 from ..common.tables.formats import EXCEL_SUFFIXES
 from ..common.tables.headers import plain, without_unit
 from ..geo.projection import LON_LAT
-from ..sources.band_names import statistic_name
 from .columns import KINDS
 from .reading import ParcelFile
 from .season import Days, within

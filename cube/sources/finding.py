@@ -10,6 +10,7 @@ from typing import Any
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from ..band_names import band_name
 from ..common.console import note
 from ..common.errors import CubeError, unknown
 from ..common.http import redacted
@@ -18,7 +19,6 @@ from ..common.runner import Runner
 from ..periods import Period
 from ..physics import ESA_OFFSET
 from ..sensors import S1, S2, SENSORS, Bands, parse_sensors
-from .band_names import band_name
 from .catalog.listing import Query, UnusableSensor, list_scenes
 from .catalog.stac import Catalog
 from .checking import OFFSET_OPTION, Checks, check_scenes, read_scenes

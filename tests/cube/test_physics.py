@@ -6,8 +6,8 @@ import pytest
 import rasterio
 
 from cropcube.cube import CubeError, physics
+from cropcube.cube.band_names import band_name, statistic_name
 from cropcube.cube.physics import OffsetEvidence, Radiometry
-from cropcube.cube.sources.band_names import band_name, statistic_name
 
 # Red, near infrared, blue and short-wave infrared, and the SCL class.
 LEAVES = (400, 4500, 300, 900, 4)

@@ -10,9 +10,9 @@ from shapely.geometry import shape
 from shapely.geometry.base import BaseGeometry
 
 from ... import physics
+from ...band_names import band_name
 from ...geo.date_line import cut_at_date_line
 from ...sensors import S1, S2, SENSORS
-from ..band_names import band_name
 from ..scenes.scene import Asset, Scene
 from .stac import CatalogItem, Json, resolve
 

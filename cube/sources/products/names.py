@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from ..band_names import band_name
+from ...band_names import band_name
 
 _BAND = re.compile(
     r"(?<![a-z\d+])(b\d\d?a?|scl|vv|vh|blue|green|red[-_ ]?edge[-_ ]?\d|red|nir(?:08|09)?"

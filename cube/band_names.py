@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from ..sensors import SENSORS
+from .sensors import SENSORS
 
 _OTHER_SPELLINGS = {
     "re1": "B05",
