@@ -77,9 +77,12 @@ class Cluster:
         from distributed import LocalCluster
 
         resources = ExitStack()
-        resources.enter_context(
-            dask.config.set({"distributed.nanny.pre-spawn-environ": dict(environment)})
-        )
+        settings = {
+            "distributed.nanny.pre-spawn-environ": dict(environment),
+            # The profiler calls sys._current_frames, which can deadlock Python 3.11.
+            "distributed.worker.profile.enabled": False,
+        }
+        resources.enter_context(dask.config.set(settings))
         processes = LocalCluster(
             n_workers=count,
             threads_per_worker=1,
