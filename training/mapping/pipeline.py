@@ -159,7 +159,7 @@ class MapPipeline:
         store = Store.open(self.cube)
         grid = (store.manifest.crs, store.manifest.transform, store.manifest.outline_hash)
         is_ours = (self.steps.last_report("labels") or {}).get("name") == name
-        overwrite = {"overwrite": is_ours or self.overwrite}
+        overwrite: dict[str, Any] = {"overwrite": is_ours or self.overwrite}
         if name not in store.manifest.labels:
             self.steps.forget("labels")
         self.steps.run(
