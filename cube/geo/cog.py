@@ -274,5 +274,6 @@ def _describe(raster: Any, contents: Contents) -> None:
         colours = {int(contents.nodata): (0, 0, 0, 0)}
         for value, (name, colour) in enumerate(contents.classes):
             raster.update_tags(1, **{f"CLASS_{value}": name})
-            colours[value] = (*bytes.fromhex(colour[1:]), 255)
+            red, green, blue = bytes.fromhex(colour[1:])
+            colours[value] = (red, green, blue, 255)
         raster.write_colormap(1, colours)
