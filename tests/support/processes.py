@@ -17,11 +17,11 @@ def free_port():
         return server.getsockname()[1]
 
 
-def wait_until(condition, seconds=300):
+def wait_until(condition, seconds=300, pause=0.005):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.005)
+        time.sleep(pause)
 
 
 def listening(port):
