@@ -42,7 +42,7 @@ def simulate(
     radar_passes: int = 2,
     bands: Sequence[str] = S2.all_bands,
     two_zones: bool = True,
-    block: int = 512,
+    block: int | None = None,
     layout: FileLayout = "earth-search",
     label_noise: float = 1,
     seed: int = 0,
@@ -50,7 +50,7 @@ def simulate(
     """Simulate a square region of `side` pixels, with so many acquisitions a month.
 
     With `two_zones`, each comes as two overlapping scenes, one in each UTM zone. `layout` says
-    whose compression the files have.
+    whose compression and blocks the files have; `block` gives blocks another side.
     `label_noise` scales the share of fields that each label map gets wrong.
     """
     folder.mkdir(parents=True, exist_ok=True)
@@ -86,7 +86,7 @@ class _World:
         files: Simulation,
         side: int,
         two_zones: bool,
-        block: int,
+        block: int | None,
         layout: FileLayout,
         seed: int,
     ) -> None:
@@ -238,7 +238,7 @@ class _World:
         (self.files.folder / name / "item.json").write_text(json.dumps(item))
 
     def _write(self, path: Path, pixels: np.ndarray, grid: GeoBox, nodata: float) -> None:
-        write_geotiff(path, pixels, grid, nodata, self.block, self.layout)
+        write_geotiff(path, pixels, grid, nodata, self.layout, self.block)
 
 
 def _grid(warp: Warp) -> GeoBox:

@@ -8,7 +8,7 @@ import numpy as np
 import rasterio
 from odc.geo.geobox import GeoBox
 
-from ..geo.grid import DEGREES
+from ..geo.grid import DEGREES, METRES
 from ..geo.projection import LON_LAT
 from .landscape import CLASSES
 
@@ -32,9 +32,9 @@ LABEL_MAPS = {
     "secondary": LabelMap(LON_LAT, DEGREES, 0.10, 0, 15),
     "coarse": LabelMap(EAST_ZONE, 30, 0.15, 1, 0),
 }
-_ENCODINGS: dict[FileLayout, dict[str, dict[str, int]]] = {
+_ENCODINGS: dict[FileLayout, dict[str, dict[str, Any]]] = {
     "earth-search": {"uint16": {"predictor": 2}},
-    "planetary-computer": {"uint16": {"nbits": 15}, "float32": {"predictor": 3}},
+    "planetary-computer": {"uint16": {"nbits": 15}, "float32": {"predictor": "floating_point"}},
 }
 
 
@@ -67,9 +67,17 @@ class Simulation:
 
 
 def write_geotiff(
-    path: Path, pixels: np.ndarray, grid: GeoBox, nodata: float, block: int, layout: FileLayout
+    path: Path,
+    pixels: np.ndarray,
+    grid: GeoBox,
+    nodata: float,
+    layout: FileLayout,
+    block: int | None = None,
 ) -> None:
     """Tiled and deflated, as that provider's files are."""
+    if block is None:
+        is_fine_band = pixels.dtype == np.uint16 and grid.transform.a == METRES
+        block = 1024 if layout == "earth-search" and is_fine_band else 512
     path.parent.mkdir(exist_ok=True)
     profile: dict[str, Any] = {
         "height": grid.height,
@@ -79,12 +87,14 @@ def write_geotiff(
         "crs": str(grid.crs),
         "transform": grid.transform,
         "nodata": nodata,
-        "tiled": True,
-        "blockxsize": block,
-        "blockysize": block,
         "compress": "deflate",
-        "zlevel": 3,
     }
+    if layout == "planetary-computer":
+        # Only the first overview, which a build may read, and by GDAL's default, cubic kernel.
+        profile |= {"driver": "COG", "blocksize": block, "level": 3, "overview_count": 1}
+    else:
+        profile |= {"driver": "GTiff", "tiled": True, "zlevel": 3}
+        profile |= {"blockxsize": block, "blockysize": block}
     profile |= _ENCODINGS[layout].get(pixels.dtype.name, {})
-    with rasterio.open(path, "w", driver="GTiff", **profile) as file:
+    with rasterio.open(path, "w", **profile) as file:
         file.write(pixels, 1)
