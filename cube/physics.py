@@ -233,26 +233,25 @@ def settle_offset(
     `stated` is what the metadata says, or None if it is in doubt. `others` is the evidence of
     scenes, files or dates that have the same metadata: they speak for one that shows too little.
     """
-    if stated is not None and evidence.offset == stated:
-        return stated, "metadata"
-    if evidence.is_strong:
-        return evidence.offset, "dark pixels"
-    if stated is None and evidence is OffsetEvidence.PROBABLY_ABSENT:
-        return 0, "dark pixels"
+    # Thin cloud can pass for the offset, but nothing passes for its absence.
+    is_dark = evidence is OffsetEvidence.PROBABLY_ABSENT and not stated
+    if evidence.is_strong or is_dark:
+        return evidence.offset, "metadata" if evidence.offset == stated else "dark pixels"
     votes = [other.offset for other in others if other.is_strong]
     support = sum(other.offset == stated for other in others) if stated is not None else 0
     if len(set(votes)) == 1 and len(votes) > 1 + 3 * support:
         return votes[0], "similar scenes"
-    if stated is not None:
-        return stated, "metadata"
-    return evidence.offset, "dark pixels"
+    is_often_wrong = 2 * sum(vote != stated for vote in votes) > support
+    if stated is None or is_often_wrong:
+        return evidence.offset, "dark pixels"
+    return stated, "metadata"
 
 
 def unknown_offset(source: object) -> CubeError:
     """The error for data whose offset `settle_offset` cannot tell."""
     return CubeError(
         f"Cannot tell whether {source} carries Sentinel-2's reflectance offset: the metadata "
-        "leaves it open, and the pixels show no clear vegetation or water. Say which with "
+        "is in doubt, and the pixels show no clear vegetation or water. Say which with "
         "--offset 0 or --offset 1000."
     )
 
@@ -289,15 +288,18 @@ class Radiometry(BaseModel):
 
     def mismatch(self, training: "Radiometry") -> str | None:
         """Why this is plainly not the radiometry of `training`, as a clause; or None."""
-        ours, theirs = self.near_infrared, training.near_infrared
+        ours = self.near_infrared
+        theirs = training.near_infrared
         if ours is not None and theirs is not None and not theirs / 50 < ours < theirs * 6:
             return (
                 f"its near-infrared reflectance is near {ours:.3g} and the training data's near "
                 f"{theirs:.3g}, so one of them has another scale"
             )
-        ours, theirs = self.leaf_red, training.leaf_red
+        ours = self.leaf_red
+        theirs = training.leaf_red
         if ours is None or theirs is None:
-            ours, theirs = self.dark_red, training.dark_red
+            ours = self.dark_red
+            theirs = training.dark_red
             # Bare ground may be as bright as it likes, but not darker than black.
             is_impossible = min(ours or 0, theirs or 0) < -0.03
         else:

@@ -49,16 +49,19 @@ def check_scenes(
     skip_unreadable: bool,
 ) -> tuple[list[Scene], dict[str, dict[str, Any]]]:
     """The scenes with their contents, units and offsets settled, and the findings to keep."""
-    if reader and runner and not runner.is_local:
-        starts = range(0, len(scenes), _SCENES_IN_A_JOB)
-        jobs = [_Job(scenes[at : at + _SCENES_IN_A_JOB], skip_unreadable) for at in starts]
-        done = runner.map(_check_job, (reader, known), jobs, title="Checking scenes")
-        order = {(scene.sensor, scene.id): number for number, scene in enumerate(scenes)}
-        checked = [each for _, results in done for each in results]
-        checked.sort(key=lambda each: order[each.scene.sensor, each.scene.id])
-    else:
-        checked = _check_job((reader, known), _Job(scenes, skip_unreadable))
-    checks = {_key(scene): findings._asdict() for scene, findings in checked if findings}
+
+    def check(scenes: Sequence[Scene]) -> list[_Checked]:
+        if reader and runner and not runner.is_local:
+            return _check_on_workers(runner, (reader, known), _Job(scenes, skip_unreadable))
+        return _check_job((reader, known), _Job(scenes, skip_unreadable))
+
+    checked = check(scenes)
+    # Metadata that has misled once gets no benefit of the doubt: its other scenes are examined.
+    suspects = _suspects(checked)
+    examined = check([replace(checked[number].scene, offset=None) for number in suspects])
+    checks = {_key(scene): findings._asdict() for scene, findings in checked + examined if findings}
+    for number, (scene, findings) in zip(suspects, examined, strict=True):
+        checked[number] = _Checked(replace(scene, offset=checked[number].scene.offset), findings)
     return _settled(checked, skip_unreadable), checks
 
 
@@ -97,6 +100,14 @@ def _key(scene: Scene) -> str:
     return fingerprint(scene.contents, scene.offset, units)
 
 
+def _check_on_workers(runner: Runner, shared: tuple[Reader, Checks], job: _Job) -> list[_Checked]:
+    starts = range(0, len(job.scenes), _SCENES_IN_A_JOB)
+    jobs = [job._replace(scenes=job.scenes[at : at + _SCENES_IN_A_JOB]) for at in starts]
+    done = runner.map(_check_job, shared, jobs, title="Checking scenes")
+    by_id = {(each.scene.sensor, each.scene.id): each for _, results in done for each in results}
+    return [by_id[scene.sensor, scene.id] for scene in job.scenes]
+
+
 def _check_job(shared: tuple[Reader | None, Checks], job: _Job) -> list[_Checked]:
     reader, known = shared
 
@@ -129,6 +140,24 @@ def _require_keys(hrefs: Sequence[str]) -> None:
             s3_settings(provider.s3)
 
 
+def _suspects(checked: list[_Checked]) -> list[int]:
+    """The numbers of the scenes that show little, and whose metadata another has proved wrong."""
+    misleading = set()
+    unproven = []
+    for number, (scene, findings) in enumerate(checked):
+        if findings and _takes_offset_from_pixels(scene) and scene.offset is not None:
+            evidence = OffsetEvidence(findings.evidence)
+            if not evidence.is_strong:
+                unproven.append(number)
+            elif evidence.offset != scene.offset:
+                misleading.add(_kind_of_metadata(scene))
+    return [number for number in unproven if _kind_of_metadata(checked[number].scene) in misleading]
+
+
+def _takes_offset_from_pixels(scene: Scene) -> bool:
+    return scene.sensor == S2.name and scene.offset_from != OFFSET_OPTION
+
+
 def _settled(checked: list[_Checked], skip_unreadable: bool) -> list[Scene]:
     """Scenes that have the same metadata speak for those of them that show too little."""
     evidence = defaultdict(list)
@@ -141,9 +170,10 @@ def _settled(checked: list[_Checked], skip_unreadable: bool) -> list[Scene]:
             scenes.append(scene)
             continue
         scene = _with_units(scene, findings)
-        if scene.sensor == S2.name and scene.offset_from != OFFSET_OPTION:
-            others = evidence[_kind_of_metadata(scene)]
+        if _takes_offset_from_pixels(scene):
             own = OffsetEvidence(findings.evidence)
+            others = evidence[_kind_of_metadata(scene)].copy()
+            others.remove(own)
             offset, reason = physics.settle_offset(own, scene.offset, others)
             scene = replace(scene, offset=offset, offset_from=reason)
         if scene.offset is not None:

@@ -51,7 +51,8 @@ def test_a_few_overcorrected_leaves_do_not_overrule_the_offset():
 def test_similar_scenes_speak_for_one_that_shows_nothing_only_if_they_agree():
     nothing, present, absent = OffsetEvidence.NONE, OffsetEvidence.PRESENT, OffsetEvidence.ABSENT
     assert physics.settle_offset(nothing, 0, [present, present]) == (1000, "similar scenes")
-    assert physics.settle_offset(nothing, 0, [present, present, absent]) == (0, "metadata")
+    assert physics.settle_offset(nothing, 0, [present, present, absent])[0] is None
+    assert physics.settle_offset(nothing, 0, [present, absent, absent]) == (0, "metadata")
     assert physics.settle_offset(nothing, None, [present, absent])[0] is None
 
 

@@ -5,6 +5,7 @@ one or two blocks of red confirms most scenes; only the others are examined furt
 """
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ _CORNERS_AND_CENTRE = ((0.5, 0.5), (0.2, 0.2), (0.2, 0.8), (0.8, 0.2), (0.8, 0.8
 _FRACTIONS = (0.5, 0.3, 0.7, 0.1, 0.9)
 _EVERYWHERE = tuple((down, across) for down in _FRACTIONS for across in _FRACTIONS)
 _PLACES_EXAMINED = 4
+_ENOUGH_VEGETATION = 1000
 _LAND = (4, 5)
 _LAND_AND_WATER = (4, 5, 6)
 _CLOUD_CLASSES = (3, 8, 9, 10, 11)
@@ -94,10 +96,8 @@ class _OpticalScene:
     def inspect(self) -> Findings:
         raster = self._first_raster
         is_sure = self._scene.offset is not None
-        in_counts = raster.dtype.kind != "f" and self._assets[self._first_band].scale in (
-            None,
-            COUNT,
-        )
+        scale = self._assets[self._first_band].scale
+        in_counts = raster.dtype.kind != "f" and scale in (None, COUNT)
         if is_sure and in_counts:
             if isinstance(raster, GdalRaster) and is_remote(raster.href):
                 return Findings()  # A glance would cost the download of a whole band.
@@ -119,7 +119,11 @@ class _OpticalScene:
         if self._scale(values[clear]) != COUNT:
             return None
         evidence = physics.offset_evidence({self._first_band: values[clear]}, classes[clear])
-        return Findings(evidence.value) if evidence.offset in (None, self._scene.offset) else None
+        # Without vegetation, the other bands would seldom tell more.
+        is_bare = evidence is OffsetEvidence.NONE and not _vegetation_pixels(classes)
+        return (
+            Findings(evidence.value) if is_bare or evidence.offset == self._scene.offset else None
+        )
 
     def _examine(self) -> Findings:
         chosen = self._best_places(_EVERYWHERE, _PLACES_EXAMINED)
@@ -170,19 +174,35 @@ class _OpticalScene:
 
         A place that SCL would call empty comes too, since other masks say "clear" that way.
         """
-        places = _places(self._mask, fractions)
-        classes = dict(zip(places, self._reader.samples(self._mask, places), strict=True))
-        scores = {}
-        oddities = {}
-        for place, each in classes.items():
-            vegetation = np.count_nonzero(each == physics.VEGETATION_CLASS)
-            scores[place] = 10 * vegetation + np.count_nonzero(is_clear(each, self._clear_classes))
-            oddities[place] = np.mean((each <= 1) | (each > physics.LAST_SCENE_CLASS))
-        chosen = sorted(filter(scores.__getitem__, places), key=scores.__getitem__)[-count:]
-        oddest = max(places, key=oddities.__getitem__)
-        if oddities[oddest] > 0.05:
+        classes = self._classes(_places(self._mask, fractions))
+        oddest = max(classes, key=lambda place: _odd_share(classes[place]))
+        if max(map(_vegetation_pixels, classes.values())) < _ENOUGH_VEGETATION:
+            classes |= self._classes(self._every_place_best_first[:count])
+        scores = {place: self._score(each) for place, each in classes.items()}
+        chosen = sorted(filter(scores.__getitem__, classes), key=scores.__getitem__)[-count:]
+        if _odd_share(classes[oddest]) > 0.05:
             chosen.append(oddest)
         return {place: classes[place] for place in chosen}
+
+    def _classes(self, places: list[Window]) -> dict[Window, np.ndarray]:
+        return dict(zip(places, self._reader.samples(self._mask, places), strict=True))
+
+    def _score(self, classes: np.ndarray) -> int:
+        ground = np.count_nonzero(is_clear(classes, self._clear_classes))
+        return int(10 * _vegetation_pixels(classes) + ground)
+
+    @cached_property
+    def _every_place_best_first(self) -> list[Window]:
+        """From the whole cloud mask, since a cloudy scene's gaps may lie anywhere."""
+        scores = {}
+
+        def score_places(block: Block, classes: np.ndarray) -> None:
+            for tile in Window.whole(classes.shape).tiles(_PLACE_SIDE):
+                place = tile.shifted(block.window.top, block.window.left)
+                scores[place] = self._score(classes[tile.slices])
+
+        self._reader.scan(self._mask, score_places)
+        return sorted(scores, key=lambda place: (-scores[place], place))
 
     def _read(self, band: str, places: dict[Window, np.ndarray]) -> np.ndarray:
         """The band's numbers under the places' pixels, NaN where nothing was measured."""
@@ -199,6 +219,14 @@ class _OpticalScene:
         sources = self._reader.samples(raster, windows, is_not_all_cloud)
         pixels = _joined(warp(source) for warp, source in zip(warps, sources, strict=True))
         return np.where(is_measured(pixels, raster, asset), pixels, np.nan).astype(np.float32)
+
+
+def _vegetation_pixels(classes: np.ndarray) -> int:
+    return int(np.count_nonzero(classes == physics.VEGETATION_CLASS))
+
+
+def _odd_share(classes: np.ndarray) -> float:
+    return float(np.mean((classes <= 1) | (classes > physics.LAST_SCENE_CLASS)))
 
 
 def _joined(arrays: Iterable[np.ndarray]) -> np.ndarray:

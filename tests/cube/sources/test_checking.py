@@ -9,7 +9,7 @@ import pytest
 import rasterio
 import shapely
 from affine import Affine
-from archive import NORTH, SIDE, WEST, Archive, stored, write_raster
+from archive import BANDS, NORTH, SIDE, WEST, Archive, stored, write_raster
 
 from cropcube import cube
 from cropcube.cube import CubeError
@@ -23,6 +23,7 @@ from cropcube.cube.sources.scenes.reader import Reader
 # Counts of B02, B03, B04, B05, B08, B11 and B12, and the SCL class.
 LEAVES = (300, 600, 400, 900, 4500, 1800, 900, 4)
 HAZY_LEAVES = (1600, 1500, 1200, 1600, 4600, 1900, 1000, 4)
+VEILED_LEAVES = (1300, 1500, 1300, 1600, 3700, 2200, 1500, 4)
 SAND = (1900, 2700, 3500, 3800, 4200, 5200, 4800, 5)
 TURBID_LAKE = (1000, 1300, 1200, 1100, 800, 150, 100, 6)
 SNOW = (9000, 9000, 8800, 8600, 8000, 900, 700, 11)
@@ -97,6 +98,38 @@ def test_evidence_comes_from_all_over_a_large_scene(tmp_path):
     archive = Archive(tmp_path, side=768)
     archive.covers("07-05", SAND, TURBID_LAKE, SAND, SAND, SAND, LEAVES, plus=1000, **OLD)
     assert checked(archive.catalog).scenes[0].offset == 1000
+
+
+@pytest.mark.parametrize(("plus", "metadata"), [(1000, OLD), (0, NEW), (1000, DOUBTFUL)])
+def test_the_one_gap_in_a_cloudy_scene_shows_its_offset(tmp_path, plus, metadata):
+    archive = Archive(tmp_path, side=32)
+    archive.covers("07-05", CLOUD, **metadata)
+    for number, band in enumerate((*BANDS, "SCL")):
+        added = 0 if band == "SCL" else plus
+        pixels = np.full((32, 4096), CLOUD[number] + added, "uint16")
+        pixels[:, :40] = LEAVES[number] + added
+        write_raster(tmp_path / f"scene0/{band}.tif", pixels, compress="deflate")
+    assert first_red(archive.build()) == LEAVES[2]
+
+
+@pytest.mark.parametrize("cover", [HAZY_LEAVES, VEILED_LEAVES])
+def test_haze_does_not_confirm_an_offset_that_clear_scenes_disprove(archive, cover):
+    for day, each in (("07-01", LEAVES), ("07-06", cover), ("07-11", LEAVES), ("07-16", cover)):
+        archive.covers(day, each, **NEW)
+    if cover is VEILED_LEAVES:
+        del archive.items[-1]
+    first = checked(archive.catalog)
+    assert {scene.offset for scene in first.scenes} == {0}
+    assert checked(archive.catalog, known=first.checks) == first
+
+
+def test_metadata_that_is_right_by_turns_settles_nothing(archive):
+    archive.covers("07-01", LEAVES, plus=1000, **NEW)
+    archive.covers("07-06", LEAVES, **NEW)
+    assert [scene.offset for scene in checked(archive.catalog).scenes] == [1000, 0]
+    archive.covers("07-11", SAND, **NEW)
+    with pytest.raises(CubeError, match="Cannot tell whether scene2"):
+        checked(archive.catalog)
 
 
 @pytest.mark.parametrize(("land", "cloud"), [(0, 7), (0, 4), (1, 2), (3, 95)])
