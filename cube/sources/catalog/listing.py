@@ -56,7 +56,7 @@ class Query:
 def list_scenes(
     catalog: Catalog | Downloads, query: Query, sensor: str, bands: Sequence[str]
 ) -> list[Scene]:
-    """A sensor's scenes, in order of time. Each has a `acquisition_id`."""
+    """A sensor's scenes, in order of time. Each has an `acquisition_id`."""
     shapely.prepare(query.outline)
     names = {**catalog.provider.asset_names, **query.asset_names}
     scenes: dict[str, Scene] = {}
@@ -94,7 +94,7 @@ def _search(catalog: Catalog | Downloads, query: Query, sensor: str) -> list[Cat
     def search(where: tuple[str, Bounds, str]) -> list[CatalogItem]:
         collection, bbox, month = where
         last_day = calendar.monthrange(*map(int, month.split("-")))[1]
-        interval = f"{month}-01T00:00:00Z/{month}-{last_day}T23:59:59.999Z"
+        interval = f"{month}-01T00:00:00Z/{month}-{last_day}T23:59:59.999999Z"
         return list(catalog.items(collection, bbox, interval, clouds))
 
     with ThreadPoolExecutor(_SEARCHES_AT_ONCE if catalog.is_api else 1) as pool:
