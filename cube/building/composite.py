@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain, combinations
 
 import numpy as np
 from shapely.geometry.base import BaseGeometry
 
-from ..geo.grid import box
+from ..geo.grid import box, nominal_resolution
 from ..geo.warp import Lattice
 from ..geo.window import Window
 from ..sensors import NODATA, Sensor
@@ -36,21 +37,26 @@ def composite(
     counts = np.zeros(window.shape, np.uint8)
     # Bands of one resolution share their index maps, so they go together.
     finest_first = sorted(bands, key=lambda band: sensor.band(band).metres)
-    whole = Acquisitions(reader, scenes, target, window)
+    acquisitions_over = partial(
+        Acquisitions, reader, scenes, target, overview_metres=nominal_resolution(target.grid)
+    )
+    whole = acquisitions_over(window)
     pixels = sum(layer.warp.source_window.pixels for layer in whole.layers(finest_first[0]))
     strips = max(1, math.ceil(pixels * whole.dtype.itemsize / LAYER_BYTES))
     for strip in window.strips(math.ceil(window.shape[0] / strips)):
         wanted = region.intersection(box(strip))
-        passes = Acquisitions(reader, scenes, target, strip, wanted, region=region)
+        acquisitions = acquisitions_over(strip, wanted, region=region)
         rows = strip.within(window)
         counted: dict[Lattice, np.ndarray] = {}
         for band in finest_first:
-            _fill_band(passes, sensor, band, values[bands.index(band)][rows], counts[rows], counted)
+            _fill_band(
+                acquisitions, sensor, band, values[bands.index(band)][rows], counts[rows], counted
+            )
     return values, counts
 
 
 def _fill_band(
-    passes: Acquisitions,
+    acquisitions: Acquisitions,
     sensor: Sensor,
     band: str,
     values: np.ndarray,
@@ -58,7 +64,7 @@ def _fill_band(
     counted: dict[Lattice, np.ndarray],
 ) -> None:
     """`counted` has the last band's counts on each source lattice, which seldom change."""
-    layers = passes.read(band)
+    layers = acquisitions.read(band)
     # Where lattices meet, each acquisition is warped first, so that it counts once.
     seam = Window.around(
         one.extent & other.extent
@@ -66,14 +72,14 @@ def _fill_band(
         if one.warp is not other.warp or one.acquisition_id == other.acquisition_id
     )
     merged = [
-        (part, _median(list(warped_acquisitions(layers, part).values()), passes, sensor))
+        (part, _median(list(warped_acquisitions(layers, part).values()), acquisitions, sensor))
         for part in _sortable_parts(seam)
     ]
-    if not any(layer.extent == passes.window for layer in layers):
+    if not any(layer.extent == acquisitions.window for layer in layers):
         values[:] = NODATA
 
     def put(part: Window, median: np.ndarray, seen: np.ndarray | None) -> None:
-        place = part.within(passes.window)
+        place = part.within(acquisitions.window)
         values[place] = median
         if seen is not None:
             np.maximum(counts[place], seen, out=counts[place])
@@ -83,7 +89,7 @@ def _fill_band(
         own = [layer for layer in layers if layer.warp is warp]
         alone = Window.around(layer.extent for layer in own).without(seam)
         if alone:
-            median, seen = _median_on_source(own, passes, sensor)
+            median, seen = _median_on_source(own, acquisitions, sensor)
             known = np.array_equal(seen, counted.get(warp.source, ()))
             counted[warp.source] = seen
             for part in chain.from_iterable(map(_sortable_parts, alone)):
@@ -94,7 +100,7 @@ def _fill_band(
 
 
 def _median_on_source(
-    layers: list[Layer], passes: Acquisitions, sensor: Sensor
+    layers: list[Layer], acquisitions: Acquisitions, sensor: Sensor
 ) -> tuple[np.ndarray, np.ndarray]:
     source_window = layers[0].warp.source_window
     valid_window = Window.around(layer.valid_window for layer in layers)
@@ -106,7 +112,7 @@ def _median_on_source(
     for part in _sortable_parts(valid_window):
         place = part.within(source_window)
         stack = [layer.pixels[place] for layer in layers]
-        median[place], seen[place] = _median(stack, passes, sensor)
+        median[place], seen[place] = _median(stack, acquisitions, sensor)
     for part in source_window.without(valid_window):
         median[part.within(source_window)] = NODATA
     return median, seen
@@ -117,14 +123,14 @@ def _sortable_parts(window: Window) -> list[Window]:
 
 
 def _median(
-    stack: list[np.ndarray], passes: Acquisitions, sensor: Sensor
+    stack: list[np.ndarray], acquisitions: Acquisitions, sensor: Sensor
 ) -> tuple[np.ndarray, np.ndarray]:
     lower, upper, seen = middle_pair(stack)
     if sensor.quantity == "reflectance":
         mean = upper - ((upper - lower) >> 1)
         if mean.max() > 32767:
-            mean = np.minimum(mean, 32767 + passes.bias)
-        mean -= passes.bias
+            mean = np.minimum(mean, 32767 + acquisitions.bias)
+        mean -= acquisitions.bias
         stored = mean.view(np.int16)
     else:
         # Sorting power sorts decibels too, so one logarithm gives the mean of the two in dB.

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 
 import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from ...geo.grid import box
+from ...geo.grid import box, nominal_resolution
 from ...geo.warp import Lattice, Warp
 from ...geo.window import Window
 from ...physics import ESA_OFFSET
 from ...sensors import SENSORS, CloudMask
+from .overviews import shrunk
 from .radiometry import is_clear, is_plain, power, reflectance_counts
 from .raster import Block, Raster
 from .reader import Read, Reader
@@ -48,7 +49,8 @@ class Acquisitions:
     """The acquisitions of one sensor over a window of the target lattice.
 
     Only blocks that have a clear pixel and touch `wanted` (a shape in target pixels) are fetched.
-    Those that reach on into the rest of `region` are kept for its other windows.
+    Those that reach on into the rest of `region` are kept for its other windows. Overviews are
+    read in place of finer pixels, if their own are no larger than `overview_metres`.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class Acquisitions:
         *,
         region: BaseGeometry | None = None,
         mask_clouds: bool = True,
+        overview_metres: float = 0,
     ) -> None:
         self._reader = reader
         self._scenes = scenes
@@ -77,6 +80,8 @@ class Acquisitions:
         self._rasters = {
             (scene.id, band): raster for (scene, band), raster in zip(keys, rasters, strict=True)
         }
+        for scene, band in keys:
+            self._rasters[scene.id, band] = self._coarsest(scene, band, overview_metres)
         self._warps: dict[Lattice, Warp] = {}
         self._clear: dict[str, tuple[Window, np.ndarray]] = {}
         self._masks: dict[tuple[str, Lattice, Window], Mask] = {}
@@ -122,6 +127,18 @@ class Acquisitions:
             )
         return layers
 
+    def _coarsest(self, scene: Scene, band: str, metres: float) -> Raster:
+        raster = self._rasters[scene.id, band]
+        overview = raster.overview
+        if overview is None or scene.assets[band].nodata not in (None, raster.nodata):
+            return raster
+        if self._cloud_mask:
+            # Only on the mask's own grid is each of its pixels wholly clear or wholly cloud.
+            mask = self._rasters[scene.id, self._cloud_mask.asset]
+            if (overview.lattice, overview.window) != (mask.lattice, mask.window):
+                return raster
+        return overview if round(_pixel_metres(overview.lattice)) <= metres else raster
+
     def _allocate(self, layers: list[Layer]) -> None:
         ends = np.cumsum([0] + [layer.warp.source_window.pixels for layer in layers])
         scratch = self._reader.scratch(ends[-1] * self.dtype.itemsize).view(self.dtype)
@@ -131,13 +148,18 @@ class Acquisitions:
     def _read_cloud_masks(self, cloud_mask: CloudMask) -> None:
         rasters = [self._rasters[scene.id, cloud_mask.asset] for scene in self._scenes]
         lattices = {raster.lattice for raster in rasters}
+        margin = max(2, *(raster.spread for raster in self._rasters.values()))
         source_windows = {
-            each: Warp(each, self._target, self.window).source_window.padded(2) for each in lattices
+            each: Warp(each, self._target, self.window).source_window.padded(margin)
+            for each in lattices
         }
-        windows = [raster.window.padded(2) & source_windows[raster.lattice] for raster in rasters]
+        windows = [raster.window & source_windows[raster.lattice] for raster in rasters]
         classes = self._reader.windows(zip(rasters, windows, strict=True))
         for scene, window in zip(self._scenes, windows, strict=True):
-            self._clear[scene.id] = (window, is_clear(classes.pop(0), cloud_mask.clear_classes))
+            clear = is_clear(classes.pop(0), cloud_mask.clear_classes)
+            # Every band loses the same rim around clouds, so that all have the same dates.
+            spread = max(self._rasters[scene.id, band].spread for band in scene.assets)
+            self._clear[scene.id] = (window, shrunk(clear, spread))
 
     def _plan(self, layer: Layer, rank: int, band: str) -> Read:
         scene, raster = layer.sources[rank]
@@ -215,6 +237,11 @@ class Acquisitions:
             out[:] = pixels
         else:
             np.multiply(pixels, clear, out=out)
+
+
+@lru_cache
+def _pixel_metres(lattice: Lattice) -> float:
+    return nominal_resolution(lattice.grid)
 
 
 def _unpacked(mask: Mask, part: Window) -> np.ndarray | bool:

@@ -2,9 +2,9 @@
 
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Lock
-from typing import Any
+from typing import Any, Self
 
 import imagecodecs
 import numpy as np
@@ -19,10 +19,12 @@ from ...geo.warp import Lattice
 from ...geo.window import Window
 from ..ranges import PagedFile, is_remote, read_range
 from .local_copies import LocalCopies
+from .overviews import shrunk, spread_of
 from .raster import Block, Content, Raster, no_map_grid
 
 _USER_DEFINED = 32767
 _PIXEL_IS_POINT = 2
+_GDAL_METADATA = 42112
 _GDAL_NODATA = 42113
 _LARGEST_REQUEST = 4 * 1024**2
 _LARGEST_GAP = 1024  # Cloud-optimised files put a few bytes between blocks.
@@ -44,23 +46,35 @@ class GeoTiff(Raster):
         """
         try:
             with TiffFile(file, name="scene.tif") as tiff:  # pyright: ignore[reportArgumentType]
-                page = tiff.pages.first
-                if page.samplesperpixel != 1 or any(each.keyframe.is_mask for each in tiff.pages):  # pyright: ignore[reportOptionalMemberAccess]
+                page, *others = (each.aspage() for each in tiff.pages)
+                if page.samplesperpixel != 1 or any(other.is_mask for other in others):
                     return None
-                shape = (page.imagelength, page.imagewidth)
-                nodata = page.tags.valueof(_GDAL_NODATA)
-                return cls(
-                    href,
-                    *Lattice.of(*_georeferencing(page, href), shape),
-                    np.dtype(page.dtype),
-                    float(nodata) if nodata else None,
-                    (page.chunks[0], page.chunks[1]),
-                    np.array(page.dataoffsets),
-                    np.array(page.databytecounts),
-                    _decoder(page),
-                )
+                crs, transform = _georeferencing(page, href)
+                tag = page.tags.valueof(_GDAL_NODATA)
+                nodata = float(tag) if tag else None
+                raster = cls._of(href, page, crs, transform, nodata)
+                halves = [other for other in others if _is_half_of(page, other)]
+                # Without a nodata tag, an overview has the fill mixed into its values.
+                if nodata is None or not halves:
+                    return raster
+                return replace(raster, overview=_Overview.of(raster, page, halves[0], transform))
         except (TiffFileError, ValueError, IndexError, struct.error) as error:
             raise ReadError(f"Cannot read {redacted(href)}: it is damaged ({error}).") from None
+
+    @classmethod
+    def _of(
+        cls, href: str, page: TiffPage, crs: str, transform: Affine, nodata: float | None
+    ) -> Self:
+        return cls(
+            href,
+            *Lattice.of(crs, transform, (page.imagelength, page.imagewidth)),
+            np.dtype(page.dtype),
+            nodata,
+            (page.chunks[0], page.chunks[1]),
+            np.array(page.dataoffsets),
+            np.array(page.databytecounts),
+            _decoder(page),
+        )
 
     def blocks(self, window: Window) -> list[Block]:
         """Without those that a sparse file leaves out."""
@@ -107,6 +121,30 @@ class GeoTiff(Raster):
 
     def _stop(self, block: Block) -> int:
         return self._start(block) + int(self._sizes[block.number])
+
+
+class _Overview(GeoTiff):
+    @classmethod
+    def of(cls, raster: GeoTiff, page: TiffPage, half: TiffPage, transform: Affine) -> Self:
+        """`page` and `transform` are those of the full resolution."""
+        zoom = Affine.scale(page.imagewidth / half.imagewidth, page.imagelength / half.imagelength)
+        overview = cls._of(raster.href, half, raster.lattice.crs, transform @ zoom, raster.nodata)
+        metadata = "".join(each.tags.valueof(_GDAL_METADATA, "") for each in (page, half))
+        return replace(overview, spread=spread_of(metadata))
+
+    def decode(self, block: Block, content: Content) -> np.ndarray:
+        """Some files are filled with zeros beside their nodata, and those were mixed in."""
+        pixels = super().decode(block, content)
+        if self.nodata == 0 or pixels.all():
+            return pixels
+        # The mixed pixels reach as far into the fill as out of it.
+        return np.where(shrunk(pixels != 0, 2 * self.spread + 1), pixels, 0)
+
+
+def _is_half_of(page: TiffPage, other: TiffPage) -> bool:
+    """An odd side may have been rounded either way."""
+    sides = zip(page.shape, other.shape, strict=False)
+    return other.is_reduced and all(abs(whole - 2 * half) <= 1 for whole, half in sides)
 
 
 def _decoder(page: TiffPage) -> Callable[[Content, int], np.ndarray]:

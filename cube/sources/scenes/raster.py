@@ -1,8 +1,8 @@
 """What the reader needs of a band's file, whatever its format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -32,6 +32,14 @@ class Raster(ABC):
     dtype: np.dtype
     nodata: float | None
     block_shape: tuple[int, int]
+    overview: "Raster | None" = field(default=None, kw_only=True)
+    """The same band at half the resolution, if the file has one that keeps out its nodata."""
+    spread: int = field(default=0, kw_only=True)
+    """Of an overview: how many neighbours, on each side, its pixels were mixed with."""
+
+    def key(self, block: Block) -> Hashable:
+        """Tells a block from those of other files, and of this file's overview."""
+        return self.href, self.window, block.number
 
     def blocks(self, window: Window) -> list[Block]:
         """The blocks that `window` touches, row by row."""

@@ -120,6 +120,11 @@ class Reader:
         self.read([Read(raster, wanted, paste, blocks, is_sample=True)])
         return arrays
 
+    def scan(self, raster: Raster, take: Callable[[Block, np.ndarray], None]) -> None:
+        """Pass every block of a raster to `take`, on any thread."""
+        blocks = raster.blocks(raster.window)
+        self.read([Read(raster, blocks, take, {block.number for block in blocks}, is_sample=True)])
+
     def _together(self, calls: Iterable[tuple[str, Callable[[], Result]]]) -> list[Result]:
         def naming(href: str, call: Callable[[], Result]) -> Result:
             try:
@@ -141,7 +146,7 @@ class Reader:
         raster = read.raster
         missing = []
         for block in run:
-            pixels = self._decoded.take((raster.href, block.number))
+            pixels = self._decoded.take(raster.key(block))
             if pixels is None:
                 missing.append(block)
             else:
@@ -151,14 +156,14 @@ class Reader:
             pixels = raster.decode(block, content)
             read.take(block, pixels)
             if keeps_pixels and block.number in read.shared:
-                self._decoded.put((raster.href, block.number), pixels)
+                self._decoded.put(raster.key(block), pixels)
 
     def _contents(self, read: Read, run: list[Block]) -> Iterator[tuple[Block, Content]]:
         raster = read.raster
         if not raster.is_slow_to_fetch:
             yield from raster.fetch(run, self._copies)
             return
-        keys = {block: (raster.href, block.number) for block in run}
+        keys = {block: raster.key(block) for block in run}
         shared = [
             block for block in run if block.number in read.shared or keys[block] in self._edges
         ]
