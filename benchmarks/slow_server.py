@@ -25,6 +25,10 @@ class SlowServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.sent: list[tuple[Path, int, int]] = []
 
+    @property
+    def bytes_sent(self) -> int:
+        return sum(stop - start for _, start, stop in self.sent)
+
     def wait_for_link(self, size: int) -> None:
         """All connections share one link, which carries one answer at a time."""
         with self._lock:
