@@ -1,33 +1,21 @@
 """`--codes`: which class each of a source's values stands for."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..common.errors import CubeError
 from ..common.options import parse_pairs
-from ..legend import class_name
+from .values import listed, spelled
 
 DROPPED = "none"
 KEPT = "same"
 """`*=same` leaves the other values their own names."""
 REST = "*"
 _EXAMPLE = "0=rice,1=maize"
-_WITH_ZERO_DECIMALS = re.compile(r"(-?\d+)\.0+")
 _WHOLE_NUMBER = re.compile(r"[-+]?\d+")
 _FULL_WIDTH_MARKS = str.maketrans("\uff0c\uff1d\uff0a", ",=*")
-_MOST_SHOWN = 40
-
-
-def spelled(value: object) -> str:
-    """One spelling for a value, whatever its letter case, and whether it was saved as 1 or 1.0."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    text = class_name(unicodedata.normalize("NFC", str(value))).strip('"\u200b\ufeff')
-    whole = _WITH_ZERO_DECIMALS.fullmatch(text)
-    return whole[1] if whole else text
 
 
 def _as_number(value: str) -> int | None:
@@ -81,16 +69,20 @@ class Codes:
             )
         if unnamed:
             self._refuse_unmatched(set(matched.values()), unnamed, elsewhere)
-        names = {key: self.classes[code or REST] for key, code in matched.items()}
-        names = {key: values[key][-1] if name == KEPT else name for key, name in names.items()}
-        return {key: None if name == DROPPED else name for key, name in names.items()}
+        return {key: self._class_of(code or REST, values[key][-1]) for key, code in matched.items()}
 
     def translate(self, values: Collection[str]) -> dict[str, str | None]:
         """As `classify`, but a value that no code names is its own class."""
-        own = {value: value for value in values if self._code_of((value,), values) is None}
+        own = {value: KEPT for value in values if self._code_of((value,), values) is None}
         codes = self if REST in self.classes else Codes(own | self.classes, self.option)
         classes = codes.classify({key: (value,) for key, value in enumerate(values)})
         return dict(zip(values, classes.values(), strict=True))
+
+    def _class_of(self, code: str, own_name: str) -> str | None:
+        name = self.classes[code]
+        if name == DROPPED:
+            return None
+        return own_name if name == KEPT else name
 
     def _code_of(self, spellings: tuple[str, ...], every_spelling: Collection[str]) -> str | None:
         """The code that is spelled the same, or else the one that is the same number: 01 for 1."""
@@ -129,9 +121,3 @@ class Codes:
                 f"No label has the code {listed(unmatched)}, and *={rest} would take these "
                 f"values: {listed(unnamed)}. Correct that code in {self.option}, or remove it."
             )
-
-
-def listed(values: list[str]) -> str:
-    """The first few values, for a message."""
-    more = f" and {len(values) - _MOST_SHOWN} more" if len(values) > _MOST_SHOWN else ""
-    return ", ".join(values[:_MOST_SHOWN]) + more

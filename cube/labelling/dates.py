@@ -15,7 +15,7 @@ from ..common.console import note
 from ..common.errors import CubeError
 from ..geo.rasters import PROVENANCE_TAG, open_raster
 from ..periods import Period, season_year
-from .shapes import column_values
+from .values import column_values
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame

@@ -21,7 +21,7 @@ from ..store.classes import write_labels
 from ..store.manifest import LabelSource
 from ..store.store import CubeLike, Store, checked_name
 from .code_runs import UNKNOWN, UNLABELLED
-from .codes import DROPPED, KEPT, Codes, listed, spelled
+from .codes import DROPPED, KEPT, Codes
 from .collection import from_collection
 from .dates import LabelSeason
 from .gridding import GriddedCodes, gridded, paint
@@ -29,6 +29,7 @@ from .opening import local_file, open_file
 from .presets import PRESETS, Preset
 from .rasters import RasterLabels
 from .shapes import ShapeLabels
+from .values import listed, spelled
 
 
 class LabelReport(Report):

@@ -17,7 +17,8 @@ from .codes import Codes
 from .dates import LabelSeason, year_in_name, year_of_map
 from .presets import PRESETS, Preset, download
 from .rasters import RasterLabels
-from .shapes import ShapeLabels, class_column, column_values
+from .shapes import ShapeLabels, class_column
+from .values import class_values
 
 if TYPE_CHECKING:
     from ..geo.stored_features import StoredFeatures
@@ -82,7 +83,7 @@ def _open_shapes(
     _refuse_swapped(register, store)
     features = usable_features(register, store.manifest.crs)
     column = class_column(features, column, path)
-    values = column_values(features[column], codes.classes)
+    values = class_values(features[column], codes.classes)
     if not any(values):
         raise CubeError(f"The column {column} of {path} is empty. Name another with --column.")
     if None in values:

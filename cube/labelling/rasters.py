@@ -23,7 +23,7 @@ from ..geo.warp import Lattice, Warp
 from ..geo.window import Window
 from ..sources.scenes.reader import Reader
 from .code_runs import UNKNOWN, UNLABELLED, CodeRuns
-from .codes import spelled
+from .values import spelled
 
 # One warp reads at most this many source pixels a side, however fine they are.
 _SOURCE_SIDE = 4096

@@ -1,10 +1,9 @@
 """Labels from polygons or points."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
@@ -16,7 +15,6 @@ from ..geo.projection import moved
 from ..geo.warp import Lattice
 from ..geo.window import Window
 from .code_runs import UNKNOWN, UNLABELLED, CodeRuns
-from .codes import spelled
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -97,21 +95,6 @@ def class_column(features: "GeoDataFrame", column: str | None, path: Path) -> st
             f"It has: {', '.join(columns) or 'none'}."
         )
     return choices[0]
-
-
-def column_values(column: Any, named: Collection[str] = ()) -> list[str | None]:
-    """Each cell as a class value. Empty cells are None, and so are NA and NULL, unless `named`."""
-    from ..common.tables.cells import MISSING_WORDS
-
-    try:
-        positions, distinct = column.factorize()
-    except TypeError:
-        raise CubeError(
-            f"The column {column.name} holds lists. Give it one value for each row."
-        ) from None
-    values = [spelled(value) for value in distinct]
-    values = [None if value in MISSING_WORDS and value not in named else value for value in values]
-    return np.array([*values, None], object)[positions].tolist()
 
 
 def _numbers_by_size(name: str) -> tuple[int, str]:

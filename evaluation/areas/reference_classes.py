@@ -11,14 +11,12 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from ...cube.common.errors import CubeError
+from ...cube.labelling.values import is_placeholder
 from ...cube.legend import Legend, class_name
 from .points import ReferencePoints
 
-_DOUBT = re.compile(
-    r"[\W_]*|.*[?\uff1f].*|x+|(un|not )(known|sure|certain|clear|decided|labell?ed|visible)"
-    r"|(can(no|')t|do(n't| not)) \w+|clouds?|cloudy|no ?data|missing|skip(ped)?|tb[cd]|to ?do"
-    r"|不确定|未知|不清楚|不详|待定|无法判断"
-)
+# Besides the placeholders of any labels. Nobody would give these as the crop at a point.
+_DOUBT = re.compile(r".*[?\uff1f].*|x+|clouds?|cloudy|(can(no|')t|do(n't| not)) \w+")
 _SYNONYMS = (
     {"maize", "corn", "mais", "maïs", "maíz", "玉米"},
     {"soybean", "soybeans", "soy", "soya", "soja", "soya bean", "soya beans", "大豆"},
@@ -65,7 +63,8 @@ def reference_legend(
 def _is_doubt(name: str, legend: Legend) -> bool:
     """Such as `?`, `not sure` or `maize/soybean`."""
     choices = {class_name(part) for part in re.split(r"/|,|;|\+| or ", name)}
-    return bool(_DOUBT.fullmatch(name)) or (len(choices) > 1 and choices <= set(legend.names))
+    is_undecided = len(choices) > 1 and choices <= set(legend.names)
+    return is_undecided or is_placeholder(name) or bool(_DOUBT.fullmatch(name))
 
 
 def _meant(name: str, lies_on: np.ndarray, legend: Legend, mapped: np.ndarray) -> str | None:

@@ -7,15 +7,15 @@ import pyarrow as pa
 
 from ...cube.common.console import note
 from ...cube.common.errors import CubeError
-from ...cube.labelling.codes import Codes, listed
-from ...cube.labelling.shapes import column_values
+from ...cube.labelling.codes import Codes
+from ...cube.labelling.values import class_values, listed
 from ...cube.legend import NO_LABEL, Legend
 
 
 def declared_classes(column: Any, name: str, codes: Codes, legend: Legend) -> np.ndarray:
     """Each row's position in the legend; NO_LABEL if it is empty, or no class of the map."""
     cells = column.to_pandas(integer_object_nulls=True).rename(name)
-    values = column_values(cells, codes.classes)
+    values = class_values(cells, [*codes.classes, *legend.names])
     classes = codes.translate([value for value in dict.fromkeys(values) if value])
     positions = {
         value: legend.position(each) for value, each in classes.items() if each in legend.names

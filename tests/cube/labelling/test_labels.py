@@ -29,6 +29,7 @@ from cropcube.cube.labelling.mask import open_mask
 from cropcube.cube.labelling.opening import open_file
 from cropcube.cube.labelling.presets import PRESETS
 from cropcube.cube.labelling.stack import LabelStack
+from cropcube.cube.labelling.values import class_values
 from cropcube.cube.periods import season_periods
 from cropcube.cube.store.store import Store
 
@@ -301,7 +302,46 @@ def test_a_map_that_runs_past_the_date_line(tmp_path):
 
 
 def test_one_class_is_renamed_and_the_rest_keep_their_names():
-    values = {0: ("其他",), 1: ("玉米",), 2: ("2", "rice")}
-    assert Codes.parse("其他=other,*=same").classify(values) == {0: "other", 1: "玉米", 2: "rice"}
+    values = {0: ("其他",), 1: ("none",), 2: ("2", "rice")}
+    assert Codes.parse("其他=other,*=same").classify(values) == {0: "other", 1: "none", 2: "rice"}
     with pytest.raises(CubeError, match="No label has the code 其它"):
         Codes.parse("其它=other,*=same").classify(values)
+
+
+@pytest.mark.parametrize(
+    "placeholder",
+    ["?", "-", "n/a", "N.A.", "\u2014", "\uff1f", "maize?", "Unknown", "未知", "#REF!"],
+)
+def test_a_placeholder_is_no_class(placeholder):
+    column = pd.Series(["rice", placeholder], name="crop")
+    assert class_values(column) == ["rice", None]
+    named = Codes.parse({placeholder: "other"}).classes
+    assert class_values(column, named) == ["rice", placeholder.lower()]
+
+
+@pytest.mark.parametrize(
+    ("usual", "stray"),
+    [
+        ("玉米", "玉 米"),
+        ("玉米", "玉\u3000米\u200b"),
+        ("winter wheat", "Winter_wheat"),
+        ("soybean", "soy bean"),
+        ("maize", "maize."),
+    ],
+)
+def test_a_stray_space_or_sign_makes_no_class(usual, stray):
+    assert class_values(pd.Series([stray, usual, usual], name="crop")) == [usual] * 3
+    assert class_values(pd.Series([stray], name="crop"), [usual]) == [usual]
+
+
+def test_codes_that_differ_in_a_sign_stay_apart():
+    codes = ["1.1", "11", "1-1", "-11", "a1", "a-1", "c", "c+"]
+    assert class_values(pd.Series(codes, name="crop")) == codes
+
+
+def test_a_doubt_is_not_swallowed_by_the_rest(path, tmp_path):
+    file = two_fields(tmp_path, crop=["玉 米", "?"])
+    assert cube.labels(path, "a", file, codes="玉米=maize,*=other").pixels == {
+        "maize": 4,
+        "other": 0,
+    }
