@@ -3,6 +3,7 @@
 import warnings
 import zipfile
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,6 +15,7 @@ from pyproj import CRS
 
 from ..common.errors import CubeError
 from ..common.file_options import FileOptions
+from ..common.tables import pc
 from ..common.tables.formats import check_gdal_path
 from ..common.tables.shape_table import wkb_type_codes
 from . import shapefile
@@ -23,6 +25,7 @@ from .zips import readable_name, zip_members
 _VECTOR_SUFFIXES = (".shp", ".gpkg", ".geojson", ".fgb", ".gdb", ".gml", ".kml", ".tab", ".mif")
 _LAST_LINEAR_WKB_TYPE = 7
 _SAMPLE_ROWS = 1000
+_LOCAL_TIME = r"^[\d-]+(T[\d:.]+)?"
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,9 @@ def _read(path: Path, layer: _GdalLayer, options: FileOptions, with_key: bool) -
     request["where"] = options.condition(path, [*columns, info["fid_column"] or "fid"])
     has_key = with_key and info["fid_column"] not in ("", *info["fields"])
     try:
-        meta, table = pyogrio.raw.read_arrow(layer.dataset, return_fids=has_key, **request)
+        meta, table = pyogrio.raw.read_arrow(
+            layer.dataset, return_fids=has_key, datetime_as_string=True, **request
+        )
     except (ValueError, OSError) as error:
         if options.where and not isinstance(error, UnicodeError):
             raise options.wrong_filter(path, columns) from None
@@ -123,7 +128,27 @@ def _read(path: Path, layer: _GdalLayer, options: FileOptions, with_key: bool) -
     if _has_curves(wkb):  # Only GDAL's slower reader turns arcs into lines.
         _, _, straightened, _ = pyogrio.raw.read(layer.dataset, **request)
         wkb = pa.chunked_array([pa.array(straightened, pa.binary())])
-    return StoredFeatures(table.drop_columns(geometry_name), wkb, CRS(info["crs"]), path)
+    attributes = _with_times(table.drop_columns(geometry_name))
+    return StoredFeatures(attributes, wkb, CRS(info["crs"]), path)
+
+
+def _with_times(table: pa.Table) -> pa.Table:
+    """Times in their own zone, or in none: GDAL's own conversion would call them all UTC.
+
+    A column of several zones stays text, since a column of times can have only one.
+    """
+    for position, field in enumerate(table.schema):
+        if (field.metadata or {}).get(b"GDAL:OGR:type") != b"DateTime":
+            continue
+        texts = table[position]
+        zones = pc.unique(pc.replace_substring_regex(texts, _LOCAL_TIME, "")).drop_null()
+        if len(zones) > 1:
+            continue
+        zone = zones[0].as_py().replace("Z", "UTC") if len(zones) else ""
+        with suppress(pa.ArrowInvalid):  # Such as 30 February, which also stays text.
+            times = texts.cast(pa.timestamp("ms", zone or None))
+            table = table.set_column(position, field.name, times)
+    return table
 
 
 def _is_on_earth(crs: str | None) -> bool:

@@ -79,7 +79,7 @@ def _cell(sheet: Any, value: Any) -> Any:
         return value
     if isinstance(value, int) and abs(value) <= _LARGEST_EXACT:
         return value
-    if isinstance(value, datetime) and not value.utcoffset():  # GDAL reads plain times as UTC.
+    if isinstance(value, datetime) and not value.utcoffset():  # Excel has no time zones.
         value = value.replace(tzinfo=None)
         return value.date() if value.time() == datetime.min.time() else value
     if isinstance(value, date) and not isinstance(value, datetime):

@@ -76,6 +76,6 @@ def test_a_users_other_layers_and_sheets_are_never_erased(tmp_path, name):
     assert path.read_bytes() == before
 
 
-def test_a_geopackages_times_stay_dates_in_excel(tmp_path):
+def test_times_in_utc_stay_dates_in_excel(tmp_path):
     write_table(pd.DataFrame({"sown": [pd.Timestamp("2019-04-01", tz="UTC")]}), tmp_path / "a.xlsx")
     assert pd.read_excel(tmp_path / "a.xlsx").sown[0] == pd.Timestamp("2019-04-01")

@@ -1,3 +1,7 @@
+import sqlite3
+from contextlib import closing
+from datetime import datetime
+
 import geopandas as gpd
 import numpy as np
 import pandas as pd
@@ -141,3 +145,25 @@ def test_any_column_can_be_written(tmp_path, suffix):
     result = {".csv": pd.read_csv, ".xlsx": pd.read_excel, ".gpkg": gpd.read_file}[suffix](out)
     assert result.iloc[0, 1] == 1
     assert result.photo[0] in ("ff", b"\xff")
+
+
+def test_a_registers_times_keep_their_zone_or_their_lack_of_one(tmp_path):
+    times = {
+        "plain": ["2019-04-01T08:30:00", None],
+        "utc": ["2019-04-01T08:30:00Z"] * 2,
+        "china": ["2019-04-01T00:30:00.250+08:00"] * 2,
+        "mixed": ["2019-01-01T00:30:00+01:00", "2019-07-01T00:30:00+02:00"],
+    }
+    columns = {
+        name: pd.Series([text and datetime.fromisoformat(text) for text in texts], dtype=object)
+        for name, texts in times.items()
+    }
+    register = gpd.GeoDataFrame(columns, geometry=[pixel_box(0, 0, 2, 2)] * 2, crs=CRS)
+    register.to_file(tmp_path / "register.gpkg")
+    map = write_map(tmp_path, np.zeros((4, 4)))
+    fields(map, tmp_path / "register.gpkg", out=tmp_path / "out.gpkg")
+    with closing(sqlite3.connect(tmp_path / "out.gpkg")) as database:
+        for name, texts in times.items():
+            assert [text for (text,) in database.execute(f"SELECT {name} FROM out")] == texts
+        types = dict(database.execute("SELECT name, type FROM pragma_table_info('out')"))
+    assert types["plain"] == types["utc"] == types["china"] == "DATETIME"
