@@ -16,9 +16,11 @@ from ..common.tables import coordinates, is_parquet, pc
 from ..common.tables.cells import CellReader, trimmed, without_formula_guard
 from ..common.tables.formats import open_table
 from ..common.tables.headers import find_column
-from ..common.tables.reading import selected_batches
+from ..common.tables.reading import naming_bad_rows, selected_batches
 from .projection import LON_LAT
 from .stored_features import StoredFeatures
+
+_AXES = ("longitude", "latitude")
 
 
 def read_table_features(path: Path, options: FileOptions) -> StoredFeatures:
@@ -39,7 +41,9 @@ def read_table_features(path: Path, options: FileOptions) -> StoredFeatures:
         return _from_geoparquet(path, table, json.loads(geo))
     if not is_parquet(path):
         table = _tidied(table)
-    return _with_shapes(path, table)
+    positions = dict(zip(_AXES, coordinates.coordinate_columns(path, header) or (), strict=False))
+    with naming_bad_rows(path, file, positions):
+        return _with_shapes(path, table)
 
 
 def _require_places(path: Path, header: list[str]) -> None:
@@ -101,8 +105,8 @@ def _with_shapes(path: Path, table: pa.Table) -> StoredFeatures:
     if lon_lat and not (len(lon) and coordinates.are_degrees(lon, lat).all()):
         reader = CellReader(path)
         lon, lat = (
-            np.asarray(coordinates.read_degrees(reader, table[at].combine_chunks(), header[at]))
-            for at in lon_lat
+            np.asarray(coordinates.read_degrees(reader, table[at].combine_chunks(), axis))
+            for at, axis in zip(lon_lat, _AXES, strict=True)
         )
         shapes = np.asarray(shapely.points(lon, lat))
         shapes[np.isnan(lon + lat)] = None

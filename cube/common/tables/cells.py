@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -33,10 +33,21 @@ _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 _TIME = re.compile(r"[T\s,]+\d{1,2}:\d\d.*$")
 _YEAR_LAST = re.compile(r"(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(\d\d|\d{4})")
 _YEAR_FIRST_OR_NAMED = re.compile(r"\d{4}\D+\d{1,2}\D+\d{1,2}\D?|\d{8}|.*[A-Za-z]{3}.*")
+# Earth Engine's `system:time_start`, which its CSV export writes as 1.5593472E12.
+_MILLISECONDS = re.compile(r"1\d{12}(\.0+)?|1(\.\d+)?[Ee]\+?12")
 _FULL_WIDTH = {0xFEE0 + code: code for code in range(ord("!"), ord("~") + 1)}
 _CHINESE_DATE = _FULL_WIDTH | str.maketrans("年月", "--", "日")
 _NUMBER_REMEDY = "Write numbers like 1234.5"
 _DATE_REMEDY = "Write dates like 2019-06-30"
+
+
+class CellError(CubeError):
+    """A cell that cannot be converted."""
+
+    column = ""
+    text = ""
+    """The cell, without padding."""
+    reason = ""
 
 
 def parse_date(text: str | date, option: str) -> date:
@@ -49,6 +60,11 @@ def parse_date(text: str | date, option: str) -> date:
 def number_as_text(number: float) -> str:
     """A whole number has no decimals: codes become floats when some are missing."""
     return str(int(number)) if number.is_integer() else repr(number)
+
+
+def without_padding(cell: str) -> str:
+    """One cell, as `trimmed` leaves it."""
+    return cell.strip(_PADDING)
 
 
 def trimmed(cells: pa.Array, kind: Kind) -> pa.Array:
@@ -72,6 +88,10 @@ def _narrow_digits(text: pa.Array) -> pa.Array:
     return pa.array(
         [cell and cell.translate(_FULL_WIDTH) for cell in text.to_pylist()], pa.string()
     )
+
+
+def _day_part(cell: str) -> str:
+    return _TIME.sub("", cell.translate(_CHINESE_DATE))
 
 
 def _all_match(text: pa.Array, pattern: str) -> bool:
@@ -108,33 +128,35 @@ class CellReader:
             values = _names(values, kind)
         return values.take(coded.indices)
 
-    def numbers(self, text: pa.Array, name: str) -> pa.Array:
-        """Numbers with a decimal point or a decimal comma."""
+    def numbers(self, cells: pa.Array, name: str, has_thousands: bool = True) -> pa.Array:
+        """Trimmed cells, with a decimal point or a decimal comma.
+
+        Without `has_thousands`, as for degrees, a comma can only mark decimals.
+        """
         try:
-            return text.cast(pa.float64())
+            return cells.cast(pa.float64())
         except pa.ArrowInvalid:
-            text = _narrow_digits(text)
-        with_commas = text.filter(pc.match_substring(text, ","))
-        if len(with_commas):
-            self.decimal_comma |= not _all_match(with_commas, _THOUSANDS)
+            text = _narrow_digits(cells)
+        has_comma = pc.match_substring(text, ",")
+        if has_thousands and pc.any(has_comma).as_py():
+            self.decimal_comma |= not _all_match(text.filter(has_comma), _THOUSANDS)
             if not self.decimal_comma:
                 fault = "has a comma that may mark decimals or thousands"
-                raise self.error(name, with_commas[0], fault, _NUMBER_REMEDY)
+                raise self.error(name, cells.filter(has_comma)[0], fault, _NUMBER_REMEDY)
         plain = pc.replace_substring(text, ",", ".")
         plain = pc.replace_substring(plain, "\u2212", "-")
-        bad = text.filter(pc.invert(pc.match_substring_regex(plain, _NUMBER)))
+        bad = cells.filter(pc.invert(pc.match_substring_regex(plain, _NUMBER)))
         if len(bad):
             raise self.error(name, bad[0], "is not a number", _NUMBER_REMEDY)
         return plain.cast(pa.float64())
 
-    def dates(self, texts: list[str | None], name: str) -> list[date | None]:
+    def dates(self, cells: list[str | None], name: str) -> list[date | None]:
         """Dates in any usual form. Whether the day or the month is first must show somewhere."""
-        texts = [text and _TIME.sub("", text.translate(_CHINESE_DATE)) for text in texts]
-        distinct = [text for text in dict.fromkeys(texts) if text is not None]
-        for text in distinct:
-            self._learn_order(text)
-        days = {text: self._date(text, name) for text in distinct}
-        return [None if text is None else days[text] for text in texts]
+        distinct = [cell for cell in dict.fromkeys(cells) if cell is not None]
+        for cell in distinct:
+            self._learn_order(_day_part(cell))
+        days = {cell: self._date(cell, name) for cell in distinct}
+        return [None if cell is None else days[cell] for cell in cells]
 
     def _learn_order(self, text: str) -> None:
         parts = _YEAR_LAST.fullmatch(text)
@@ -143,10 +165,13 @@ class CellReader:
         if parts and int(parts[2]) > 12:
             self.day_first.add(False)
 
-    def _date(self, text: str, name: str) -> date:
+    def _date(self, cell: str, name: str) -> date:
+        if _MILLISECONDS.fullmatch(cell):
+            return self._day_of_milliseconds(cell, name)
+        text = _day_part(cell)
         year_last = bool(_YEAR_LAST.fullmatch(text))
         if year_last and len(self.day_first) != 1:
-            raise self.error(name, text, "may have its day or its month first", _DATE_REMEDY)
+            raise self.error(name, cell, "may have its day or its month first", _DATE_REMEDY)
         day_first = year_last and True in self.day_first
         try:
             # A part that the text lacks would come from the default, and so differ.
@@ -155,14 +180,25 @@ class CellReader:
                 for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
             }
         except (ValueError, OverflowError):
-            raise self.error(name, text, "is not a date", _DATE_REMEDY) from None
+            raise self.error(name, cell, "is not a date", _DATE_REMEDY) from None
         if len(readings) > 1 or not (year_last or _YEAR_FIRST_OR_NAMED.fullmatch(text)):
-            raise self.error(name, text, "is not a whole date", _DATE_REMEDY)
+            raise self.error(name, cell, "is not a whole date", _DATE_REMEDY)
         return readings.pop().date()
 
-    def error(self, name: str, value: object, fault: str, remedy: str) -> CubeError:
+    def _day_of_milliseconds(self, cell: str, name: str) -> date:
+        """The day in UTC. Excel rounds such numbers to a few digits when it saves a CSV file."""
+        if "+" in cell and len(cell) < len("1.5593472E+12"):
+            raise self.error(name, cell, "was rounded by a spreadsheet", _DATE_REMEDY)
+        return datetime.fromtimestamp(float(cell) / 1000, UTC).date()
+
+    def error(self, name: str, value: object, fault: str, remedy: str) -> CellError:
         """The error for one cell."""
-        return CubeError(f"{self.source}: the {name} '{str(value)[:60]}' {fault}. {remedy}.")
+        reason = f"the {name} '{str(value)[:60]}' {fault}. {remedy}."
+        error = CellError(f"{self.source}: {reason}")
+        error.column = name
+        error.text = str(value)
+        error.reason = reason
+        return error
 
 
 def _names(values: pa.Array, kind: Kind) -> pa.Array:

@@ -50,7 +50,7 @@ def read_degrees(reader: CellReader, cells: pa.Array, name: str) -> pa.Array:
     if pc.any(pc.match_substring_regex(text, "[°º度NSW]|^E|E$")).as_py():
         angles = [cell and _angle(reader, cell, name) for cell in text.to_pylist()]
         return pa.array(angles, pa.float64())
-    return reader.numbers(pc.replace_substring(text, ",", "."), name)
+    return reader.numbers(text, name, has_thousands=False)
 
 
 def _angle(reader: CellReader, text: str, name: str) -> float:

@@ -3,7 +3,7 @@
 import codecs
 import csv
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -31,6 +31,8 @@ class TableFile:
     header: list[str]
     batches: Callable[[Sequence[int]], Iterable[list[pa.Array]]]
     """Gives the columns at these positions, some rows at a time."""
+    numbered_cells: Callable[[int], Iterable[tuple[int, str]]]
+    """Gives a column's cells, each with the row number that a spreadsheet shows. It is slow."""
 
 
 def is_parquet(path: Path) -> bool:
@@ -63,8 +65,8 @@ def open_table(path: Path, wanted: Collection[str], options: FileOptions) -> Ite
         elif suffix in EXCEL_SUFFIXES:
             from .sheets import read_sheet
 
-            header, column = read_sheet(path, wanted, options)
-            yield TableFile(header, lambda positions: [list(map(column, positions))])
+            sheet = read_sheet(path, wanted, options)
+            yield TableFile(sheet.header, sheet.batches, sheet.numbered_cells)
         else:
             yield _csv(path, wanted, options)
     except (UnicodeError, csv.Error, pa.ArrowException, OSError) as error:
@@ -85,7 +87,11 @@ def _parquet(path: Path) -> TableFile:
             for batch in file.iter_batches(BATCH_ROWS, columns=names):
                 yield [batch[name] for name in names]
 
-    return TableFile(header, batches)
+    def numbered_cells(position: int) -> Iterator[tuple[int, str]]:
+        cells = (cell for (column,) in batches([position]) for cell in column.to_pylist())
+        return enumerate(map(str, cells), 1)
+
+    return TableFile(header, batches, numbered_cells)
 
 
 def _csv(path: Path, wanted: Collection[str], options: FileOptions) -> TableFile:
@@ -122,7 +128,14 @@ def _csv(path: Path, wanted: Collection[str], options: FileOptions) -> TableFile
             for batch in pyarrow.csv.open_csv(path, reading, parsing, converting):
                 yield batch.columns
 
-    return TableFile(header, batches)
+    def numbered_cells(position: int) -> Iterator[tuple[int, str]]:
+        # Python's reader gives up at a very long cell, such as a detailed shape.
+        with path.open(encoding=codec, newline="") as file, suppress(csv.Error):
+            for row_number, row in enumerate(csv.reader(file, delimiter=separator), 1):
+                if row_number > number + 1 and position < len(row):
+                    yield row_number, row[position]
+
+    return TableFile(header, batches, numbered_cells)
 
 
 def _skip_if_blank(row: Any) -> str:

@@ -1,6 +1,7 @@
 """Reading the columns that a command needs from a user's CSV, Excel or Parquet table."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import shapely
 from ..errors import CubeError
 from ..file_options import WHOLE_FILE, FileOptions
 from . import coordinates
-from .cells import CellReader, Kind, pc
+from .cells import CellError, CellReader, Kind, pc, without_padding
 from .filtering import filter_columns, selected_rows
 from .formats import TableFile, open_table
 from .headers import find_column
@@ -54,12 +55,12 @@ def read_batches(
         positions = _find_columns(path, table.header, names, required)
         for cells in selected_batches(path, table, list(positions.values()), options):
             raw = {name: cells[position] for name, position in positions.items()}
-            places = _lon_lat(path, reader, raw, positions)
-            converted = {
-                name: places[name] if name in places else reader.read(column, name, columns[name])
-                for name, column in raw.items()
-            }
-            batch = pa.table(converted)
+            with naming_bad_rows(path, table, positions):
+                converted = _lon_lat(path, reader, raw, positions)
+                for name in raw:
+                    if name not in converted:
+                        converted[name] = reader.read(raw[name], name, columns[name])
+            batch = pa.table({name: converted[name] for name in raw})
             filled = np.any([pc.is_valid(column).to_numpy() for column in batch.columns], axis=0)
             row_count += filled.sum()
             yield batch if filled.all() else batch.filter(filled)
@@ -87,6 +88,18 @@ def selected_batches(
             rows = selected_rows(path, table.header, [cells[each] for each in tested], options)
             cells = {position: cells[position].take(rows) for position in positions}
         yield cells
+
+
+@contextmanager
+def naming_bad_rows(path: Path, table: TableFile, positions: Mapping[str, int]) -> Iterator[None]:
+    """Adds the row's number to the error for a cell in one of these columns."""
+    try:
+        yield
+    except CellError as error:
+        for number, cell in table.numbered_cells(positions[error.column]):
+            if without_padding(cell) == error.text:
+                raise CubeError(f"{path}, row {number}: {error.reason}") from None
+        raise
 
 
 def _find_columns(

@@ -2,8 +2,9 @@
 
 import warnings
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -20,10 +21,26 @@ from .cells import number_as_text
 from .headers import HEADER_WITHIN_LINES, names_shown
 
 
-def read_sheet(
-    path: Path, wanted: Collection[str], options: FileOptions
-) -> tuple[list[str], Callable[[int], pa.Array]]:
-    """The header, and a function that gives the column at a position."""
+@dataclass(frozen=True)
+class Sheet:
+    header: list[str]
+    rows: dict[int, tuple[Any, ...]]
+    """Those below the header that are not empty, by their number."""
+
+    def batches(self, positions: Sequence[int]) -> list[list[pa.Array]]:
+        """The columns at these positions, as one batch."""
+        return [[_typed_column(self._cells(position)) for position in positions]]
+
+    def numbered_cells(self, position: int) -> Iterator[tuple[int, str]]:
+        """A column's cells as text, each with its row's number."""
+        return zip(self.rows, _as_texts(self._cells(position)), strict=True)
+
+    def _cells(self, position: int) -> list[Any]:
+        return [row[position] if position < len(row) else None for row in self.rows.values()]
+
+
+def read_sheet(path: Path, wanted: Collection[str], options: FileOptions) -> Sheet:
+    """The sheet that `--layer` names, or else the one whose header has the `wanted` names."""
     try:
         # openpyxl warns of styles and extensions that it would not keep on saving.
         with warnings.catch_warnings(action="ignore"):
@@ -38,14 +55,9 @@ def read_sheet(
             f"Cannot read {path} as an Excel workbook ({error}). Save it again as .xlsx, "
             "without a password."
         ) from None
-    tops = [_as_texts(row) for row in rows[:HEADER_WITHIN_LINES]] or [[]]
+    tops = [_as_texts(row) for _, row in rows[:HEADER_WITHIN_LINES]] or [[]]
     header = max(tops, key=lambda cells: names_shown(cells, wanted))
-    body = rows[tops.index(header) + 1 :]
-
-    def column(position: int) -> pa.Array:
-        return _typed_column([row[position] if position < len(row) else None for row in body])
-
-    return header, column
+    return Sheet(header, dict(rows[tops.index(header) + 1 :]))
 
 
 def _has_merged_cells(path: Path) -> bool:
@@ -63,14 +75,15 @@ def _fill_merged_rows(sheet: Any) -> None:
             sheet.cell(row, merged.min_col, value)
 
 
-def _rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
+def _rows(sheet: Any) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    """The rows that are not empty, with their numbers."""
     if sheet.parent.read_only:
         sheet.reset_dimensions()  # Some programs save a wrong size.
     else:
         _fill_merged_rows(sheet)
-    for row in sheet.iter_rows(values_only=True):
+    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
         if any(cell is not None for cell in row):
-            yield tuple(row)
+            yield number, tuple(row)
 
 
 def _choose_sheet(path: Path, book: Any, wanted: Collection[str], options: FileOptions) -> Any:
@@ -78,7 +91,7 @@ def _choose_sheet(path: Path, book: Any, wanted: Collection[str], options: FileO
 
     def shows_wanted_names(sheet: Any) -> bool:
         tops = islice(_rows(sheet), HEADER_WITHIN_LINES)
-        return any(names_shown(_as_texts(row), wanted) >= min(len(wanted), 2) for row in tops)
+        return any(names_shown(_as_texts(row), wanted) >= min(len(wanted), 2) for _, row in tops)
 
     sheets = book.worksheets
     if options.layer is None:

@@ -43,8 +43,9 @@ def test_csv_as_people_save_it(tmp_path, content):
     [
         ("id,date\n1,03/06/2019\n", "day or its month first"),
         ("id,date\n1,13/06/2019\n2,06/13/2019\n", "day or its month first"),
-        ("id,date\n1,2019-13-06\n", "not a date"),
+        ("id,date\n1,2019-13-06 10:00\n", "row 2: .* not a date"),
         ("id,date\n1,June 2019\n", "not a whole date"),
+        ("id,date\n1,1.56E+12\n", "rounded by a spreadsheet"),
         ("id,date\n1,43619\n", "date '43619'"),
         ('id,date,VV\n1,2019-06-03,"1,234"\n', "decimals or thousands"),
         ("id,date,VV\n1,2019-06-03,low\n", "'low' is not a number"),
@@ -89,6 +90,14 @@ def test_text_never_becomes_a_formula_and_reads_back(tmp_path_factory, text):
     assert cell[0] not in "=+-@"
     assert number == "-1.5"
     assert read_table(path, COLUMNS)["id"].tolist() == [text]
+
+
+def test_earth_engines_milliseconds_are_dates(tmp_path):
+    rows = read(tmp_path, "id,date\n1,1559347200000\n2,1559347200000.0\n3,1.5593472E12\n")
+    assert set(rows["date"].dt.date) == {date(2019, 6, 1)}
+    for number in (1559347200000, 1559347200000.0):
+        pd.DataFrame({"date": [number]}).to_parquet(tmp_path / "table.parquet")
+        assert read_table(tmp_path / "table.parquet", COLUMNS)["date"][0].day == 1
 
 
 def test_a_date_option():

@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import struct
@@ -223,3 +224,20 @@ def test_an_encoding_meant_for_another_file_leaves_declared_utf8_alone(tmp_path)
     villages.assign(lon=1, lat=2).to_csv(tmp_path / "marked.csv", encoding="utf-8-sig")
     for name in ("true.shp", "false.shp", "marked.csv"):
         assert list(read_register(tmp_path / name, FileOptions(encoding="gbk"))["name"]) == ["西村"]
+
+
+@pytest.mark.parametrize("cell", ["see map", "125,3,4", "125°x"])
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_a_bad_coordinate_is_named_by_the_row_that_a_spreadsheet_shows(tmp_path, suffix, cell):
+    rows = [["Survey"], [], ["note", "lon", "lat"], [cell, 125, 43], [], ["a\nb", 125, 43]]
+    rows.append(["", f" {cell}", 43])
+    path = tmp_path / f"points{suffix}"
+    if suffix == ".csv":
+        with path.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows(rows)
+    else:
+        pd.DataFrame(rows).to_excel(path, header=False, index=False)
+    with pytest.raises(CubeError, match=f"row 7: the longitude '{cell}'"):
+        crops(path)
+    with pytest.raises(CubeError, match=f"row 7: the lon '{cell}'"):
+        read_table(path, {"lon": "number", "lat": "number"})
