@@ -1,10 +1,10 @@
-"""scikit-learn's histogram gradient boosting on gap-filled series, fitted anew for each stage.
+"""Gradient-boosted trees on gap-filled series, fitted anew for each stage.
 
 The fitted trees are kept as tensors, so that they are saved and loaded like any weights.
 """
 
-from itertools import chain
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -35,6 +35,24 @@ def _interpolated(steps: SensorSteps, grid: Tensor, cutoffs: Tensor) -> Tensor:
     return low.lerp_(high, share[..., None]).flatten(1).mul_(count > 0)
 
 
+class Tree(NamedTuple):
+    """A regression tree. Each array has an element for each node, the root first."""
+
+    left: np.ndarray
+    """Negative at a leaf."""
+    right: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    value: np.ndarray
+
+    @classmethod
+    def of(cls, regressor: Any, largest_value: float) -> "Tree":
+        """From the documented arrays of one of scikit-learn's fitted trees."""
+        nodes = regressor.tree_
+        value = nodes.value.ravel().clip(-largest_value, largest_value)
+        return cls(nodes.children_left, nodes.children_right, nodes.feature, nodes.threshold, value)
+
+
 class BoostedTrees(nn.Module):
     """One stage's trees, scored without branching as in QuickScorer (Lucchese et al., 2015).
 
@@ -61,21 +79,18 @@ class BoostedTrees(nn.Module):
         for name in BoostedTrees.__annotations__:
             setattr(self, name, state_dict[prefix + name])
 
-    def adopt(self, fitted: Any, grid: Tensor) -> None:
-        """Take the trees of a fitted HistGradientBoostingClassifier.
-
-        scikit-learn has no public way to them, so check the result against its predictions.
-        """
-        trees = [_flattened(tree.nodes) for tree in chain.from_iterable(fitted._predictors)]
-        feature, exact, rules_out = np.array([splits for splits, _ in trees]).T
+    def adopt(self, trees: Sequence[Tree], classes: int, grid: Tensor) -> None:
+        """Take these trees, which add to each class's logit in turn."""
+        flattened = [_flattened(tree) for tree in trees]
+        feature, exact, rules_out = np.array([splits for splits, _ in flattened]).T
         # Rounding down keeps `x > threshold` the same for every float32 x; adding zero clears -0.
         threshold = exact.astype(np.float32)
         threshold = np.where(threshold > exact, np.nextafter(threshold, -np.inf), threshold) + 0
         self.feature = torch.tensor(feature).long().contiguous()
         self.threshold = torch.tensor(threshold).contiguous()
         self.rules_out = torch.tensor(rules_out).int().contiguous()
-        self.value = torch.tensor([leaves for _, leaves in trees])
-        self.baseline = torch.tensor(fitted._baseline_prediction.ravel()).float()
+        self.value = torch.tensor([leaves for _, leaves in flattened])
+        self.baseline = torch.zeros(classes)
         self.grid = grid.clone()
 
     def forward(self, features: Tensor) -> Tensor:
@@ -90,25 +105,25 @@ class BoostedTrees(nn.Module):
         lowest_clear_bit = ~ruled_out & (ruled_out + 1)
         values = self.value.gather(1, lowest_clear_bit.float().log2_().round_().long())
         scores = values.unflatten(0, (-1, len(self.baseline))).sum(0).T + self.baseline
-        # Two classes share one score: the log-odds of the second.
+        # In format 1, two classes share one score: the log-odds of the second.
         return nn.functional.pad(scores, (1, 0)) if len(self.baseline) == 1 else scores
 
 
-def _flattened(nodes: np.ndarray) -> tuple[list[tuple[int, float, int]], list[float]]:
+def _flattened(tree: Tree) -> tuple[list[tuple[int, float, int]], list[float]]:
     """A tree's splits, and its leaves from left to right, both padded to the largest size."""
     splits = []
     leaves = []
 
-    def visit(node: np.ndarray) -> None:
-        if node["is_leaf"]:
-            leaves.append(float(node["value"]))
+    def visit(node: int) -> None:
+        if tree.left[node] < 0:
+            leaves.append(float(tree.value[node]))
             return
         first = len(leaves)
-        visit(nodes[node["left"]])
-        splits.append((node["feature_idx"], node["num_threshold"], 2 ** len(leaves) - 2**first))
-        visit(nodes[node["right"]])
+        visit(tree.left[node])
+        splits.append((tree.feature[node], tree.threshold[node], 2 ** len(leaves) - 2**first))
+        visit(tree.right[node])
 
-    visit(nodes[0])
+    visit(0)
     spare = LEAVES - len(leaves)
     return splits + [(0, 0.0, 0)] * spare, leaves + [0.0] * spare
 

@@ -1,24 +1,29 @@
-"""Fitting the boosting model."""
+"""Fitting the boosting model: Newton boosting (Friedman et al., 2000) of randomised trees.
 
-from contextlib import suppress
-from importlib.metadata import version
+scikit-learn's fast boosting keeps its trees private, so they could not be saved without a pickle.
+Its single trees are public, and with random thresholds about as quick to grow.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 import torch
-from sklearn.ensemble import HistGradientBoostingClassifier
-from threadpoolctl import threadpool_limits
-from torch import Tensor
+from scipy.special import softmax
+from sklearn.tree import ExtraTreeRegressor
+from sklearn.utils.class_weight import compute_sample_weight
 
 from ...cube.common.console import progress_bar
-from ...cube.common.errors import CubeError
-from ...models.parcels.boosting import GRID_DAYS, LEAVES, BoostedTrees, Boosting, gap_filled
+from ...models.parcels.boosting import GRID_DAYS, LEAVES, Boosting, Tree, gap_filled
 from ...models.parcels.inputs import Inputs
 from .prefixes import ParcelExamples
 
 _CHUNK = 4096
-_CHECKED_PARCELS = 256
-_LEVELS = 63
-_WORTH_THREADS = 20_000  # parcels
+_LEARNING_RATE = 0.1
+_FEATURE_SHARE = 0.3
+_LEAF_PARCELS = (2, 20)
+# Where the model is sure and wrong, the loss is nearly straight and Newton's step has no limit.
+_LEAST_CURVATURE = 1e-6
+_LONGEST_STEP = 2
 
 
 def fit_boosting(
@@ -29,50 +34,39 @@ def fit_boosting(
     rounds: int,
     seed: int,
 ) -> None:
-    """Fit one forest for each stage, on the observations up to its day, with classes balanced."""
+    """Fit one forest for each stage, on the observations up to its day."""
     chunks = np.array_split(np.arange(len(training.labels)), len(training.labels) // _CHUNK + 1)
     batches = [(training.encoded.batch(rows, torch.device("cpu")), len(rows)) for rows in chunks]
-    threads = threadpool_limits(1 if len(training.labels) < _WORTH_THREADS else None, "openmp")
-    with threads, progress_bar("Boosting", len(stages)) as advance:
+    with progress_bar("Boosting", len(stages)) as advance:
         for forest, day in zip(model.stages, stages.tolist(), strict=True):
             grid = torch.arange(day, min(inputs.first_day, day) - 1, -GRID_DAYS).flip(0)
-            features = [gap_filled(batch, grid, grid[-1].expand(size)) for batch, size in batches]
-            trees = HistGradientBoostingClassifier(
-                max_iter=rounds,
-                max_leaf_nodes=LEAVES,
-                max_bins=_LEVELS,
-                max_features=0.3,
-                early_stopping=False,  # pyright: ignore[reportArgumentType]
-                class_weight="balanced",
-                random_state=seed,
-            )
-            snapped = _snapped(torch.cat(features).numpy())
-            _adopt(forest, trees.fit(snapped, training.labels), grid, snapped[:_CHECKED_PARCELS])
+            pieces = [gap_filled(batch, grid, grid[-1].expand(size)) for batch, size in batches]
+            features = torch.cat(pieces).numpy()
+            trees = boosted_trees(features, training.labels, model.classes, rounds, seed)
+            forest.adopt(list(trees), model.classes, grid)
             advance(1)
 
 
-def _adopt(
-    forest: BoostedTrees, fitted: HistGradientBoostingClassifier, grid: Tensor, sample: np.ndarray
-) -> None:
-    """A scikit-learn that keeps its trees otherwise gives an error, and never a wrong model."""
-    with suppress(AttributeError, LookupError, TypeError, ValueError, RuntimeError):
-        forest.adopt(fitted, grid)
-        probabilities = forest(torch.from_numpy(sample)).softmax(1)
-        if np.allclose(probabilities, fitted.predict_proba(sample), atol=1e-3):
-            return
-    raise CubeError(
-        f"Cannot save the boosted trees of scikit-learn {version('scikit-learn')}. "
-        "Choose another --model, or install an earlier scikit-learn."
+def boosted_trees(
+    features: np.ndarray, labels: np.ndarray, classes: int, rounds: int, seed: int
+) -> Iterator[Tree]:
+    """A tree for each class, round after round. Every class weighs the same."""
+    features = np.asfortranarray(features)
+    weights = compute_sample_weight("balanced", labels)
+    truth = np.eye(classes)[labels]
+    logits = np.zeros(truth.shape)
+    grower = ExtraTreeRegressor(
+        max_leaf_nodes=LEAVES,
+        max_features=_FEATURE_SHARE,
+        min_samples_leaf=int(np.clip(len(labels) // 50, *_LEAF_PARCELS)),
+        random_state=np.random.RandomState(seed),
     )
-
-
-def _snapped(features: np.ndarray) -> np.ndarray:
-    """Each value moved to the nearest of its column's quantiles.
-
-    scikit-learn then splits halfway between those, which means the same for the raw values. Its
-    own binning, with class weights, would take longer than growing the trees.
-    """
-    levels = np.quantile(features, (np.arange(_LEVELS) + 0.5) / _LEVELS, axis=0).T
-    for column, own in zip(features.T, levels, strict=True):
-        column[:] = own[np.searchsorted((own[1:] + own[:-1]) / 2, column)]
-    return features
+    for _ in range(rounds):
+        probabilities = softmax(logits, axis=1)
+        curvature = np.maximum(probabilities * (1 - probabilities), _LEAST_CURVATURE)
+        steps = _LEARNING_RATE * (truth - probabilities) / curvature
+        for crop in range(classes):
+            grower.fit(features, steps[:, crop], sample_weight=weights * curvature[:, crop])
+            tree = Tree.of(grower, _LONGEST_STEP)
+            logits[:, crop] += tree.value[grower.apply(features)]
+            yield tree

@@ -2,17 +2,19 @@ import numpy as np
 import pytest
 import torch
 from made_up import parcel_rows, saved
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.datasets import make_classification
+from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
 
 from cropcube.cube.parcels import read_parcels
 from cropcube.cube.parcels.season import Season
 from cropcube.models.parcels.blocks import Architecture, SeriesEncoding
-from cropcube.models.parcels.boosting import BoostedTrees, gap_filled
+from cropcube.models.parcels.boosting import BoostedTrees, Tree, gap_filled
 from cropcube.models.parcels.gcat import SummaryAttention
 from cropcube.models.parcels.inference import predict
 from cropcube.models.parcels.inputs import Features, Inputs
 from cropcube.models.parcels.registry import MODELS, create, reads_cloud, sensors_read
 from cropcube.models.parcels.whitened import WhitenedNetwork
+from cropcube.training.parcels.trees import boosted_trees
 
 SEASON, CPU = Season(2019), torch.device("cpu")
 NETWORKS = [name for name in MODELS if name not in ("boosting", "ensemble")]
@@ -119,10 +121,24 @@ def test_saved_trees_equal_scikit_learns(classes):
     random = np.random.default_rng(0)
     features = random.normal(size=(3000, 6)).round(1).astype(np.float32)
     labels = (features[:, :classes] + random.normal(size=(3000, classes))).argmax(1)
-    fitted = HistGradientBoostingClassifier(max_iter=6).fit(features, labels)
+    fitted = GradientBoostingClassifier(
+        n_estimators=3, learning_rate=1, init="zero", max_depth=None, max_leaf_nodes=31
+    ).fit(features, labels)
+    trees = [Tree.of(tree, np.inf) for tree in fitted.estimators_.ravel()]
     adopted, loaded = BoostedTrees(), BoostedTrees()
-    adopted.adopt(fitted, torch.zeros(1))
+    adopted.adopt(trees, fitted.estimators_.shape[1], torch.zeros(1))
     loaded.load_state_dict(adopted.state_dict())
     features = np.vstack([features, features + np.float32(0.05)])  # Some lie on thresholds.
     ours = loaded(torch.from_numpy(features)).softmax(1)
-    np.testing.assert_allclose(ours, fitted.predict_proba(features), atol=1e-6)
+    np.testing.assert_allclose(ours, fitted.predict_proba(features), atol=1e-5)
+
+
+def test_boosting_is_as_good_as_scikit_learns_own():
+    features, labels = make_classification(2000, 20, n_informative=6, n_classes=3, random_state=0)
+    features = features.astype(np.float32)
+    known = (features[:1000], labels[:1000])
+    forest = BoostedTrees()
+    forest.adopt(list(boosted_trees(*known, classes=3, rounds=40, seed=0)), 3, torch.zeros(1))
+    ours = forest(torch.from_numpy(features[1000:])).argmax(1).numpy() == labels[1000:]
+    peer = HistGradientBoostingClassifier(max_iter=40).fit(*known)
+    assert ours.mean() > peer.score(features[1000:], labels[1000:]) - 0.02

@@ -10,7 +10,6 @@ from cropcube.cube.common.errors import CubeError
 from cropcube.cube.parcels.blocks import spatial_blocks
 from cropcube.cube.parcels.extraction.recipe import BUILT_IN_KEEPS_CLOUDS
 from cropcube.evaluation.parcels import calibrate, decide, evaluate
-from cropcube.models.parcels.boosting import BoostedTrees
 from cropcube.models.parcels.registry import MODELS
 from cropcube.training.parcels import fitting, train
 from cropcube.training.parcels.prefixes import PrefixTask, class_weights
@@ -145,13 +144,6 @@ def test_a_failed_overwrite_keeps_the_old_run(trained, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         trained(model="attention", epochs=2, overwrite=True)
     assert {name: (run / name).read_bytes() for name in before} == before
-
-
-def test_trees_that_cannot_be_read_give_an_error_but_not_in_the_default_model(trained, monkeypatch):
-    monkeypatch.setattr(BoostedTrees, "adopt", lambda *_: object().missing)
-    with pytest.raises(CubeError, match="scikit-learn"):
-        trained(model="boosting")
-    assert trained(out="default", epochs=1).model == "ensemble"
 
 
 def test_class_weights_are_capped_after_normalising():
