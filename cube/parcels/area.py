@@ -39,6 +39,10 @@ class Area(BaseModel):
         outline = shapely.intersection(near, shapely.buffer(hull, MARGIN_KM, quad_segs=3))
         return cls(centre=centre, outline=str(shapely.to_wkt(outline, rounding_precision=3)))
 
+    @property
+    def square_km(self) -> float:
+        return shapely.from_wkt(self.outline).area
+
     def holds(self, parcels: pd.DataFrame) -> np.ndarray:
         """Which of the parcels lie in the area."""
         outline = shapely.from_wkt(self.outline)

@@ -1,5 +1,6 @@
 """From a table's rows to each parcel's attributes and each sensor's series."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -14,7 +15,17 @@ from ..common.errors import CubeError, unknown
 from ..common.tables import pc
 from ..legend import class_name
 from ..physics import COUNT
-from .columns import ATTRIBUTES, MEASURES, OPTICAL, OPTICAL_BANDS, SENSORS, measures
+from .columns import (
+    ATTRIBUTES,
+    BAND_MEASURES,
+    BY_ORBIT,
+    MEASURES,
+    MIXED_ORBITS,
+    OPTICAL,
+    OPTICAL_BANDS,
+    SENSORS,
+    measures,
+)
 from .places import MOVED_KM, kilometres_apart
 from .season import Season, observed_in, within
 from .table import ParcelTable, Series, id_order
@@ -67,9 +78,19 @@ class ParcelRows:
     def seasons(self, month_days: tuple[str, ...]) -> dict[Season, np.ndarray]:
         """Each season of the table, earliest first, with a mask of its parcels."""
         seasons = Season.covered(self, month_days)
-        observed = observed_in(seasons, self.parcel, self._row_dates)
+        dates = np.where(self._later, np.datetime64("NaT"), self._row_dates)
+        observed = observed_in(seasons, self.parcel, dates)
         pairs = zip(seasons, observed.T if seasons else (), strict=True)
         return {season: parcels for season, parcels in pairs if parcels.any()}
+
+    def of_other_seasons(self, season: Season) -> pd.Index:
+        """The ids of the parcels that have rows of another season, and none of this one."""
+        dates = self._row_dates
+        own = self._any_by_parcel(within(dates, (season.own_days[0], season.core[1])))
+        elsewhere = ~within(dates, season.widest) & ~np.isnat(dates)
+        if self.until < season.core[0]:
+            elsewhere &= self._later  # Last season's parcels may yet be observed in this one.
+        return pd.Index(self.ids[self._any_by_parcel(elsewhere) & ~own])
 
     def table(self, season: Season | None = None) -> ParcelTable:
         """Every parcel that has a place. With a season, without what other seasons' rows say."""
@@ -79,7 +100,7 @@ class ParcelRows:
             if name in self.rows.column_names:
                 attributes[name] = self._attribute(name, self._telling(name, season, has_others))
         attributes.loc[absent, attributes.columns.intersection(_CROPS)] = None
-        usable = ~(self._row_dates > np.datetime64(self.until)) & ~absent[self.parcel]
+        usable = ~self._later & ~absent[self.parcel]
         if has_others.any():
             usable &= ~self._of_other_fields(attributes, has_others)
         table = ParcelTable(self.source, attributes, self._series(usable))
@@ -99,6 +120,10 @@ class ParcelRows:
     @cached_property
     def _row_dates(self) -> np.ndarray:
         return self.rows["date"].to_numpy()
+
+    @property
+    def _later(self) -> np.ndarray:
+        return self._row_dates > np.datetime64(self.until)
 
     def _any_by_parcel(self, rows: np.ndarray) -> np.ndarray:
         return np.bincount(self.parcel[rows], minlength=len(self.ids)) > 0
@@ -162,25 +187,43 @@ class ParcelRows:
     def _series(self, usable: np.ndarray) -> dict[str, Series]:
         numbers = self._numbers()
         cloud = numbers.pop("cloud", np.full(len(usable), np.nan, np.float32))
-        dates = self._row_dates
         filled = usable & np.any([~np.isnan(values) for values in numbers.values()], axis=0)
         # Exports often fill gaps with zeros, which would read as black fields and bright radar.
-        observed = usable & np.any([np.abs(values) > 0 for values in numbers.values()], axis=0)
+        observed = usable & _has_values(numbers, BAND_MEASURES)
         zeros = np.count_nonzero(filled & ~observed)
         if zeros:
             note(f"{self.source}: {zeros:,} rows are zero in every band, so count as not observed.")
-        codes, sensors = pd.factorize(pc.ascii_lower(self.rows["sensor"]).to_pandas())
-        undated = np.flatnonzero(observed & (np.isnat(dates) | (codes < 0)))
-        if undated.size:
-            raise CubeError(
-                f"{self.source}: a row of parcel {self.ids[self.parcel[undated[0]]]} lacks its "
-                "date or sensor. Fill both on every row that has values."
-            )
+        self._require("date", observed & np.isnat(self._row_dates))
         found = {}
-        for code in np.unique(codes[observed]):
-            sensor = str(sensors[code])
-            found[sensor] = self._of_sensor(sensor, observed & (codes == code), numbers, cloud)
+        for sensor, chosen in self._rows_by_sensor(observed, numbers).items():
+            found[sensor] = self._of_sensor(sensor, chosen, numbers, cloud)
         return {sensor: found[sensor] for sensor in SENSORS if sensor in found}
+
+    def _rows_by_sensor(
+        self, observed: np.ndarray, numbers: dict[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """Without a `sensor` column the bands tell, and one row may then hold both sensors."""
+        if "sensor" in self.rows.column_names:
+            codes, sensors = pd.factorize(pc.ascii_lower(self.rows["sensor"]).to_pandas())
+            self._require("sensor", observed & (codes < 0))
+            present = np.unique(codes[observed])
+            return {str(sensors[code]): observed & (codes == code) for code in present}
+        radar = observed & _has_values(numbers, measures(MIXED_ORBITS))
+        rows = {OPTICAL: observed & _has_values(numbers, measures(OPTICAL))}
+        if "orbit" in self.rows.column_names:
+            orbits = pc.ascii_lower(self.rows["orbit"])
+            for orbit, sensor in BY_ORBIT.items():
+                rows[sensor] = radar & pc.equal(orbits, orbit).fill_null(False).to_numpy()
+                radar = radar & ~rows[sensor]
+        rows[MIXED_ORBITS] = radar
+        return {sensor: chosen for sensor, chosen in rows.items() if chosen.any()}
+
+    def _require(self, column: str, lacking: np.ndarray) -> None:
+        if lacking.any():
+            raise CubeError(
+                f"{self.source}: a row of parcel {self.ids[self.parcel[lacking][0]]} lacks its "
+                f"{column}. Fill it on every row that has values."
+            )
 
     def _numbers(self) -> dict[str, np.ndarray]:
         """Each measure's column, with NaN in place of fill values."""
@@ -240,6 +283,11 @@ class ParcelRows:
         keep = np.isfinite(series.values).sum(1) > 0
         keep[again] = False
         return series if keep.all() else series.where(keep)
+
+
+def _has_values(numbers: dict[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
+    """The rows in which any of these columns is neither empty nor zero."""
+    return np.any([np.abs(numbers[name]) > 0 for name in names if name in numbers], axis=0)
 
 
 def _with_places(table: ParcelTable) -> ParcelTable:

@@ -11,12 +11,15 @@ from ..common.tables.headers import plain
 from ..sensors import S1, S2
 
 OPTICAL = "s2"
-RADAR = ("s1a", "s1d", "s1")
+BY_ORBIT = {"ascending": "s1a", "descending": "s1d"}
+MIXED_ORBITS = "s1"
+RADAR = (*BY_ORBIT.values(), MIXED_ORBITS)
 SENSORS = (OPTICAL, *RADAR)
 
 OPTICAL_BANDS = S2.all_bands
 POLARISATIONS = S1.all_bands
-RADAR_BANDS = (*POLARISATIONS, "VV_minus_VH")
+POLARISATION_DIFFERENCE = "VV_minus_VH"
+RADAR_BANDS = (*POLARISATIONS, POLARISATION_DIFFERENCE)
 DEVIATION = "_std"
 """Ends the name of a band's standard deviation within the parcel."""
 
@@ -29,10 +32,10 @@ def measures(sensor: str) -> tuple[str, ...]:
     return (*bands, *(band + DEVIATION for band in bands))
 
 
-BAND_MEASURES = (*measures(OPTICAL), *measures("s1"))
+BAND_MEASURES = (*measures(OPTICAL), *measures(MIXED_ORBITS))
 MEASURES = (*BAND_MEASURES, "cloud")
 ATTRIBUTES = ("lon", "lat", "label", "declared", "block", "fold")
-REQUIRED = ("id", "date", "sensor", "lon", "lat")
+REQUIRED = ("id", "date", "lon", "lat")
 KINDS: dict[str, Kind] = {
     "id": "key",
     "date": "date",
@@ -40,6 +43,8 @@ KINDS: dict[str, Kind] = {
     **dict.fromkeys((*MEASURES, "lon", "lat"), "number"),
     **dict.fromkeys(("label", "declared", "block", "fold"), "text"),
 }
+OTHER_NAMES = {"date": ["system:time_start"], "orbit": ["orbitProperties_pass"]}
+"""As Earth Engine has them."""
 
 
 def band_aliases(header: Sequence[str], source: object) -> dict[str, list[str]]:

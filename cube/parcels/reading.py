@@ -18,9 +18,10 @@ from ..common.errors import CubeError
 from ..common.file_options import WHOLE_FILE, FileOptions
 from ..common.files import cannot_write
 from ..common.tables import Kind, is_parquet, pc, read_batches, read_header
+from ..common.tables.headers import plain
 from ..physics import ESA_OFFSET
 from .assembly import ParcelRows
-from .columns import BAND_MEASURES, KINDS, MEASURES, REQUIRED, band_aliases
+from .columns import BAND_MEASURES, KINDS, MEASURES, OTHER_NAMES, REQUIRED, band_aliases
 from .table import ParcelTable
 
 PART_ROWS = 2_000_000
@@ -93,7 +94,9 @@ class ParcelFile:
 
     def _batches(self, ignored: Collection[str] = ()) -> Iterator[pa.Table]:
         kinds: dict[str, Kind] = {name: kind for name, kind in KINDS.items() if name not in ignored}
-        aliases = band_aliases(self.header, self.path)
+        if "sensor" not in map(plain, self.header):
+            kinds["orbit"] = "text"
+        aliases = band_aliases(self.header, self.path) | OTHER_NAMES
         for batch in read_batches(self.path, kinds, REQUIRED, self.options, aliases):
             if set(BAND_MEASURES).isdisjoint(batch.column_names):
                 raise CubeError(

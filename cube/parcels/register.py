@@ -22,7 +22,7 @@ from ..common.tables.coordinates import GEOMETRY_NAMES, PLACE_NAMES, read_shapes
 from ..common.tables.formats import EXCEL_SUFFIXES
 from ..common.tables.headers import plain, without_unit
 from ..geo.projection import LON_LAT
-from .columns import KINDS
+from .columns import KINDS, OTHER_NAMES
 from .reading import ParcelFile
 from .season import Days, within
 
@@ -32,7 +32,7 @@ REGISTER_CRS = "register_crs"
 """The register's CRS, in a table whose format holds shapes only in degrees."""
 
 _PREFIX = "register:"
-_RESERVED = {plain(name) for name in (*KINDS, *PLACE_NAMES)}
+_RESERVED = {plain(name) for name in (*KINDS, *PLACE_NAMES, *OTHER_NAMES["date"])}
 _IN_SEASON = "in season"
 _NULLABLE = {pa.bool_(): pd.BooleanDtype()} | {
     kind: pd.Int64Dtype() for kind in (pa.int8(), pa.int16(), pa.int32(), pa.int64())
@@ -64,7 +64,7 @@ class Register:
         kinds: dict[str, Kind] = dict.fromkeys(names, "raw" if is_typed else "key")
         kinds |= {"id": "key", "date": "date"}
         pieces: dict[str, list[pa.Table]] = {name: [] for name in names}
-        for batch in read_batches(file.path, kinds, options=file.options):
+        for batch in read_batches(file.path, kinds, options=file.options, aliases=OTHER_NAMES):
             in_season = within(batch["date"].to_numpy(), days)
             for name in list(pieces):
                 column = batch[name]

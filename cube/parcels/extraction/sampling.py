@@ -21,12 +21,11 @@ from ...sources.finding import read_scenes
 from ...sources.scenes.acquisitions import Acquisitions, warped_acquisitions
 from ...sources.scenes.reader import Reader
 from ...sources.scenes.scene import Scene
-from ..columns import OPTICAL, POLARISATIONS, RADAR_BANDS
+from ..columns import BY_ORBIT, OPTICAL, POLARISATIONS, RADAR_BANDS
 from ..writer import joined, observations
 from .fields import METRES, Tile, on_pixels
 from .parts import PartName
 
-_STREAMS = {"ascending": "s1a", "descending": "s1d"}
 _CELL_PIXELS = 32
 _TILES_KEPT = 8
 
@@ -99,7 +98,7 @@ def _zone(reader: Reader, tile: Tile, scenes: Sequence[Scene]) -> str:
 
 
 def _stream(scene: Scene) -> str:
-    return _STREAMS.get(scene.orbit, scene.sensor)
+    return BY_ORBIT.get(scene.orbit, scene.sensor)
 
 
 def _gathered(
