@@ -1,14 +1,17 @@
 """A calibration: temperatures and thresholds, with the season and area where its bound holds."""
 
+import math
 from collections.abc import Callable, Iterator
 from datetime import date
 from typing import Annotated, NamedTuple
 
 import numpy as np
+import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, WrapSerializer, field_validator
 
 from ...cube.common.errors import CubeError
 from ...cube.parcels.area import Area
+from ...cube.parcels.blocks import spatial_blocks
 from .likeness import Profile, Signatures, usual_profiles
 from .policy import (
     Choice,
@@ -20,6 +23,11 @@ from .policy import (
     risk_by_checkpoint,
 )
 from .probability import calibrated
+from .shifts import Compared, Shift, TypicalValues, typical_values
+
+# Parcels in one square of this side are of one place. A small area gets smaller squares.
+_PLACE_KM = 5.0
+_PLACES_IN_AREA = 100
 
 
 class Control(BaseModel):
@@ -87,6 +95,7 @@ class Calibration(BaseModel):
     """The share wrong among the sample's acceptances by each checkpoint."""
     profiles: list[list[Profile]] | None = None
     """The sample's usual kinds of parcel at each checkpoint. Format 1 recorded none."""
+    typical_values: list[TypicalValues] = []
 
     @classmethod
     def without_sample(
@@ -117,7 +126,8 @@ class Calibration(BaseModel):
     ) -> "Calibration":
         """Choose thresholds on parcels that fitted neither the model nor the temperatures."""
         names, blocks = np.unique(blocks, return_inverse=True)
-        wrong = evidence.logits.argmax(-1) != labels[:, None]
+        predicted = evidence.logits.argmax(-1)
+        wrong = predicted != labels[:, None]
         stages = wrong.shape[1]
         probabilities = calibrated(evidence.logits, np.array(temperatures[:stages]))
         profiles = [usual_profiles(evidence.signatures[:, stage]) for stage in range(stages)]
@@ -135,6 +145,7 @@ class Calibration(BaseModel):
             sample_risk=risk_by_checkpoint(sample, policy) if policy else (),
             more_labels=None if policy else more_labels_needed(sample, *target),
             profiles=profiles,
+            typical_values=list(typical_values(evidence.signatures, predicted)),
         )
 
     def knows_bands(self, signatures: Signatures) -> np.ndarray:
@@ -148,6 +159,30 @@ class Calibration(BaseModel):
         if self.profiles is None:
             return self.knows_bands(signatures)
         return _any_profile(self.profiles, Profile.holds, signatures)
+
+    def shift(
+        self, evidence: ParcelEvidence, parcels: pd.DataFrame, judged: np.ndarray, like: np.ndarray
+    ) -> Shift | None:
+        """The first shift of these parcels against the sample. The masks are (parcel, stage)."""
+        side_km = min(math.sqrt(self.scope.area.square_km / _PLACES_IN_AREA), _PLACE_KM)
+        places = spatial_blocks(parcels, side_km)[0]
+        predicted = evidence.logits.argmax(-1)
+        for typical in self.typical_values:
+            stage = typical.stage
+            if stage >= judged.shape[1]:
+                break
+            own = judged[:, stage]
+            compared = Compared(
+                signatures=evidence.signatures[own],
+                predicted=predicted[own, stage],
+                like=like[own, stage],
+                crops=predicted[own, -1],
+                places=places[own],
+            )
+            shift = typical.shift(compared)
+            if shift:
+                return shift
+        return None
 
     def lines(self, *, in_force: bool = True) -> Iterator[str]:
         """What the calibration found, and what to do if no threshold passed."""
@@ -194,13 +229,14 @@ class Calibration(BaseModel):
 
 
 ReportedCalibration = Annotated[
-    Calibration, WrapSerializer(lambda calibration, dump: _without_profiles(dump(calibration)))
+    Calibration, WrapSerializer(lambda calibration, dump: _without_values(dump(calibration)))
 ]
 """For reports, which leave out the long lists of numbers."""
 
 
-def _without_profiles(fields: dict[str, object]) -> dict[str, object]:
-    return {name: value for name, value in fields.items() if name != "profiles"}
+def _without_values(fields: dict[str, object]) -> dict[str, object]:
+    long_lists = ("profiles", "typical_values")
+    return {name: value for name, value in fields.items() if name not in long_lists}
 
 
 def _any_profile(

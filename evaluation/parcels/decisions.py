@@ -1,7 +1,7 @@
 """`cube parcels decide`"""
 
 from collections.abc import Iterator
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from .calibrated_run import CalibratedRun, nothing_observed
 from .decision_files import DECISIONS, read_decisions, write_decisions
 from .previous import carry_forward
 from .replay import replay
+from .shifts import Shift
 
 
 class DecisionReport(console.Report):
@@ -121,12 +122,18 @@ def _decide_table(
     """A row for each parcel, and each sensor's last date."""
     parts = []
     last_dates: dict[str, date] = {}
+    left_out = 0
     for rows in file.parts(until=day):
         part = run.in_season(rows.table(season), season, day)
-        unplaced = rows.ids.difference(pd.Index(part.parcels["id"]))
+        others = rows.of_other_seasons(season)
+        unplaced = rows.ids.difference(pd.Index(part.parcels["id"])).difference(others)
         del rows
-        run.check_radiometry(part, file)
-        parts.append(_decide_part(run, part, season, day))
+        if len(others):
+            part = part.select(~part.parcels["id"].isin(others).to_numpy()).between(date.min, day)
+            left_out += len(others)
+        if len(part):
+            run.check_radiometry(part, file)
+            parts.append(_decide_part(run, part, season, day))
         if len(unplaced):
             undecided = {"decision": "defer", "calibration": 0, "covered": False}
             parts.append(pd.DataFrame({"id": unplaced, **undecided}).astype({"decision": "string"}))
@@ -134,6 +141,8 @@ def _decide_table(
             last_dates[sensor] = max(series.dates.max().item(), last_dates.get(sensor, date.min))
     if not last_dates:
         raise nothing_observed(file.path, season)
+    if left_out:
+        console.note(f"Leaving out {left_out:,} parcels that have rows of other seasons only.")
     return pd.concat(parts, ignore_index=True), last_dates
 
 
@@ -142,6 +151,7 @@ def _decide_part(run: CalibratedRun, table: ParcelTable, season: Season, day: da
     names = np.array([*run.card.classes, None])
     latest = result.probabilities[:, -1]
     decisions = np.select([result.certified, result.accepted], DECISIONS[:2], DECISIONS[2])
+    shifts = {position: _described(shift, season) for position, shift in result.shifts.items()}
     return table.parcels.filter(["id", "lon", "lat", "declared"]).assign(
         predicted=pd.array(names[np.where(result.observed, latest.argmax(1), -1)], "string"),
         confidence=np.where(result.observed, latest.max(1).astype(float).round(5), np.nan),
@@ -150,7 +160,16 @@ def _decide_part(run: CalibratedRun, table: ParcelTable, season: Season, day: da
         accepted_on=result.accepted_on,
         calibration=result.calibration,
         covered=result.covered,
+        shift=pd.Series(result.calibration).map(shifts).astype("string"),
     )
+
+
+def _described(shift: Shift, season: Season) -> str:
+    checkpoint = season.checkpoints[shift.stage]
+    days = f"up to {checkpoint}"
+    if shift.stage:
+        days = f"from {season.checkpoints[shift.stage - 1] + timedelta(days=1)} to {checkpoint}"
+    return f"its {shift.sensor} values {days} are {shift.kind}"
 
 
 def _check_declarations(run: CalibratedRun, rows: pd.DataFrame) -> Iterator[str]:
@@ -210,9 +229,17 @@ def _provisional_notes(run: CalibratedRun, rows: pd.DataFrame) -> Iterator[str]:
     calls = rows.loc[rows.decision == "provisional"]
     through = np.array([each.scope.through for each in run.calibrations], "M8[D]")
     in_scope = calls.covered & (calls.accepted_on <= through[calls.calibration])
-    if in_scope.any():
+    shifted = in_scope & calls["shift"].notna()
+    for shift, count in calls.loc[shifted, "shift"].value_counts().items():
         yield (
-            f"{in_scope.sum():,} calls are provisional, and carry no bound, because those parcels "
+            f"{count:,} calls are provisional, and carry no bound, because the table as a whole is "
+            f"unlike the calibration's: {shift}. Check their scale, offset and band names, also "
+            "on later dates. If they are right, calibrate on a labelled sample of this table."
+        )
+    unusual = in_scope & ~shifted
+    if unusual.any():
+        yield (
+            f"{unusual.sum():,} calls are provisional, and carry no bound, because those parcels "
             "are unlike the calibration's: they have other sensors, far fewer dates or unusual "
             "values. If that is many, check the table, or calibrate on a labelled sample of them."
         )

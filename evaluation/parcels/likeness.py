@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -30,6 +32,7 @@ _DECIBEL_STEP = 0.1
 class Signatures:
     """What each parcel has shown by each stage. Arrays are shaped (parcel, stage, band)."""
 
+    bands: tuple[str, ...]
     sensors: tuple[str, ...]
     """Of each band."""
     counts: np.ndarray
@@ -52,11 +55,20 @@ class Signatures:
             summaries.append((counts, lowest / step, mean / step))
             sensors += [sensor] * len(names)
         arrays = (np.concatenate(parts, axis=2) for parts in zip(*summaries, strict=True))
-        return cls(tuple(sensors), *arrays)
+        return cls(tuple(chain.from_iterable(bands.values())), tuple(sensors), *arrays)
 
     def __getitem__(self, index: object) -> "Signatures":
         arrays = (self.counts, self.lowest, self.mean)
-        return Signatures(self.sensors, *(array[index] for array in arrays))  # pyright: ignore
+        return Signatures(self.bands, self.sensors, *(array[index] for array in arrays))  # pyright: ignore
+
+    def recent_mean(self, stage: int) -> np.ndarray:
+        """(parcel, band): the mean since the stage before; NaN with no observation since."""
+        counts = self.counts[:, stage]
+        sums = self.mean[:, stage] * counts
+        if stage:
+            counts = counts - self.counts[:, stage - 1]
+            sums -= self.mean[:, stage - 1] * self.counts[:, stage - 1]
+        return sums / np.where(counts > 0, counts, np.nan)
 
     def have_sensors(self, sensors: Sequence[str]) -> np.ndarray:
         """Whether each parcel has been seen by all of these sensors, and by no other."""
@@ -65,6 +77,20 @@ class Signatures:
             seen = self.counts[..., np.array(self.sensors) == sensor].any(-1)
             agree &= seen == (sensor in sensors)
         return agree
+
+
+class Shape(NamedTuple):
+    centre: np.ndarray
+    whitening: np.ndarray
+    core: np.ndarray
+    """Which of the values gave it."""
+
+
+def core_shape(values: np.ndarray) -> Shape:
+    """The shape of a sample's core, so that outliers do not stretch it."""
+    distances = _distances(values, *_centre_and_whitening(values))
+    core = distances <= np.quantile(distances, _CORE_QUANTILE)
+    return Shape(*_centre_and_whitening(values[core]), core)
 
 
 class Ellipsoid(BaseModel):
@@ -78,10 +104,8 @@ class Ellipsoid(BaseModel):
 
     @classmethod
     def around(cls, values: np.ndarray) -> "Ellipsoid":
-        """Its shape comes from the sample's core, so that outliers do not stretch it."""
-        distances = _distances(values, *_centre_and_whitening(values))
-        core = distances <= np.quantile(distances, _CORE_QUANTILE)
-        centre, whitening = _centre_and_whitening(values[core])
+        """The ellipsoid of a sample."""
+        centre, whitening, core = core_shape(values)
         distances = _distances(values, centre, whitening)
         # A parcel that shaped the ellipsoid seems nearer than a new one would. This undoes that.
         leverage = np.minimum(distances[core] ** 2 / core.sum(), 0.99)

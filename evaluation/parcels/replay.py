@@ -1,6 +1,6 @@
 """Taking parcels through the checkpoints of a season."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 
 import numpy as np
@@ -10,6 +10,7 @@ from ...cube.parcels.table import ParcelTable
 from .calibrated_run import CalibratedRun
 from .policy import NEVER, first_acceptance, locked
 from .probability import calibrated
+from .shifts import Shift
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Replay:
     """Whether that calibration is of the parcel's season and area."""
     certified: np.ndarray
     """Whether the parcel is accepted under the bound, and not just provisionally."""
+    shifts: dict[int, Shift] = field(default_factory=dict)
+    """By calibration: how the parcels that it decides are shifted against its sample, if at all."""
 
     @property
     def accepted(self) -> np.ndarray:
@@ -51,6 +54,7 @@ def replay(run: CalibratedRun, table: ParcelTable, season: Season, as_of: date) 
     temperatures = np.ones(chosen.shape)
     thresholds = np.full(chosen.shape, np.inf)
     bounded = np.zeros(chosen.shape, bool)
+    shifts = {}
     for position in np.unique(chosen).tolist():
         calibration = run.calibrations[position]
         own = chosen == position
@@ -58,7 +62,14 @@ def replay(run: CalibratedRun, table: ParcelTable, season: Season, as_of: date) 
         if calibration.policy:
             np.copyto(thresholds, np.array(calibration.policy.thresholds)[evidence.bins], where=own)
             in_time = checkpoint_of < len(season.reached(calibration.scope.through))
-            bounded |= own & in_time & calibration.resembles(evidence.signatures)
+            judged = own & in_time & covered[:, None]
+            like = calibration.resembles(evidence.signatures)
+            shift = calibration.shift(evidence, table.parcels, judged[:, :-1], like)
+            if shift:
+                # The calls before it lose the bound too, which is on all calls together.
+                shifts[position] = shift
+            else:
+                bounded |= judged & like
     thresholds[:, -1] = np.inf  # Nothing is called between checkpoints.
 
     probabilities = calibrated(evidence.logits, temperatures)
@@ -70,5 +81,6 @@ def replay(run: CalibratedRun, table: ParcelTable, season: Season, as_of: date) 
         first=first,
         calibration=locked(chosen, first),
         covered=covered,
-        certified=covered & (first != NEVER) & locked(bounded, first),
+        certified=(first != NEVER) & locked(bounded, first),
+        shifts=shifts,
     )

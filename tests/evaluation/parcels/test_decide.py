@@ -264,6 +264,44 @@ def test_parcels_unlike_the_calibrations_are_not_accepted_and_change_no_other(de
     pd.testing.assert_frame_equal(rows[50:], expected[50:], atol=2e-5)
 
 
+def from_june(rows, **changes):
+    later = rows.date >= "2019-06-01"
+    return rows.assign(**{band: rows[band].mask(later, value) for band, value in changes.items()})
+
+
+SHIFTED = {
+    "s2 values up to 2019-04-30": ROWS.assign(B04=ROWS.B04 * 1.15, B08=ROWS.B08 * 1.15),
+    "s2 values from 2019-06-01": from_june(ROWS, B04=ROWS.B04 + 0.03, B08=ROWS.B08 + 0.03),
+    "s1a values from 2019-06-01": from_june(ROWS, VV=ROWS.VV - 1.5, VH=ROWS.VH - 1.5),
+    "s1a values up to 2019-04-30": ROWS.assign(VH=ROWS.VH + 2),
+}
+
+
+@pytest.mark.parametrize("cause", SHIFTED)
+def test_a_mild_shift_of_the_whole_table_leaves_nothing_accepted(decided, cause):
+    rows = decided(SHIFTED[cause], "2019-09-30")
+    assert "provisional" in set(rows.decision) <= {"provisional", "defer"}
+    assert any(cause in note for note in decided.report.notes)
+
+
+def test_a_subset_is_decided_as_in_the_whole_table(decided):
+    expected = decided(ROWS, "2019-09-30").decision
+    for subset in (
+        "label == 'wheat'",
+        "label == 'soybean'",
+        "lon < 10.2 and lat < 45.2",
+        "id == 0",
+    ):
+        rows = decided(ROWS.query(subset), "2019-09-30")
+        assert rows.decision.to_dict() == expected[rows.index].to_dict()
+
+
+def test_most_parcels_plainly_off_cost_the_others_nothing(decided):
+    expected = decided(ROWS, "2019-09-30")
+    rows = pd.concat([UNLIKE["offset"](ROWS[ROWS.id < 100]), ROWS[ROWS.id >= 100]])
+    pd.testing.assert_frame_equal(decided(rows, "2019-09-30")[100:], expected[100:], atol=2e-5)
+
+
 def test_another_parcels_optical_row_changes_nothing(decided):
     radar = ROWS[ROWS.sensor != "s2"]
     alone = decided(radar, "2019-09-30")
@@ -290,10 +328,21 @@ def test_calls_follow_their_fields_when_ids_shift(decided, tmp_path):
         decided(ROWS.query("id > 0").eval("id = id - 1"), "2019-09-30", previous=placeless)
 
 
-def test_last_years_parcels_are_not_decided_as_this_years(decided):
-    last_year = parcel_rows(20, year=2018).eval("id = id + 500")
-    rows = decided(pd.concat([last_year, ROWS]), "2019-09-30")
-    assert rows.predicted.isna().tolist() == [False] * 150 + [True] * 20
+@pytest.mark.parametrize("as_of", ["2019-04-30", "2019-09-30"])
+def test_other_seasons_parcels_are_left_out_and_change_nothing(decided, capsys, as_of):
+    unseen_yet = ROWS[(ROWS.id == 0) & (ROWS.date > "2019-05")].assign(id=999)
+    this_year = pd.concat([ROWS, unseen_yet])
+    others = [
+        on_the_same_fields(parcel_rows(150, year=2018)).query("date < '2018-10'"),
+        parcel_rows(20, year=2018).eval("id = id + 500"),
+        parcel_rows(20, year=2020).eval("id = id + 600"),
+    ]
+    expected = decided(this_year, as_of)
+    assert len(expected) == 151
+    pd.testing.assert_frame_equal(
+        decided(pd.concat([*others, this_year]), as_of), expected, atol=2e-5
+    )
+    assert "Leaving out 40 parcels" in capsys.readouterr().err
 
 
 def test_a_failed_write_keeps_the_old_files(decided, trained, home, tmp_path, monkeypatch):
