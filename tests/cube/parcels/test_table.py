@@ -166,6 +166,29 @@ def test_earth_engine_and_spreadsheet_files_equal_a_clean_one(tmp_path):
         read_parcels(saved(exported.assign(B4_median=0.1), tmp_path / "d.csv"))
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_earth_engines_times_and_orbits_stand_for_date_and_sensor(tmp_path, suffix):
+    times = (ROWS.date - pd.Timestamp(0)) // pd.Timedelta("1ms") + 37_000_123
+    orbits = ROWS.sensor.map({"s1a": "ASCENDING", "s1d": "DESCENDING"})
+    exported = ROWS.drop(columns=["date", "sensor"])
+    exported = exported.assign(**{"system:time_start": times, "orbitProperties_pass": orbits})
+    clean = read_parcels(saved(ROWS, tmp_path / "a.parquet"))
+    assert_same_table(read_parcels(saved(exported, tmp_path / f"b.{suffix}")), clean)
+
+
+def test_without_a_sensor_column_one_row_may_hold_both(tmp_path):
+    rows = parcel_rows(30, sensors=("s2", "s1"))
+    rows["date"] = rows.date.mask(rows.sensor == "s1", rows.date - pd.Timedelta(days=3))
+    stacked = rows.drop(columns="sensor").groupby(["id", "date"], as_index=False).first()
+    assert len(stacked) < len(rows)
+    table = read_parcels(saved(stacked, tmp_path / "b.parquet"))
+    clean = read_parcels(saved(rows, tmp_path / "a.parquet"))
+    assert list(table.series) == ["s2", "s1"]
+    for sensor, series in table.series.items():
+        np.testing.assert_array_equal(series.values, clean.series[sensor].values)
+        np.testing.assert_array_equal(series.dates, clean.series[sensor].dates)
+
+
 @pytest.mark.parametrize("fill", [-9999, -0.9999, 6.5535, 65535])
 def test_fill_values_are_gaps(tmp_path, fill):
     gaps = ROWS.index.isin([3, 40])
