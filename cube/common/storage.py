@@ -3,11 +3,14 @@
 import io
 import math
 import os
+import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 from .errors import CubeError
@@ -18,7 +21,19 @@ from .object_stores import is_object_url, with_store
 HALF_WRITTEN = ".cropcube-writing"
 """The suffix of a local object until it is whole."""
 
+_READS_AT_ONCE = 16
+_UPLOAD_PART_BYTES = 16 << 20
+_LARGEST_S3_COPY = 5_000_000_000
+
 Result = TypeVar("Result")
+
+
+class Span(NamedTuple):
+    """Some bytes of an object."""
+
+    key: str
+    start: int
+    length: int
 
 
 class LocalStorage:
@@ -58,6 +73,10 @@ class LocalStorage:
 
     def put(self, key: str, *parts: bytes) -> None:
         """All of it or none: readers never see half an object."""
+        self.put_stream(key, parts)
+
+    def put_stream(self, key: str, parts: Iterable[bytes]) -> None:
+        """As `put`, for an object that need not fit in memory."""
         path = self.folder / key
         temporary = path.with_name(f".{uuid4().hex}{HALF_WRITTEN}")
         try:
@@ -65,10 +84,12 @@ class LocalStorage:
             with temporary.open("wb") as file:
                 file.writelines(parts)
             temporary.replace(path)
-        except OSError as error:
+        except BaseException as error:
             with suppress(OSError):
                 temporary.unlink()
-            raise cannot_write(self.location, error) from None
+            if isinstance(error, OSError):
+                raise cannot_write(self.location, error) from None
+            raise
 
     def move(self, key: str, to: str) -> None:
         """Rename an object, in place of any other. A missing one raises FileNotFoundError."""
@@ -134,8 +155,21 @@ class ObjectStorage:
     def put(self, key: str, *parts: bytes) -> None:
         self.call(lambda store: store.put(key, b"".join(parts), use_multipart=False))
 
+    def put_stream(self, key: str, parts: Iterable[bytes]) -> None:
+        options = {"chunk_size": _UPLOAD_PART_BYTES, "max_concurrency": 4}
+        self.call(lambda store: store.put(key, iter(parts), **options))
+
     def move(self, key: str, to: str) -> None:
-        self.call(lambda store: store.rename(key, to))
+        is_s3 = self.location.startswith("s3://")
+        size = self.call(lambda store: store.head(key))["size"] if is_s3 else 0
+        if size <= _LARGEST_S3_COPY:
+            self.call(lambda store: store.rename(key, to))
+            return
+        # S3 renames by copying, and copies no larger object in one request.
+        step = _UPLOAD_PART_BYTES
+        spans = (Span(key, start, min(step, size - start)) for start in range(0, size, step))
+        self.put_stream(to, read_in_order(self, spans))
+        self.delete(key)
 
     def delete(self, key: str) -> None:
         self._unless_missing(lambda store: store.delete(key))
@@ -175,9 +209,27 @@ def storage_at(location: str | Path) -> Storage:
     """The storage that a path or a URL names."""
     text = str(location).removeprefix("file://")
     if is_object_url(text):
+        if re.search(r"\?|://[^/]*:[^/]*@", text):
+            raise CubeError(
+                f"The URL {redacted(text)} was given with a token or a password, which would be "
+                "kept in results. Leave it out, and set the cloud's variables instead, such as "
+                "AZURE_STORAGE_SAS_KEY or AWS_ACCESS_KEY_ID."
+            )
         return ObjectStorage(text)
     if "://" in text:
         raise CubeError(
             f"Cannot keep data at {redacted(text)}. Give a path, or an s3://, az:// or gs:// URL."
         )
     return LocalStorage(Path(text).expanduser().resolve())
+
+
+def read_in_order(storage: Storage, spans: Iterable[Span]) -> Iterator[bytes]:
+    """The bytes of each span, with the next few on their way."""
+    begun: deque[Future[list[bytes]]] = deque()
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        for key, start, length in spans:
+            begun.append(pool.submit(storage.get_ranges, key, [(start, length)]))
+            if len(begun) == _READS_AT_ONCE:
+                yield from begun.popleft().result()
+        while begun:
+            yield from begun.popleft().result()
