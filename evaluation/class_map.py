@@ -1,12 +1,11 @@
-"""A class map on disk: one band of classes, with names, provenance and the files beside it."""
+"""A class map's file: one band of classes, with names, provenance and the files beside it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from enum import IntEnum
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -17,10 +16,18 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from rasterio.enums import ColorInterp, MaskFlags
 
 from ..cube.common.errors import CubeError
+from ..cube.common.stored_files import AnyFile, StoredFile, file_at
 from ..cube.geo.cog import GDAL_CACHE_BYTES
 from ..cube.geo.grid import box, in_lon_lat
 from ..cube.geo.projection import LON_LAT, apply, transformer
-from ..cube.geo.rasters import PROVENANCE_TAG, class_names, open_raster, place_of, read_window
+from ..cube.geo.rasters import (
+    PROVENANCE_TAG,
+    class_names,
+    name_of,
+    open_raster,
+    place_of,
+    read_window,
+)
 from ..cube.geo.warp import Lattice, Warp
 from ..cube.geo.window import Window
 from ..cube.labelling.codes import REST, Codes, spelled
@@ -29,6 +36,13 @@ from ..cube.legend import NO_LABEL, Legend
 TILE = 2048
 _BLOCK = 512
 _LARGEST_READ = 16 * TILE**2
+_SIDE_FILES = {
+    "confidence": ".confidence.tif",
+    "quality": ".quality.tif",
+    "probabilities": ".probabilities.tif",
+    "training": ".training.parquet",
+    "item": ".stac.json",
+}
 
 CodesOption = str | Mapping[Any, str]
 """`--codes`, as the command line or Python gives it."""
@@ -43,14 +57,9 @@ class Quality(IntEnum):
     OUTSIDE = NO_LABEL
 
 
-def side_files(map: Path) -> dict[str, Path]:
+def side_files(map: AnyFile) -> dict[str, AnyFile]:
     """Where the files that go with a class map are, whether or not they exist."""
-    layers = ("confidence", "quality", "probabilities")
-    paths = {layer: map.with_suffix(f".{layer}.tif") for layer in layers}
-    return paths | {
-        "training": map.with_suffix(".training.parquet"),
-        "item": map.with_suffix(".stac.json"),
-    }
+    return {name: cast(AnyFile, map.with_suffix(suffix)) for name, suffix in _SIDE_FILES.items()}
 
 
 class Provenance(BaseModel):
@@ -67,7 +76,7 @@ class Provenance(BaseModel):
     last_day: date | None = None
     """The last day from which the map has data."""
     cube: str = ""
-    """Where the cube was: a URL, or a path from the map's folder."""
+    """Where the cube was: a URL, a path from a local map's folder, or a whole path."""
     cube_revision: str = ""
     """Of the cube's imagery. Adding labels does not change it."""
 
@@ -95,7 +104,7 @@ class Provenance(BaseModel):
 
 @dataclass
 class ClassMap:
-    path: Path
+    path: StoredFile
     raster: rasterio.DatasetReader
     legend: Legend
     positions: dict[int, int]
@@ -106,9 +115,9 @@ class ClassMap:
 
     @classmethod
     @contextmanager
-    def open(cls, path: str | Path, codes: CodesOption | None = None) -> Iterator["ClassMap"]:
+    def open(cls, path: str | StoredFile, codes: CodesOption | None = None) -> Iterator["ClassMap"]:
         """Any GeoTIFF of whole numbers. `codes` names its values, or renames its classes."""
-        path = Path(path).expanduser()
+        path = file_at(path)
         with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES), open_raster(path) as raster:
             lattice = Lattice(place_of(raster)[0].crs, raster.transform)
             if raster.count != 1 or "LAYER" in raster.tags():
@@ -225,7 +234,7 @@ def read_provenance(raster: rasterio.DatasetReader) -> Provenance | None:
         return Provenance.model_validate_json(tag) if tag else None
     except ValidationError:
         raise CubeError(
-            f"The record of how {raster.name} was made is damaged. Predict the map again."
+            f"The record of how {name_of(raster)} was made is damaged. Predict the map again."
         ) from None
 
 
@@ -239,11 +248,11 @@ def _numbers_as_names(raster: rasterio.DatasetReader) -> dict[int, str]:
         present.discard(raster.nodata)
         if len(present) >= NO_LABEL or any(value % 1 for value in present):
             raise CubeError(
-                f"{raster.name} is not a class map, whose pixels are up to {NO_LABEL - 1} "
+                f"{name_of(raster)} is not a class map, whose pixels are up to {NO_LABEL - 1} "
                 "different whole numbers."
             )
     if not present:
-        raise CubeError(f"{raster.name} has no mapped pixel: all of it is nodata.")
+        raise CubeError(f"{name_of(raster)} has no mapped pixel: all of it is nodata.")
     return {int(value): str(int(value)) for value in present}
 
 
@@ -254,7 +263,7 @@ def _unmasked(raster: rasterio.DatasetReader, window: Window) -> np.ndarray | bo
     return raster.read_masks(1, window=rasterio.windows.Window.from_slices(*window.slices)) > 0
 
 
-def _renamed(path: Path, names: dict[int, str], codes: Codes) -> dict[int, str]:
+def _renamed(path: StoredFile, names: dict[int, str], codes: Codes) -> dict[int, str]:
     """A class that has a name keeps it, unless a code or `*` gives another."""
     spellings = {value: (str(value), spelled(name)) for value, name in names.items()}
     if REST not in codes.classes:

@@ -15,7 +15,7 @@ def info(cube: CubeLike, /) -> Report:
     Parameters
     ----------
     cube
-        A cube's path or URL, a run's folder, or a map's .tif file.
+        A cube's path or URL, a run's folder, or the path or URL of a map's .tif file.
     """
     path = _local_path(cube)
     if path and _is_run(path):
@@ -27,7 +27,7 @@ def info(cube: CubeLike, /) -> Report:
     if path and (path.is_file() or path.suffix.lower() in (".tif", ".tiff")):
         from .map_info import describe_map
 
-        return describe_map(path)
+        return describe_map(str(cube) if "://" in str(cube) else path)
     return describe_cube(cube)
 
 

@@ -1,6 +1,7 @@
 """Whether a map goes with a cube: the same place, the same season, and the same imagery."""
 
 from ..cube.common.errors import CubeError
+from ..cube.common.stored_files import RemoteFile
 from ..cube.periods import Period, describe_periods, season_year
 from ..cube.store.store import Store
 from .class_map import ClassMap, Provenance
@@ -37,7 +38,8 @@ def require_same_season(map: ClassMap, store: Store, role: str = "map") -> None:
 def is_out_of_date(map: ClassMap, store: Store | None = None) -> bool | None:
     """Whether the cube's imagery has changed since the map was made; None if nothing tells.
 
-    Without `store`, the cube is looked for where the map says it was, on this computer only.
+    Without `store`, the cube is looked for where the map says it was: on this computer, or in
+    the map's own bucket.
     """
     provenance = map.provenance
     if not (provenance and provenance.cube_revision):
@@ -61,9 +63,13 @@ def map_year(provenance: Provenance) -> int:
 
 
 def _cube_of(map: ClassMap, provenance: Provenance) -> Store | None:
-    if not provenance.cube or "://" in provenance.cube:
+    cube = provenance.cube
+    is_near = "://" not in cube or (
+        isinstance(map.path, RemoteFile) and map.path.shares_bucket(cube)
+    )
+    if not (cube and is_near):
         return None
     try:
-        return Store.open(map.path.parent / provenance.cube)
+        return Store.open(cube if isinstance(map.path, RemoteFile) else map.path.parent / cube)
     except (CubeError, OSError):
         return None

@@ -1,6 +1,6 @@
 """How much of a map is in doubt, from the quality layer beside it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -33,6 +33,12 @@ class DoubtfulLand(BaseModel):
             few_observations_hectares=hectares[quality == Quality.FEW_OBSERVATIONS].sum(),
             unlike_training_hectares=hectares[quality == Quality.UNLIKE_TRAINING].sum(),
             unmapped_hectares=hectares[np.isin(quality, DOUBTFUL) & (classes == NO_LABEL)].sum(),
+        )
+
+    @classmethod
+    def total(cls, parts: Sequence["DoubtfulLand"]) -> "DoubtfulLand":
+        return cls(
+            **{name: sum(getattr(part, name) for part in parts) for name in cls.model_fields}
         )
 
     @property

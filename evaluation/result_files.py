@@ -4,15 +4,17 @@ from pathlib import Path
 
 from ..cube.common.errors import CubeError
 from ..cube.common.files import Inputs, check_output
+from ..cube.common.stored_files import file_at
 from ..cube.common.tables import check_table_path
 from ..cube.common.tables.writing import MAP_DRIVERS
 from .class_map import side_files
 
 
 def map_files(*maps: str | Path | None) -> list[Path]:
-    """Class maps and the files beside them, which no result may replace."""
-    paths = [Path(map).expanduser() for map in maps if map]
-    return paths + [beside for path in paths for beside in side_files(path).values()]
+    """Local class maps and the files beside them, which no result may replace."""
+    paths = [file_at(map) for map in maps if map]
+    paths += [beside for path in paths for beside in side_files(path).values()]
+    return [path for path in paths if isinstance(path, Path)]
 
 
 def has_shapes(path: Path) -> bool:

@@ -4,6 +4,7 @@ The table has a row for each labelled pixel, with its centre's `lon` and `lat`. 
 trained the run, it also has the results of cross-validation: `block`, `reference` and `predicted`.
 """
 
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from pyarrow import ArrowException
 
 from ..cube.common.errors import CubeError
+from ..cube.common.stored_files import StoredFile
 from ..cube.legend import NO_LABEL
 from ..cube.store.schema import SUBSETS
 from ..cube.store.store import Store
@@ -62,8 +64,8 @@ def training_sources(store: Store, provenance: Provenance) -> list[str]:
     return [name for name in sources if sources[name].fingerprint in provenance.label_fingerprints]
 
 
-def _read(path: Path, remedy: str) -> pd.DataFrame:
+def _read(path: StoredFile, remedy: str) -> pd.DataFrame:
     try:
-        return pd.read_parquet(path)
+        return pd.read_parquet(BytesIO(path.read_bytes()))
     except (OSError, ArrowException):
         raise CubeError(f"{path} is missing or damaged. {remedy}") from None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import CubeError, ReadError
 from .object_stores import ConditionFailed
@@ -44,6 +44,9 @@ class RemoteFile:
     def with_suffix(self, suffix: str) -> "RemoteFile":
         return RemoteFile(self.url.removesuffix(self.suffix) + suffix)
 
+    def shares_bucket(self, url: str) -> bool:
+        return url.split("/")[:3] == self.url.split("/")[:3]
+
     def exists(self) -> bool:
         return self.folder.exists(self.name)
 
@@ -62,6 +65,7 @@ class RemoteFile:
 
 
 StoredFile = Path | RemoteFile
+AnyFile = TypeVar("AnyFile", bound=StoredFile)
 
 
 def file_at(location: str | StoredFile) -> StoredFile:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..common.console import note
 from ..common.errors import CubeError
+from ..common.stored_files import StoredFile
 from ..geo.rasters import PROVENANCE_TAG, open_raster
 from ..periods import Period, season_year
 from .values import column_values
@@ -112,7 +113,7 @@ class LabelSeason:
         return np.array([fits.get(cell or "", True) for cell in cells])
 
 
-def year_of_map(path: Path) -> int | None:
+def year_of_map(path: StoredFile) -> int | None:
     """The season of a map that `cube predict` made."""
     with open_raster(path) as raster:
         tag = raster.tags().get(PROVENANCE_TAG)
@@ -124,7 +125,7 @@ def year_of_map(path: Path) -> int | None:
         return None
 
 
-def year_in_name(path: Path) -> int | None:
+def year_in_name(path: StoredFile) -> int | None:
     """The year in a product's file name, if it has just one."""
     years = set(re.findall(r"(?<!\d)20\d\d(?!\d)", path.stem))
     return int(years.pop()) if len(years) == 1 else None

@@ -25,7 +25,7 @@ from .codes import DROPPED, KEPT, Codes
 from .collection import from_collection
 from .dates import LabelSeason
 from .gridding import GriddedCodes, gridded, paint
-from .opening import local_file, open_file
+from .opening import open_file, source_file
 from .presets import PRESETS, Preset
 from .rasters import RasterLabels
 from .shapes import ShapeLabels
@@ -109,11 +109,15 @@ def labels(
             opened = from_collection(Catalog(catalog), collection, asset, store, reader)
         else:
             season = None if any_year else LabelSeason(store.periods())
-            source = local_file(name, source, store.year, season)
-            opened = open_file(source, store, column, meanings, options, season)
+            file = source_file(name, source, store.year, season)
+            source = str(file)
+            opened = open_file(file, store, column, meanings, options, season)
         if isinstance(opened, RasterLabels):
             _settle_nodata(opened, nodata, meanings)
-        found = stack.enter_context(gridded(opened, store, runner))
+        readers = runner
+        if isinstance(opened, RasterLabels) and opened.is_local and not runner.is_local:
+            readers = stack.enter_context(Runner(local=True))  # Workers may not have the file.
+        found = stack.enter_context(gridded(opened, store, readers))
         legend, lookup = _legend(opened, found, meanings, background)
         record = _record(found, legend, lookup, str(source or collection))
         if isinstance(opened, ShapeLabels):

@@ -8,6 +8,9 @@ import shapely
 from ..common.console import note
 from ..common.errors import CubeError
 from ..common.file_options import FileOptions
+from ..common.http import redacted
+from ..common.object_stores import is_object_url
+from ..common.stored_files import StoredFile, file_at
 from ..geo.grid import in_lon_lat
 from ..geo.rasters import is_raster
 from ..geo.vectors import read_stored, usable_features
@@ -26,16 +29,24 @@ if TYPE_CHECKING:
 _SAMPLE_ROWS = 1000
 
 
-def local_file(name: str, source: str | Path | None, year: int, season: LabelSeason | None) -> Path:
+def source_file(
+    name: str, source: str | Path | None, year: int, season: LabelSeason | None
+) -> StoredFile:
     """SOURCE, or else the download of the preset `name`. A preset's map must be of the season."""
     preset = PRESETS.get(name, Preset())
     if source is None and preset.downloads:
         return download(name, _preset_year(name, year, season))
     if source is None:
         raise CubeError(f"Give the file that holds '{name}' as SOURCE, or a --collection.")
-    path = Path(source).expanduser().resolve()
+    if "://" in str(source) and not is_object_url(str(source)):
+        raise CubeError(f"Cannot read labels at {redacted(str(source))}. Download the file first.")
+    path = file_at(source)
+    if isinstance(path, Path):
+        path = path.resolve()
+    elif path.suffix.lower() not in (".tif", ".tiff"):
+        raise CubeError(f"Only a GeoTIFF is read from an object store. Download {path} first.")
     if not path.exists():
-        raise CubeError(f"There is no file {source}. Give a local raster or vector file.")
+        raise CubeError(f"There is no file {source}. Give a raster or vector file.")
     if season and name in PRESETS:
         season.require_year(year_in_name(path), f"By its name, {path.name}")
     if preset.downloads:
@@ -53,7 +64,7 @@ def _preset_year(name: str, year: int, season: LabelSeason | None) -> int:
 
 
 def open_file(
-    path: Path,
+    path: StoredFile,
     store: Store,
     column: str | None,
     codes: Codes,
@@ -62,7 +73,8 @@ def open_file(
 ) -> RasterLabels | ShapeLabels:
     """A raster, or shapes with a class column. Without a `season`, labels of any year will do."""
     # A GeoPackage may hold a raster beside the layer that is asked for.
-    if not is_raster(path) or (options.layer and path.suffix.lower() == ".gpkg"):
+    is_layer = options.layer and path.suffix.lower() == ".gpkg"
+    if isinstance(path, Path) and (is_layer or not is_raster(path)):
         return _open_shapes(path, store, column, codes, options, season)
     if options.where:
         raise CubeError(f"--where chooses rows, and {path} is a raster. Choose with --codes.")

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 import rasterio
@@ -17,8 +16,9 @@ from shapely.geometry.base import BaseGeometry
 
 from ..common.errors import CubeError
 from ..common.http import redacted
+from ..common.stored_files import StoredFile
 from ..geo.grid import box, in_lon_lat
-from ..geo.rasters import class_names, open_raster, place_of
+from ..geo.rasters import class_names, open_raster, place_of, unreadable
 from ..geo.warp import Lattice, Warp
 from ..geo.window import Window
 from ..sources.scenes.reader import Reader
@@ -37,7 +37,7 @@ _SAMPLE_SIDE = 2048
 
 @dataclass
 class RasterLabels:
-    """Local files of any format that GDAL reads, or remote GeoTIFFs. Earlier ones win."""
+    """Local files of any format that GDAL reads, or GeoTIFFs by URL. Earlier ones win."""
 
     hrefs: list[str]
     dtype: np.dtype
@@ -45,11 +45,11 @@ class RasterLabels:
     names: dict[int, str] = field(default_factory=dict)
     """The names that the map itself gives its codes."""
     reader: Reader | None = None
-    """For remote files."""
+    """For a catalog's files."""
     footprints: list[BaseGeometry] = field(default_factory=list)
 
     @classmethod
-    def open(cls, path: Path) -> "RasterLabels":
+    def open(cls, path: StoredFile) -> "RasterLabels":
         with open_raster(path) as raster:
             place_of(raster)
             if raster.count != 1:
@@ -58,6 +58,11 @@ class RasterLabels:
                 )
             dtype = np.dtype(raster.dtypes[0])
             return cls([str(path)], dtype, raster.nodata, class_names(raster.tags(1)))
+
+    @property
+    def is_local(self) -> bool:
+        """Whether its files are on this computer."""
+        return any("://" not in href for href in self.hrefs)
 
     def near(self, grid: GeoBox, tile: Window) -> "RasterLabels":
         """The part of the source that a worker needs for one tile."""
@@ -209,4 +214,4 @@ def _reading(href: str) -> Iterator[None]:
     try:
         yield
     except RasterioError as error:
-        raise CubeError(f"Cannot read {href}: it is damaged ({error}).") from None
+        raise unreadable(f"Cannot read {href}: it is damaged ({error}).") from None

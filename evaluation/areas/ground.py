@@ -44,7 +44,7 @@ def census(
         return tile, read(tile), zones.near(tile) if zones else None
 
     tiles = tiles or map.tiles()
-    found = dict(runner.map(_measure, map.lattice, tiles, title="Measuring", load=load))
+    found = dict(runner.map(measure_tile, map.lattice, tiles, title="Measuring", load=load))
     # In order, so that sums do not depend on which worker was faster.
     by_tile = pd.concat([found[tile][0].assign(tile=number) for number, tile in enumerate(tiles)])
     in_zones = [part for tile in tiles for part in found[tile][1]]
@@ -86,9 +86,10 @@ def pixel_metres(map: ClassMap) -> float:
     return float(np.sqrt(pixel_hectares(map.lattice, row, column).item() * 1e4))
 
 
-def _measure(
+def measure_tile(
     lattice: Lattice, job: tuple[Window, np.ndarray, ZoneShapes | None]
 ) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+    """One tile's part of a census: its sums in all, and within the zones."""
     tile, values, zones = job
     corner_hectares = pixel_hectares(lattice, np.array([tile.top]), np.array([tile.left])).item()
     cell = int(np.clip(_UNIFORM_METRES / np.sqrt(max(corner_hectares * 1e4, 1)), 1, 256))

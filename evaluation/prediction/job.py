@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -13,19 +14,21 @@ from ...cube.common.errors import CubeError
 from ...cube.common.files import fingerprint
 from ...cube.common.outputs import Claim, Draft
 from ...cube.common.runner import Runner
-from ...cube.common.tables import write_table
+from ...cube.common.storage import ObjectStorage
+from ...cube.common.stored_files import StoredFile
 from ...cube.geo.window import Window
 from ...cube.labelling.mask import CroplandMask
 from ...cube.periods import Period, season_year
 from ...cube.store.store import Store
 from ...models.dense.run import DenseRun, run_fingerprint
 from ..class_map import ClassMap, Provenance, side_files
+from ..quality import DoubtfulLand
 from ..training_labels import training_labels
 from .engine import Engine
 from .products import FinishedLayers, write_rasters
 from .runtime import Precision, Runtime, choose_runtime
 from .scratch import Scratch
-from .stac_item import write_item
+from .stac_item import item_json
 from .tiles import FIRST_PROBABILITY, TilePredictor, tile_side
 
 _FROM_THE_CARD = {
@@ -35,6 +38,12 @@ _FROM_THE_CARD = {
 _TILES_WORTH_COMPILING = 200
 # A generous guess at a pixel's bytes in one layer: predicted, compressed, and in the final file.
 _BYTES_A_PIXEL_LAYER = 0.7
+
+
+class Outcome(NamedTuple):
+    doubtful: DoubtfulLand | None
+    agreement: float | None = None
+    """Of a lower precision with float32."""
 
 
 @dataclass
@@ -64,7 +73,7 @@ class PredictionJob:
     def run(self) -> DenseRun:
         return self.engine.run
 
-    def provenance(self, out: Path, precision: str | None = None) -> Provenance:
+    def provenance(self, out: StoredFile, precision: str | None = None) -> Provenance:
         card = self.run.card
         mask = self.cropland and self.cropland.fingerprint
         return Provenance(
@@ -79,14 +88,14 @@ class PredictionJob:
             **card.model_dump(include=_FROM_THE_CARD),
         )
 
-    def make(self, out: Path, claim: Claim, runner: Runner, overwrite: bool) -> float | None:
-        """Predict, write and publish the map. Returns a lower precision's agreement."""
+    def make(self, out: StoredFile, claim: Claim, runner: Runner, overwrite: bool) -> Outcome:
+        """Predict, write and publish the map."""
         draft = claim.draft(self.tile_settings, overwrite=overwrite)
         layers = FIRST_PROBABILITY + (len(self.run.card.classes) if self.probabilities else 0)
         side = self.tile or tile_side(self.store, self.engine, runner.threads)
         scratch = Scratch.of(draft, self.store.manifest.shape, side, layers)
-        tiles = self._tiles(scratch.side)
-        pending = scratch.pending(tiles)
+        scratch = replace(scratch, tiles=frozenset(self._tiles(scratch.side)))
+        pending = scratch.pending()
         pixels = min(self.store.outline.area, sum(tile.pixels for tile in pending))
         claim.require_space(pixels * (layers - 1) * _BYTES_A_PIXEL_LAYER)
         with _one_torch_thread(runner):
@@ -94,15 +103,14 @@ class PredictionJob:
                 self.engine, self.store, self.periods, self.runtime, self.precision, runner.is_local
             )
             chosen.engine.compile = len(pending) >= _TILES_WORTH_COMPILING
-            note(f"Predicting {len(pending)} of {len(tiles)} tiles.")
+            note(f"Predicting {len(pending)} of {len(scratch.tiles)} tiles.")
             workers_see_scratch = self._predict(chosen.engine, scratch, pending, runner)
-        # The mask is a file on this computer, which workers may not have.
-        on_workers = runner.is_local or (workers_see_scratch and not self.cropland)
+        on_workers = runner.is_local or workers_see_scratch
+        provenance = self.provenance(out, chosen.precision)
         with Runner(local=True) as here:
-            writers = runner if on_workers else here
-            self._write(out, draft, scratch, self.provenance(out, chosen.precision), writers)
+            doubtful = self._write(out, draft, scratch, provenance, runner if on_workers else here)
         draft.publish(out.name, remove=[path.name for path in side_files(out).values()])
-        return chosen.agreement
+        return Outcome(doubtful, chosen.agreement)
 
     def _tiles(self, side: int) -> list[Window]:
         cropland = self.cropland
@@ -116,11 +124,11 @@ class PredictionJob:
     def _predict(
         self, engine: Engine, scratch: Scratch, tiles: list[Window], runner: Runner
     ) -> bool:
-        """Returns whether the workers stored every tile themselves."""
+        """Returns whether the workers are known to reach the scratch."""
         scratch.begin()
         predictor = TilePredictor(self.store, self.periods, engine, scratch.layers, self.map_gaps)
         by_shape = sorted(tiles, key=lambda tile: tile.shape, reverse=True)
-        stored_by_workers = bool(tiles)
+        stored_by_workers = bool(tiles) or isinstance(scratch.storage, ObjectStorage)
         for tile, content in runner.map(
             _predict_tile,
             (predictor, scratch),
@@ -134,19 +142,29 @@ class PredictionJob:
         return stored_by_workers
 
     def _write(
-        self, out: Path, draft: Draft, scratch: Scratch, provenance: Provenance, runner: Runner
-    ) -> None:
+        self,
+        out: StoredFile,
+        draft: Draft,
+        scratch: Scratch,
+        provenance: Provenance,
+        runner: Runner,
+    ) -> DoubtfulLand:
         draft.storage.delete_folder("")  # An earlier attempt may have had other options.
-        drafted = draft.folder / out.name
         legend = self.run.card.legend
-        layers = FinishedLayers(scratch, self.cropland, self.min_pixels)
-        rasters = write_rasters(drafted, layers, self.store, legend, provenance, runner)
+        layers = FinishedLayers(scratch, self.store.lattice, self.min_pixels)
+        rasters = write_rasters(
+            out.name, draft, layers, self.cropland, self.store, legend, provenance, runner
+        )
+        beside = side_files(out)
         labels = training_labels(self.run.folder, self.store, provenance)
         if labels is not None:
-            write_table(labels, side_files(drafted)["training"])
-        write_item(rasters, self.store, self.periods, legend, provenance)
-        with ClassMap.open(drafted) as written:
+            table = labels.to_parquet(index=False, compression="zstd")
+            draft.storage.put(beside["training"].name, table)
+        item = item_json(rasters.files, self.store, self.periods, legend, provenance)
+        draft.storage.put(beside["item"].name, item)
+        with ClassMap.open(rasters.files["classes"]) as written:
             written.read(Window.square(0, 0, 1))
+        return rasters.doubtful
 
 
 def _predict_tile(shared: tuple[TilePredictor, Scratch], tile: Window) -> bytes | None:
@@ -158,9 +176,9 @@ def _predict_tile(shared: tuple[TilePredictor, Scratch], tile: Window) -> bytes 
     scratch.write(tile, content)
 
 
-def _seen_from(out: Path, cube: str) -> str:
-    """The cube's place from the map's folder, which holds when both are moved."""
-    if "://" not in cube:
+def _seen_from(out: StoredFile, cube: str) -> str:
+    """The cube's place from a local map's folder, which holds when both are moved."""
+    if isinstance(out, Path) and "://" not in cube:
         with suppress(ValueError):  # On Windows, another drive.
             return Path(os.path.relpath(cube, out.resolve().parent)).as_posix()
     return cube

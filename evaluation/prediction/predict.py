@@ -13,6 +13,7 @@ from ...cube.common.file_options import FileOptions
 from ...cube.common.files import check_output, refuse_input
 from ...cube.common.outputs import claim_file
 from ...cube.common.runner import Runner
+from ...cube.common.stored_files import StoredFile, file_at
 from ...cube.labelling.mask import open_mask
 from ...cube.periods import Months, Period, describe_periods
 from ...cube.store.manifest import CHUNK
@@ -24,7 +25,7 @@ from ..class_map import ClassMap, side_files
 from ..quality import DoubtfulLand
 from .compatibility import served_periods
 from .engine import Engine
-from .job import PredictionJob
+from .job import Outcome, PredictionJob
 from .land_rule import require_land_rule
 from .products import LARGEST_MAPPING_UNIT
 from .runtime import Precision, Runtime
@@ -92,7 +93,8 @@ def predict(
     cube
         The cube's path or URL. It may be of another year or region.
     out
-        The class map, a .tif file. Its confidence, quality and STAC item go beside it.
+        The class map: the path or URL of a .tif file. Its confidence, quality and STAC item go
+        beside it.
     months
         Map from these of the run's months alone.
     precision
@@ -117,7 +119,7 @@ def predict(
     overwrite
         Replace the map at --out.
     """
-    out = _checked_path(out, mask)
+    target = _checked_file(out, mask)
     _check_options(min_pixels, precision, runtime, tile)
     store = Store.open(cube)
     trained = load(run, model=model)
@@ -138,20 +140,21 @@ def predict(
     bytes_per_worker = 1e9 if works_in_pieces(job.engine) else 4e9
     with (
         Runner(workers, scheduler, bytes_per_worker) as runner,
-        claim_file(out, "map", inputs=[mask]) as claim,
+        claim_file(str(target), "map", inputs=[mask]) as claim,
     ):
-        agreement = None
-        if not overwrite and is_up_to_date(out, job.provenance(out)):
+        if not overwrite and is_up_to_date(target, job.provenance(target)):
             note("The map is up to date.")
+            with ClassMap.open(target) as written, Runner(local=True) as here:
+                outcome = Outcome(doubtful_land(written, here))
         else:
             runner.connect()
-            agreement = job.make(out, claim, runner, overwrite)
-        return _report(out, job, agreement if precision == "int8" else None)
+            outcome = job.make(target, claim, runner, overwrite)
+        return _report(target, job, outcome)
 
 
-def _report(out: Path, job: PredictionJob, int8_agreement: float | None) -> MapReport:
+def _report(out: StoredFile, job: PredictionJob, outcome: Outcome) -> MapReport:
     paths = side_files(out) | {"classes": out}
-    with ClassMap.open(out) as written, Runner(local=True) as here:
+    with ClassMap.open(out) as written:
         assert written.provenance
         return MapReport(
             files={name: str(path) for name, path in paths.items() if path.exists()},
@@ -162,19 +165,22 @@ def _report(out: Path, job: PredictionJob, int8_agreement: float | None) -> MapR
             open_periods=tuple(
                 each.name for each in job.store.open_periods() if each in job.periods
             ),
-            quality=doubtful_land(written, here),
+            quality=outcome.doubtful,
             precision=written.provenance.precision,
-            int8_agreement=int8_agreement,
+            int8_agreement=outcome.agreement if job.precision == "int8" else None,
         )
 
 
-def _checked_path(out: str | Path, mask: str | Path | None) -> Path:
-    path = check_output(out, overwrite=True, inputs=[mask])
-    if path.suffix.lower() not in (".tif", ".tiff"):
+def _checked_file(out: str | Path, mask: str | Path | None) -> StoredFile:
+    file = file_at(out)
+    if isinstance(file, Path):
+        check_output(file, overwrite=True, inputs=[mask])
+    if file.suffix.lower() not in (".tif", ".tiff"):
         raise CubeError(f"Cannot write a map to {out}. Give a file name that ends in .tif.")
-    for beside in side_files(path).values():
-        refuse_input(beside, [mask])
-    return path
+    if isinstance(file, Path):
+        for beside in side_files(file).values():
+            refuse_input(beside, [mask])
+    return file
 
 
 def _check_options(min_pixels: int, precision: str, runtime: str, tile: int | None) -> None:

@@ -1,6 +1,6 @@
 """Predicted tiles, kept in the map's draft so that a killed job resumes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import imagecodecs
@@ -23,6 +23,8 @@ class Scratch:
     shape: tuple[int, int]
     side: int
     layers: int
+    tiles: frozenset[Window] = field(default=frozenset(), repr=False)
+    """Those that the map needs."""
 
     @classmethod
     def of(cls, draft: Draft, shape: tuple[int, int], side: int, layers: int) -> "Scratch":
@@ -37,9 +39,9 @@ class Scratch:
         """False on a worker that does not share the client's disk."""
         return self.storage.exists(_TILE_SIDE)
 
-    def pending(self, tiles: list[Window]) -> list[Window]:
+    def pending(self) -> list[Window]:
         done = set(self.storage.names())
-        return [tile for tile in tiles if _key(tile) not in done]
+        return [tile for tile in sorted(self.tiles) if _key(tile) not in done]
 
     def compressed(self, layers: np.ndarray) -> bytes:
         encode: Any = imagecodecs.lz4f_encode  # Its stubs forget that it takes any buffer.
@@ -49,26 +51,24 @@ class Scratch:
         self.storage.put(_key(tile), content)
 
     def read(self, window: Window) -> np.ndarray:
-        """Shaped (layer, y, x). Tiles that were not predicted hold NO_LABEL."""
+        """Shaped (layer, y, x). Tiles that the map does not need hold NO_LABEL."""
         pixels = np.full((self.layers, *window.shape), NO_LABEL, np.uint8)
         for cell in window.cells(self.side):
             tile = cell & Window.whole(self.shape)
-            content = self.storage.get(_key(tile))
-            if content is not None:
+            if tile in self.tiles:
                 part = tile & window
-                pixels[:, *part.within(window)] = self._decoded(tile, content)[
-                    :, *part.within(tile)
-                ]
+                pixels[:, *part.within(window)] = self._layers_of(tile)[:, *part.within(tile)]
         return pixels
 
-    def _decoded(self, tile: Window, content: bytes) -> np.ndarray:
+    def _layers_of(self, tile: Window) -> np.ndarray:
+        content = self.storage.get(_key(tile)) or b""
         try:
             layers = np.frombuffer(imagecodecs.lz4f_decode(content), np.uint8)
             return layers.reshape(self.layers, *tile.shape)
         except (RuntimeError, ValueError):
             self.storage.delete(_key(tile))
             raise CubeError(
-                "A tile that an earlier run predicted was damaged, and has been dropped. "
+                "A tile that was predicted earlier is damaged or missing, and has been dropped. "
                 "Run the same command again."
             ) from None
 

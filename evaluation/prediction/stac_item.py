@@ -3,14 +3,13 @@
 import json
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import shapely
 from shapely.geometry import mapping
 
 from ...cube.common.errors import CubeError, already_exists
-from ...cube.common.files import write_atomically
+from ...cube.common.stored_files import StoredFile, size_of
 from ...cube.geo.date_line import search_boxes
 from ...cube.geo.grid import in_lon_lat
 from ...cube.geo.rasters import open_raster
@@ -27,20 +26,20 @@ _EXTENSIONS = [
 ]
 
 
-def write_item(
-    rasters: dict[str, Path],
+def item_json(
+    rasters: dict[str, StoredFile],
     store: Store,
     periods: Sequence[Period],
     legend: Legend,
     provenance: Provenance,
-) -> None:
+) -> bytes:
     footprint = in_lon_lat(store.outline.convex_hull, store.grid).simplify(1e-5)
     boxes = search_boxes(footprint)  # Two, across the date line.
     _, south, _, north = footprint.bounds
     assets: dict[str, Any] = {}
     for name, path in rasters.items():
         assets[name] = {"href": f"./{path.name}", "type": _COG, "roles": ["data"]}
-        assets[name]["file:size"] = path.stat().st_size
+        assets[name]["file:size"] = size_of(path)
     assets["classes"]["classification:classes"] = _classes(legend)
     crs = store.manifest.crs
     item = {
@@ -62,10 +61,10 @@ def write_item(
         "assets": assets,
         "links": [],
     }
-    write_atomically(side_files(rasters["classes"])["item"], json.dumps(item, indent=1).encode())
+    return json.dumps(item, indent=1).encode()
 
 
-def is_up_to_date(out: Path, provenance: Provenance) -> bool:
+def is_up_to_date(out: StoredFile, provenance: Provenance) -> bool:
     """Whether this very map is there, whole. Anything else in its place is an error."""
     paths = {"classes": out} | side_files(out)
     existing = {name: path for name, path in paths.items() if path.exists()}
@@ -75,7 +74,7 @@ def is_up_to_date(out: Path, provenance: Provenance) -> bool:
     if sizes is None:
         raise _not_this_map(next(iter(existing.values())), provenance)
     for name, path in existing.items():
-        if path.suffix.lower() in (".tif", ".tiff") and path.stat().st_size != sizes.get(name):
+        if path.suffix.lower() in (".tif", ".tiff") and size_of(path) != sizes.get(name):
             raise CubeError(
                 f"{path} was changed or damaged after it was written. Choose another --out, or "
                 "replace it with --overwrite."
@@ -96,7 +95,7 @@ def _classes(legend: Legend) -> list[dict[str, Any]]:
     ]
 
 
-def _recorded_sizes(item_path: Path, provenance: Provenance) -> dict[str, int] | None:
+def _recorded_sizes(item_path: StoredFile, provenance: Provenance) -> dict[str, int] | None:
     """None unless the item is of this very map."""
     try:
         item = json.loads(item_path.read_bytes())
@@ -106,7 +105,7 @@ def _recorded_sizes(item_path: Path, provenance: Provenance) -> dict[str, int] |
         return None
 
 
-def _not_this_map(path: Path, provenance: Provenance) -> CubeError:
+def _not_this_map(path: StoredFile, provenance: Provenance) -> CubeError:
     try:
         with open_raster(path) as raster:
             made = read_provenance(raster)

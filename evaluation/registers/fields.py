@@ -14,6 +14,7 @@ from ...cube.common.errors import CubeError
 from ...cube.common.file_options import FileOptions
 from ...cube.common.files import check_output
 from ...cube.common.runner import Runner
+from ...cube.common.stored_files import StoredFile
 from ...cube.common.tables import check_table_path, column_named, write_shape_table
 from ...cube.geo.rasters import PROVENANCE_TAG, open_raster
 from ...cube.geo.vectors import read_stored
@@ -111,7 +112,7 @@ def fields(
     return _report(path, found, legend, results.get("contradicts_declared"))
 
 
-def _confidence_file(class_map: ClassMap) -> Path | None:
+def _confidence_file(class_map: ClassMap) -> StoredFile | None:
     path = side_files(class_map.path)["confidence"]
     if not path.exists():
         return None

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import shapely
 
 from ...cube.common.runner import Runner
+from ...cube.common.stored_files import StoredFile
 from ...cube.geo.projection import apply, transformer
 from ...cube.geo.rasters import open_raster, read_window
 from ...cube.geo.scan_line import PixelRuns, gdal_pixel_runs, joined_ranges
@@ -36,7 +36,7 @@ _LARGEST_READ = 2 * TILE
 
 
 def majorities(
-    register: StoredFeatures, class_map: ClassMap, confidence: Path | None, runner: Runner
+    register: StoredFeatures, class_map: ClassMap, confidence: StoredFile | None, runner: Runner
 ) -> np.ndarray:
     """One MAJORITY for each row of the register."""
     files = (class_map, confidence)
@@ -66,7 +66,7 @@ def _neighbours(register: StoredFeatures, class_map: ClassMap) -> list[np.ndarra
     return [members for members in groups if len(members)]
 
 
-def _summarise(files: tuple[ClassMap, Path | None], group: StoredFeatures) -> np.ndarray:
+def _summarise(files: tuple[ClassMap, StoredFile | None], group: StoredFeatures) -> np.ndarray:
     class_map, confidence_path = files
     runs = gdal_pixel_runs(_in_pixels(group, class_map))
     # By field and class. The last class stands for unmapped pixels.

@@ -1,12 +1,12 @@
 """Scoring against a label map on its own, coarser grid."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ...cube.common.errors import CubeError
+from ...cube.common.stored_files import StoredFile, file_at
 from ...cube.geo.projection import apply, transformer
 from ...cube.geo.rasters import is_raster, open_raster, place_of, read_window
 from ...cube.geo.warp import Lattice, Warp
@@ -30,7 +30,7 @@ class NativeInput(NamedTuple):
 @dataclass
 class NativeScorer:
     scorer: TileScorer
-    path: Path
+    path: StoredFile
     lattice: Lattice
     place: Window
     margin: int
@@ -40,7 +40,7 @@ class NativeScorer:
     def of(cls, scorer: TileScorer) -> "NativeScorer":
         store = scorer.stack.store
         name, *others = scorer.stack.names
-        path = Path(store.manifest.labels[name].source)
+        path = file_at(store.manifest.labels[name].source)
         if others or not is_raster(path) or not path.exists():
             raise CubeError(
                 f"--native needs one label source and its raster, which for '{name}' was "
