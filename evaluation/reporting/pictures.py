@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 from odc.geo.geobox import GeoBox
 
-from ...cube.geo.projection import apply, moved
+from ...cube.geo.projection import LON_LAT, apply, moved, transformer
 from ...cube.geo.warp import Lattice
 from ...cube.geo.window import Window
 from ...cube.legend import NO_LABEL
@@ -26,9 +26,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LONGEST_SIDE = 1000
-_LARGE_INCHES = 9.6, 6.6
+_LARGE_INCHES = 8.2, 6.0
 _SMALL_INCHES = 4.8, 4.4
-_MARGIN_INCHES = 0.85, 0.55
+_MARGIN_INCHES = 0.5, 0.5
+_TICK_INCHES = 0.75
 _MOST_DOTS = 3000
 _MOST_OUTLINES = 2000
 _MOST_ZONE_NAMES = 40
@@ -42,6 +43,12 @@ class LabelComparison:
     scores: Evaluation
     grid: GeoBox
     pixels: list[ScoredPixels]
+
+
+def centre_in_degrees(grid: GeoBox) -> tuple[float, float]:
+    """Longitude and latitude."""
+    height, width = grid.shape.yx
+    return transformer(str(grid.crs), LON_LAT).transform(*grid.transform @ (width / 2, height / 2))
 
 
 def picture_step(shape: tuple[int, int]) -> int:
@@ -133,9 +140,11 @@ class MapFrame:
         axes.set_xlabel("Longitude (°)" if is_geographic else f"Easting ({unit})", fontsize=8)
         axes.set_ylabel("Latitude (°)" if is_geographic else f"Northing ({unit})", fontsize=8)
         axes.ticklabel_format(style="plain", useOffset=False)
-        axes.tick_params(labelsize=8)
-        for axis, length in zip(("x", "y"), inches, strict=True):
-            axes.locator_params(axis, nbins=max(1, int(length)), steps=[1, 2, 5, 10], min_n_ticks=1)
+        axes.tick_params(labelsize=8, colors="#5a6469")
+        for axis, length in zip((axes.xaxis, axes.yaxis), inches, strict=True):
+            axis.set_ticks(_round_ticks(*axis.get_view_interval(), length))
+        for label in axes.get_yticklabels():
+            label.set(rotation=90, verticalalignment="center")
 
     def _draw_scale(self, axes: "Axes", longest: float) -> None:
         """A bar of a round length on the ground, at most `longest` in the grid's own unit."""
@@ -173,9 +182,22 @@ class MapFrame:
         shapes = moved(shapely.simplify(shapes, self._step / 2), self._grid.transform)
         rings = shapely.get_rings(shapely.get_parts(shapes))
         lines = [shapely.get_coordinates(ring) for ring in rings]
-        axes.add_collection(LineCollection(lines, colors="#111111", linewidths=0.8), autolim=False)
+        # A white edge keeps the outline visible on dark classes.
+        for colour, width in (("#ffffff", 2.2), ("#111111", 0.9)):
+            width /= 1 if len(shapes) <= _MOST_ZONE_NAMES else 3
+            outlines = LineCollection(lines, colors=colour, linewidths=width)
+            axes.add_collection(outlines, autolim=False)
         if with_names and len(shapes) <= _MOST_ZONE_NAMES:
             _name_zones(axes, [zones.names[each] for each in numbers], shapes)
+
+
+def _round_ticks(low: float, high: float, inches: float) -> list[float]:
+    """Along an edge of this length, clear of its corners, where two edges' labels would meet."""
+    from matplotlib.ticker import MaxNLocator
+
+    locator = MaxNLocator(max(2, int(inches / _TICK_INCHES)), steps=[1, 2, 2.5, 5, 10])
+    margin = (high - low) * _TICK_INCHES / 4 / inches
+    return [tick for tick in locator.tick_values(low, high) if low + margin < tick < high - margin]
 
 
 def _name_zones(axes: "Axes", names: list[str], shapes: np.ndarray) -> None:

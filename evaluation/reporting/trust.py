@@ -11,6 +11,7 @@ _WEAK_F1 = 0.9
 _FEW_PIXELS = 30
 _FEW_BLOCKS = 10
 _MOST_NAMED = 4
+_SMALL_MAP_HECTARES = 10_000
 
 
 def trust_sentences(areas: Areas, scores: Evaluation | None) -> Iterator[str]:
@@ -20,17 +21,42 @@ def trust_sentences(areas: Areas, scores: Evaluation | None) -> Iterator[str]:
         yield from _on_classes(scores)
         yield from _on_omissions(scores)
     if areas.quality and areas.quality.hectares:
-        land = areas.mapped_hectares + areas.quality.unmapped_hectares
-        share = percent(areas.quality.hectares / land)
+        share = percent(_doubtful_share(areas))
         yield f"{areas.quality.sentence} In all, {share} of the land is in doubt."
     elif areas.quality:
         yield areas.quality.sentence
+
+
+def key_figures(areas: Areas, scores: Evaluation | None) -> Iterator[tuple[str, str]]:
+    """The few figures that head the report, each with what it means."""
+    yield hectares_text(areas.mapped_hectares, areas), "hectares (ha) are mapped"
+    accuracy = areas.overall_accuracy
+    if accuracy:
+        checked = f"of the land is mapped right, by a check at {areas.points:,} random points"
+        yield percent(accuracy.value), checked + _interval(accuracy.interval)
+    elif scores:
+        labels = "labels, which may have trained" if scores.subset == "all" else "labels kept from"
+        agreement = f"agreement with {labels} the model"
+        yield percent(scores.oa), agreement + _interval(scores.intervals["oa"])
+    else:
+        yield "Not checked", "against labels or a random sample"
+    if areas.quality:
+        yield percent(_doubtful_share(areas)), "of the land is marked as in doubt"
+
+
+def hectares_text(hectares: float, areas: Areas) -> str:
+    """With a decimal only on a small map."""
+    return f"{hectares:,.0f}" if areas.mapped_hectares > _SMALL_MAP_HECTARES else f"{hectares:,.1f}"
 
 
 def percent(share: float) -> str:
     """Whole percentages, but for those that would round to none or all."""
     if np.isnan(share):
         return "undefined"
+    if 0 < share <= 0.0005:
+        return "under 0.1%"
+    if 0.9995 <= share < 1:
+        return "over 99.9%"
     return f"{share:.1%}" if 0 < share < 0.01 or 0.99 < share < 1 else f"{share:.0%}"
 
 
@@ -41,6 +67,12 @@ def main_confusion(scores: Evaluation, label: int) -> tuple[str, float] | None:
     if not errors.any():
         return None
     return list(scores.classes)[errors.argmax()], errors.max() / row.sum()
+
+
+def _doubtful_share(areas: Areas) -> float:
+    if not (areas.quality and areas.quality.hectares):
+        return 0
+    return areas.quality.hectares / (areas.mapped_hectares + areas.quality.unmapped_hectares)
 
 
 def _on_areas(areas: Areas) -> Iterator[str]:
@@ -100,17 +132,15 @@ def _on_classes(scores: Evaluation) -> Iterator[str]:
         if not np.isnan(weakest.precision):
             sentence += f", and {percent(weakest.precision)} of what it shows as such is right"
         confusion = main_confusion(scores, list(scores.classes).index(name))
-        yield (
-            f"{sentence}. It is most often mapped as '{confusion[0]}'."
-            if confusion
-            else f"{sentence}."
-        )
+        if confusion:
+            sentence += f". Where the map misses it, it most often shows '{confusion[0]}'"
+        yield f"{sentence}."
     untested = [name for name in scores.classes if name not in tested]
     if untested:
-        yield f"Fewer than {_FEW_PIXELS} labelled pixels test {_listed(untested)}."
+        yield f"Too few labelled pixels (under {_FEW_PIXELS}) test {_listed(untested)}."
     if scores.blocks < _FEW_BLOCKS:
         places = "one block" if scores.blocks == 1 else f"{scores.blocks} blocks"
-        yield f"The labels lie in only {places}, so the map may do otherwise elsewhere."
+        yield f"The labels lie in only {places}, so the map may be better or worse elsewhere."
 
 
 def _on_omissions(scores: Evaluation) -> Iterator[str]:

@@ -24,7 +24,7 @@ for (let text; (text = texts.nextNode()); ) {
   for (const box of range.getClientRects()) if (box.width) boxes.push([box, text, text.data]);
 }
 for (const image of document.images) {
-  if (image.width < 0.6 * image.naturalWidth) faults.push(`shrunk: ${image.alt}`);
+  if (image.width < 0.6 * image.getAttribute("width")) faults.push(`shrunk: ${image.alt}`);
   boxes.push([image.getBoundingClientRect(), image, image.alt]);
 }
 boxes.sort((a, b) => a[0].top - b[0].top);

@@ -1,5 +1,7 @@
 import re
 from html import unescape
+from itertools import combinations
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ from affine import Affine
 from archive import pixel_box, write_raster, write_shapes
 from browser import layout_faults
 from class_maps import predicted, read, with_errors, write_map, write_quality
+from odc.geo.geobox import GeoBox
 from scipy.spatial import KDTree
 
 from cropcube import cube, evaluation
@@ -15,6 +18,8 @@ from cropcube.cube import CubeError
 from cropcube.cube.store.store import Store
 from cropcube.evaluation.class_map import pixels_at
 from cropcube.evaluation.html import Page
+from cropcube.evaluation.reporting.pictures import MapFrame
+from cropcube.evaluation.reporting.trust import percent
 
 SHAPE = 200, 300
 NAMES = (
@@ -68,7 +73,7 @@ def test_the_report_gives_areas_trust_omissions_and_every_zone(job, tmp_path):
     low, high = evaluation.area(map, **options).classes["水稻"].adjusted_hectares.interval
     text = text_of(page)
     expected = [
-        "with data up to 2019-06-28",
+        "44.24° N, 124.27° E, from satellite imagery of June 2019, with data up to 28 June 2019",
         f"{low:,.1f} to {high:,.1f}",
         "Checked at 600 random points",
         "1,800 labelled pixels (3.0%) are unmapped",
@@ -82,6 +87,48 @@ def test_the_report_gives_areas_trust_omissions_and_every_zone(job, tmp_path):
     source = page.read_text("utf-8")
     assert (source.count('<table class="matrix'), source.count("<img")) == (4, 4)
     assert not re.search(r'<script|(src|href)="(?!data:)', source)
+
+
+def test_areas_come_largest_first_with_bars_to_scale_and_a_total(job, tmp_path):
+    map, _, options = job
+    page = tmp_path / "report.html"
+    areas = evaluation.area(map, reference=options["reference"], report=page)
+    adjusted = sorted(
+        (each.adjusted_hectares for each in areas.classes.values()), key=attrgetter("value")
+    )
+    longest = max(each.interval[1] for each in adjusted)
+    bar = r'<rect width="(\S+)".*?<path d="M(\S+) .*?H([\d.]+)'
+    drawn = np.float64(re.findall(bar, page.read_text("utf-8"))) * longest
+    expected = [(each.value, *each.interval) for each in reversed(adjusted)]
+    np.testing.assert_allclose(drawn, expected, atol=0.05)
+    assert re.search(rf"All classes\s+{areas.mapped_hectares:.1f}\s+100%", text_of(page))
+
+
+def test_the_report_says_what_a_baseline_and_crop_cover_left_out(tmp_path):
+    truth = np.zeros((256, 512), np.uint8)
+    truth[:, :256] = 1
+    names = ("other", "maize")
+    path = tmp_path / "cube.zarr"
+    radar = np.full((2, *truth.shape), -10, np.float32)
+    cube.import_files(write_raster(tmp_path / "radar_2019_06.tif", radar), out=path)
+    map = write_map(tmp_path / "map.tif", truth, names)
+    cube.labels(path, "primary", map)
+    truth[:10, :100] = 255
+    baseline = write_map(tmp_path / "baseline.tif", truth, names)
+    page = tmp_path / "report.html"
+    options = {"subset": "all", "baseline": baseline, "min_crop_cover": 0.1}
+    evaluation.evaluate(map, path, **options, report=page)
+    text = text_of(page)
+    assert "1,000 labelled pixels (0.8%) are unmapped in the baseline" in text
+    assert "65,536 labelled pixels (50.0%) lie in patches with under 10% crops" in text
+
+
+@pytest.mark.parametrize(
+    ("share", "text"),
+    [(0, "0%"), (1e-5, "under 0.1%"), (0.004, "0.4%"), (0.9999, "over 99.9%"), (1, "100%")],
+)
+def test_no_share_is_rounded_to_none_or_all(share, text):
+    assert percent(share) == text
 
 
 def test_a_matrix_of_many_classes_shows_every_cell_once(tmp_path):
@@ -119,6 +166,18 @@ def test_nothing_is_clipped_or_overlaps_in_a_browser(tmp_path, classes):
     evaluation.evaluate(map, path, **options, subset="all", strata=True, baseline=map, report=page)
     for width in (1280, 800):
         assert layout_faults(page, width) == []
+
+
+def test_a_long_narrow_map_has_coordinates_that_stay_apart():
+    for shape in [(40, 3000), (3000, 40), (200, 300)]:
+        grid = GeoBox(shape, Affine(10, 0, 600_000, 0, -10, 4_900_000), "EPSG:32651")
+        frame = MapFrame(grid, None)
+        figure = frame.draw(np.zeros((1, 1), np.uint8), ["#ffffff"])
+        figure.draw_without_rendering()
+        (axes,) = figure.axes
+        labels = [*axes.get_xticklabels(), *axes.get_yticklabels()]
+        boxes = [label.get_window_extent() for label in labels]
+        assert boxes and not any(one.overlaps(other) for one, other in combinations(boxes, 2))
 
 
 @pytest.mark.acceptance
