@@ -1,5 +1,6 @@
 """Runs each notebook in a Jupyter kernel, at a reduced size or, for acceptance, as it is."""
 
+import re
 from pathlib import Path
 
 import nbformat
@@ -35,6 +36,9 @@ def test_a_notebook_runs_and_draws_with_no_warning(path, full, tmp_path, monkeyp
         # So few parcels would otherwise all train the model, and leave none to calibrate on.
         (tmp_path / "held-back.toml").write_text("split.folds = 0")
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    # So that running it again at another size meets none of these files.
+    side = re.findall(r"SIDE = (\d+)", parameters.source)[-1]
+    assert all(folder.name.endswith(f"-{side}") for folder in (tmp_path / "work").iterdir())
     nbformat.write(notebook, tmp_path / path.name)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     errors = "".join(output.text for output in outputs if output.get("name") == "stderr")
