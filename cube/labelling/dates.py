@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,11 +27,15 @@ _YEAR_COLUMNS = (
 )
 _DATE_COLUMNS = (
     *("date", "survey_date", "obs_date", "observation_date", "valid_time"),
+    "system:time_start",
     *("日期", "调查日期", "调查时间", "采集日期", "采集时间", "datum", "fecha"),
 )
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?=\D|$|[01]\d[0-3]\d(?!\d))")
 _TWO_YEARS = re.compile(r"(\d{4}) ?[-/\u2013] ?(\d\d|\d{4})")
 _SHORT_YEAR = re.compile(r"\d\d?[-/.]\d\d?[-/.](\d\d)\b")
+_SPREADSHEET_DAY = re.compile(r"[345]\d{4}(\.\d+)?")
+_SPREADSHEET_DAY_ZERO = date(1899, 12, 30)
+_EARTH_ENGINE_TIME = re.compile(r"1\d{12}|1\.\d+e12")
 # A winter crop is sown a little before its season's first month, and surveyed until after harvest.
 _BEFORE = timedelta(days=61)
 _AFTER = timedelta(days=122)
@@ -53,6 +57,7 @@ class LabelSeason:
         return year == self.year or len(months) > 6
 
     def has_day(self, day: date) -> bool:
+        """A day of the season's year; or, if it crosses the new year, one in or near it."""
         first = min(self.periods).start
         if first.year == self.year:
             return day.year == self.year
@@ -64,6 +69,7 @@ class LabelSeason:
             raise self.mismatch(f"{source} is of {year}")
 
     def mismatch(self, fact: str) -> CubeError:
+        """The error for labels of another season."""
         return CubeError(
             f"{fact}, and the cube's season is {self.year}. Crops change from year to year: give "
             "labels of that season, or use these all the same with --any-year."
@@ -78,6 +84,8 @@ class LabelSeason:
             if name not in columns:
                 continue
             cells = column_values(features[columns[name]])
+            if name in _DATE_COLUMNS:
+                cells = [cell and _with_plain_date(cell) for cell in cells]
             distinct = [cell for cell in dict.fromkeys(cells) if cell]
             years = {cell: _year_in(cell, name in _YEAR_COLUMNS) for cell in distinct}
             dated = {cell: year for cell, year in years.items() if year}
@@ -131,11 +139,21 @@ def year_in_name(path: StoredFile) -> int | None:
     return int(years.pop()) if len(years) == 1 else None
 
 
+def _with_plain_date(cell: str) -> str:
+    """A date that lost its format is a count of days, or in Earth Engine of milliseconds."""
+    if _SPREADSHEET_DAY.fullmatch(cell):
+        return str(_SPREADSHEET_DAY_ZERO + timedelta(days=int(float(cell))))
+    if _EARTH_ENGINE_TIME.fullmatch(cell):
+        return str(datetime.fromtimestamp(float(cell) / 1000, UTC).date())
+    return cell
+
+
 def _year_in(cell: str, is_season: bool) -> int | None:
     two_years = _TWO_YEARS.fullmatch(cell)
     if is_season and two_years and (int(two_years[1]) + 1) % 100 == int(two_years[2]) % 100:
         return int(two_years[1]) + 1
-    if year := _YEAR.search(cell):
+    year = _YEAR.search(cell)
+    if year:
         return int(year[0])
     short = _SHORT_YEAR.match(cell)
     return 2000 + int(short[1]) if short else None

@@ -190,6 +190,8 @@ def test_none_is_a_crop_and_an_empty_crop_is_not_background(path, tmp_path, empt
         ("Year", [2019, 2017]),
         ("season", ["2018/19", "2019/20"]),
         ("date", ["03/06/2019", "04/06/2018"]),
+        ("date", [43649, 43284.5]),
+        ("system:time_start", ["1.5620256E12", "1530576000000"]),
         ("调查日期", ["2019年7月3日", "2020年7月3日"]),
     ],
 )
