@@ -129,11 +129,12 @@ def _names(features: Any, column: str | None) -> pd.Series:
         if not distinct:
             return pd.Series(features.index + 1).astype(str)
         values = features[min(distinct, key=_unlike_a_name)]
-    return values.convert_dtypes().astype("string").fillna(_NO_NAME)
+    names = values.convert_dtypes().astype("string").str.strip()
+    return names.replace("", None).fillna(_NO_NAME)
 
 
 def _is_distinct(values: pd.Series) -> bool:
-    return not values.hasnans and values.astype(str).is_unique
+    return not values.hasnans and values.astype(str).str.strip().is_unique
 
 
 def _unlike_a_name(column: str) -> tuple[bool, bool]:

@@ -1,6 +1,7 @@
 """What people call the regions in `outlines.geojson`."""
 
 import re
+import unicodedata
 
 # A Chinese province's full name ends in 省. Others are listed whole: 吉林市 is only a city.
 _PROVINCES = {
@@ -45,7 +46,7 @@ _OTHERS = {
 
 def standard_name(text: str) -> str | None:
     """The outline's name for `Jilin Province`, `吉林省` or `nei menggu`; None for other text."""
-    typed = re.sub(r"[\s_-]+", "", text.lower())
+    typed = re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", text).lower())
     for name, chinese in _PROVINCES.items():
         if typed in (name, f"{name}province", f"{name}sheng", chinese, f"{chinese}省"):
             return name

@@ -34,6 +34,7 @@ def test_every_outline_has_a_name_and_a_city_is_not_its_province():
     names = [each["properties"]["name"] for each in json.loads(OUTLINES.read_bytes())["features"]]
     assert len(set(names)) == 34
     assert [standard_name(name) for name in names] == names
+    assert standard_name("\uff2a\uff49\uff4c\uff49\uff4e") == "jilin"  # In full-width letters.
     with pytest.raises(CubeError, match="Unknown region"):
         find_region("吉林市")
 

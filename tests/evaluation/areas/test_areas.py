@@ -20,7 +20,7 @@ from cropcube.evaluation.areas.estimators import StratifiedSample
 from cropcube.evaluation.areas.sample import draw
 from cropcube.evaluation.class_map import ClassMap
 from cropcube.evaluation.row_spans import RunLengthTile
-from cropcube.evaluation.zones import ZoneShapes
+from cropcube.evaluation.zones import Zones, ZoneShapes
 
 CROPS = ("rice", "maize", "soybean")
 
@@ -170,3 +170,9 @@ def test_areas_as_tables(land, labelled, tmp_path, suffix):
     for each in ("zones", "reference"):
         with pytest.raises(CubeError, match="also an input"):
             evaluation.area(land[0], **options, out=options[each], overwrite=True)
+
+
+def test_a_stray_space_makes_no_second_zone(tmp_path):
+    shapes = [pixel_box(0, left, 2, left + 2) for left in (0, 2, 4, 6)]
+    path = write_shapes(tmp_path / "zones.gpkg", shapes, county=["Lishu", "Lishu ", " ", None])
+    assert Zones.read(path, "county").names == ["Lishu", "(no name)"]
