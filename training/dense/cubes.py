@@ -171,6 +171,9 @@ def with_splits(
                 splits[number] = _made_split(cube.stack, names[number], method, runner, like)
             except TooFewBlocks as refusal:
                 refusals.append(refusal)
+            else:
+                if not optional:  # Cross-validation may yet leave it unused.
+                    note(f"Made {describe_split(splits[number].store, names[number])}.")
     if not splits:
         if optional:
             return list(cubes)
@@ -193,10 +196,14 @@ def _made_split(
     stack: LabelStack, name: str, method: Method, runner: Runner, like: OtherSplit | None
 ) -> OtherSplit:
     with Store.edit(stack.store.location, wait=True) as store:
-        if name not in store.manifest.splits:
-            made = make_split(replace(stack, store=store), name, runner, method, like=like)
-            note(f"Made the split '{name}': blocks of {made.block} px, buffer {made.buffer} px.")
+        make_split(replace(stack, store=store), name, runner, method, like=like)
     return OtherSplit(Store.open(stack.store.location), name)
+
+
+def describe_split(store: Store, name: str) -> str:
+    """For messages."""
+    split = store.manifest.splits[name]
+    return f"the split '{name}': blocks of {split.block} px, buffer {split.buffer} px"
 
 
 def split_name(store: Store, asked: str | None, method: str) -> str:

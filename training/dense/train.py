@@ -29,7 +29,7 @@ from ..loop import LOG, Optimisation
 from ..run_output import claim_run, publish_run
 from ..threads import sharing_cores
 from ..trust import fit_trust
-from .cubes import label_stacks, require_alike
+from .cubes import describe_split, label_stacks, require_alike
 from .data import TrainingData
 from .job import Fitted, TrainingJob
 from .plan import TrainingPlan
@@ -235,6 +235,8 @@ class _Session:
             return None
         with distributed.single_process():
             run = _calibrated(fitted or TRAINERS[recipe.model](job), job)
+        if recipe.model in TRAINERS and run.card.split and not run.card.cross_validated:
+            note(f"Validated on {describe_split(plan.cubes[0].store, run.card.split)}.")
         folder.mkdir(exist_ok=True)
         for name in _PUBLISHED_LOGS:
             if (scratch / name).exists():
