@@ -49,8 +49,9 @@ class Change(Report):
             f"Of the {on_both:,.1f} ha on both maps, {self.changed_hectares:,.1f} changed class. "
             "Errors in either map count as change."
         )
-        for which in ("earlier", "later"):
-            yield from self._notes(which)
+        for notes in (self._unmatched_land, self._unmatched_classes, self._doubts):
+            yield from notes("earlier")
+            yield from notes("later")
 
     def transitions(self, zone: str | None = None) -> Iterator[tuple[str, str, float]]:
         """The earlier class, the later one and the hectares, of the whole map or of a zone."""
@@ -82,18 +83,22 @@ class Change(Report):
         for name, row in zip(self.classes, columns.T, strict=True):
             yield [name, *(f"{hectares:,.1f}" for hectares in row)]
 
-    def _notes(self, which: str) -> Iterator[str]:
+    def _unmatched_land(self, which: str) -> Iterator[str]:
         if round(self.unmatched_hectares[which], 1):
             hectares = self.unmatched_hectares[which]
             yield f"{hectares:,.1f} ha are on the {which} map only, and are not counted."
+
+    def _unmatched_classes(self, which: str) -> Iterator[str]:
         if self.unmatched_classes[which]:
             yield (
                 f"Only the {which} map has {', '.join(self.unmatched_classes[which])}. If the "
                 f"other map has another name for one, give that with --{which}-codes."
             )
+
+    def _doubts(self, which: str) -> Iterator[str]:
         quality = self.quality[which]
         if quality and quality.hectares:
-            yield f"On the {which} map: {quality.sentence}"
+            yield f"{which.capitalize()} map. {quality.sentence}"
         if self.out_of_date[which]:
             yield OUT_OF_DATE.replace("The map", f"The {which} map")
 
@@ -110,4 +115,5 @@ def write_change(change: Change, zones: Zones | None, path: Path) -> None:
 
 
 def _rounded(row: tuple) -> list[str]:
-    return [*row[:-1], f"{row[-1]:,.1f}"]
+    *names, hectares = row
+    return [*names, f"{hectares:,.1f}" if round(hectares, 1) else "under 0.1"]
