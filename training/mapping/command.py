@@ -6,9 +6,8 @@ from typing import Any
 
 from ...cube.common.errors import CubeError
 from ...cube.common.outputs import claim_folder
-from ...cube.labelling.presets import PRESETS
 from ...cube.periods import Months
-from .job import MapJob
+from .job import MapJob, is_built_in
 from .pipeline import MapJobReport, MapPipeline
 
 
@@ -145,9 +144,6 @@ def map(
 
 def _require_files(job: MapJob) -> None:
     """A slip in a name should not cost a build."""
-    files = job.options("labels", "zones", "mask")
-    if job.labels.lower() in PRESETS:
-        del files["labels"]
-    for option, name in files.items():
-        if not Path(name).expanduser().exists():
+    for option, name in job.options("labels", "zones", "mask").items():
+        if not is_built_in(option, name) and not Path(name).expanduser().exists():
             raise CubeError(f"There is no file {name}. Check --{option}.")

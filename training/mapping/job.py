@@ -9,8 +9,11 @@ from ...cube.common.errors import CubeError
 from ...cube.common.file_options import FileOptions
 from ...cube.common.options import as_text
 from ...cube.common.recipes import merged, read_settings, validated
+from ...cube.geo.place_names import standard_name
 from ...cube.geo.rasters import is_raster
 from ...cube.geo.vectors import read_stored
+from ...cube.labelling.presets import PRESETS
+from ...cube.sources.providers import PROVIDERS
 
 _REQUIRED = ("region", "year", "labels", "out")
 _MAY_BE_FILES = ("region", "labels", "catalog", "zones", "mask", "recipe")
@@ -109,9 +112,22 @@ class MapJob(BaseModel):
     def vector_files(self) -> dict[str, Path]:
         """The inputs that are vector files or tables, by option."""
         paths = {
-            name: Path(text).expanduser() for name, text in self.options(*_VECTOR_FILES).items()
+            name: Path(text).expanduser()
+            for name, text in self.options(*_VECTOR_FILES).items()
+            if not is_built_in(name, text)
         }
         return {name: path for name, path in paths.items() if path.exists() and not is_raster(path)}
+
+
+def is_built_in(option: str, text: str) -> bool:
+    """Whether a value is the name of a region, product or provider, which wins over a file's.
+
+    The job's own folder often has such a name.
+    """
+    if option == "region":
+        return standard_name(text) is not None
+    names = {"labels": PRESETS, "catalog": PROVIDERS}
+    return text.lower() in names.get(option, ())
 
 
 def _files_that_take(
@@ -142,20 +158,24 @@ def _fault(path: Path, options: dict[str, Any]) -> CubeError | None:
         # A filter that fits the file and selects nothing is an error in its own command.
         if str(error) != str(file_options.nothing_selected(path)):
             return error
+    return None
 
 
 def _read_job_file(path: Path) -> dict[str, Any]:
     """Its files are found from its own folder."""
     settings = read_settings(path, MapJob, "job file")
 
-    def placed(value: Any) -> Any:
+    def placed(option: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [placed(each) for each in value]
-        beside = path.parent / Path(value).expanduser() if isinstance(value, str) else None
-        return str(beside) if value and beside and beside.exists() else value
+            return [placed(option, each) for each in value]
+        if not isinstance(value, str) or not value or is_built_in(option, value):
+            return value
+        beside = path.parent / Path(value).expanduser()
+        exists = beside.is_file() if option == "recipe" else beside.exists()
+        return str(beside) if exists else value
 
     for name in settings.keys() & set(_MAY_BE_FILES):
-        settings[name] = placed(settings[name])
+        settings[name] = placed(name, settings[name])
     if isinstance(settings.get("out"), str):
         settings["out"] = str(path.parent / Path(settings["out"]).expanduser())
     return settings

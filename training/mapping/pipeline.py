@@ -16,14 +16,13 @@ from ...cube.common.file_options import FileOptions
 from ...cube.common.files import refuse_input
 from ...cube.geo.vectors import read_register
 from ...cube.labelling.labels import LabelReport
-from ...cube.labelling.presets import PRESETS
 from ...cube.labelling.shapes import class_column
 from ...cube.store.store import Store
 from ...evaluation.areas.results import Areas
 from ...evaluation.class_map import side_files
 from ...evaluation.prediction.land_rule import require_land_rule
 from ...evaluation.zones import Zones
-from .job import MapJob
+from .job import MapJob, is_built_in
 from .steps import JobSteps, contents_of
 
 _BUILD_OPTIONS = (
@@ -87,6 +86,7 @@ class MapPipeline:
         self.workers = self.job.options("workers", "scheduler")
 
     def run(self, config: str | Path | None) -> MapJobReport:
+        """Do each step that is out of date. `config` is an input, and so is never replaced."""
         results = [*self.run_files, *self.map_files, self.areas, self.report]
         inputs = self.job.options("region", "labels", "zones", "mask", "recipe").values()
         for path in results:
@@ -130,12 +130,11 @@ class MapPipeline:
         Zones.read(self.job.zones, self.job.zone_column, FileOptions(**self.file_options["zones"]))
 
     def name_outdated_results(self) -> None:
+        """After a failure that follows a new map."""
+        if "prediction" not in self.steps.redone:
+            return
         for step, path in {"areas": self.areas, "report": self.report}.items():
-            if (
-                "prediction" in self.steps.redone
-                and step not in self.steps.redone
-                and path.exists()
-            ):
+            if step not in self.steps.redone and path.exists():
                 note(f"{path} is out of date: it is of the earlier map.")
 
     def build(self) -> None:
@@ -150,7 +149,7 @@ class MapPipeline:
 
     def add_labels(self) -> str:
         """Returns their name in the cube, which is that of their file."""
-        is_product = self.job.labels.lower() in PRESETS
+        is_product = is_built_in("labels", self.job.labels)
         name = re.sub(r"[^a-z0-9]+", "-", Path(self.job.labels).stem.lower()).strip("-")[:60]
         name = name or "labels"
         source = None if is_product else self.job.labels
@@ -182,7 +181,7 @@ class MapPipeline:
         return sorted(months)
 
     def train(self, store: Store, labels: str, months: list[str]) -> None:
-        from ... import training
+        from ... import training  # It loads torch.
 
         options = self.job.options("model", "seed")
         data = (store.revision(store.periods(months)), store.manifest.labels[labels].fingerprint)

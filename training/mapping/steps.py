@@ -140,5 +140,7 @@ def contents_of(source: str | None) -> object:
     elif path.suffix.lower() in (".shp", ".tab", ".mif", ".asc", ".img", ".bil"):
         parts = (each for each in path.parent.iterdir() if each.stem == path.stem)
     else:
-        parts = [path]
+        # While QGIS has a GeoPackage open, saved edits may lie only in its write-ahead log.
+        log = path.with_name(f"{path.name}-wal")
+        parts = [path, log] if log.is_file() and log.stat().st_size else [path]
     return sorted(file_fingerprint(part) for part in parts if part.is_file())

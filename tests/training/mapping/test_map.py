@@ -1,8 +1,10 @@
 import inspect
 import json
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import geopandas
@@ -14,6 +16,7 @@ from cropcube import cube, evaluation, training
 from cropcube.cube import CubeError
 from cropcube.cube.simulation import simulate
 from cropcube.training.mapping.job import MapJob
+from cropcube.training.mapping.steps import contents_of
 
 STEPS = ("labels", "training", "prediction", "areas", "report")
 JOB = """
@@ -132,6 +135,34 @@ def test_each_file_may_have_a_filter_of_its_own(project):
         "zones": {"where": "county = 'two'"},
         "mask": {},
     }
+
+
+def test_a_folder_that_is_named_like_the_region_is_not_taken_for_it(tmp_path):
+    names = {"region": "jilin", "labels": "crop10m", "catalog": "cdse", "recipe": "quick"}
+    for name in names.values():
+        (tmp_path / name).mkdir()
+    lines = [f'{option} = "{name}"' for option, name in names.items()]
+    (tmp_path / "job.toml").write_text("\n".join([*lines, "year = 2019", 'out = "jilin"']))
+    assert MapJob.of({}, tmp_path / "job.toml").options(*names) == names
+
+
+def test_edits_count_while_a_geopackage_is_still_open(tmp_path):
+    path = tmp_path / "fields.gpkg"
+    geopandas.GeoDataFrame(geometry=geopandas.points_from_xy([1], [2]), crs=4326).to_file(path)
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute("PRAGMA journal_mode = WAL")
+        before = contents_of(str(path))
+        database.execute("DELETE FROM fields")
+        assert contents_of(str(path)) != before
+
+
+def test_a_jobs_folder_is_verified_whole(project):
+    assert evaluation.verify("result").sound
+    next(path for path in Path("result/cube.zarr/optical/c").rglob("*") if path.is_file()).unlink()
+    assert not evaluation.verify("result").sound
+    Path("result/run/weights.safetensors").write_bytes(b"")
+    with pytest.raises(CubeError, match="safetensors is damaged"):
+        evaluation.verify("result")
 
 
 def test_every_option_may_be_in_a_job_file():
