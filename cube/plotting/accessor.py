@@ -14,7 +14,7 @@ from ..common.errors import CubeError
 from ..common.options import parse_names
 from ..sensors import SENSORS, parse_sensors
 from . import layers
-from .channels import find_channels
+from .channels import Names, find_channels
 from .export import export
 from .layers import RasterLayer
 from .maps import is_map_path, quality_beside
@@ -24,7 +24,6 @@ from .view import View, When
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Names = str | Sequence[str] | None
 NamesOrPaths = str | Path | Sequence[str | Path]
 
 

@@ -14,6 +14,9 @@ from ..store.store import Store
 from .styles import Scale
 from .view import View
 
+Names = str | Sequence[str] | None
+"""A list of names, or text with commas between them."""
+
 # Fixed, so that a colour means the same in every period and every place.
 _RANGES = {
     **dict.fromkeys(("B02", "B03", "B04"), (0, 0.2)),
@@ -39,7 +42,7 @@ def held_channels(store: Store) -> list[str]:
     return list(dict.fromkeys([*offered_channels(store.manifest.bands), *indices]))
 
 
-def find_channels(store: Store, wanted: str | Sequence[str] | None) -> list[str]:
+def find_channels(store: Store, wanted: Names) -> list[str]:
     """Channels of this cube, by their names in any letter case."""
     held = {name.lower(): name for name in held_channels(store)}
     names = parse_names(wanted)

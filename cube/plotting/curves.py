@@ -11,13 +11,11 @@ from ..legend import NO_LABEL, Legend, class_name
 from ..periods import Period
 from ..store.store import Store
 from . import layers
-from .channels import axis_label, find_channels, held_channels, read_channels
+from .channels import Names, axis_label, find_channels, held_channels, read_channels
 from .drawing import fitted
 from .figure import Picture
 from .places import pixels_at
 from .view import View
-
-Names = str | Sequence[str] | None
 
 _SIDE = 768
 """Larger views are sampled."""

@@ -1,5 +1,6 @@
 """Drawing class maps and composites. Matplotlib is imported for the first figure."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, cast
@@ -11,6 +12,7 @@ from ..legend import NO_LABEL, Legend, rgb
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from odc.geo.geobox import GeoBox
 
     from .figure import Picture
 
@@ -70,6 +72,14 @@ def draw_coordinates(axes: "Axes", unit: str, inches: float = _MAP_INCHES) -> No
     axes.tick_params(labelsize=8)
     axes.locator_params(nbins=min(4, int(inches)), steps=[1, 2, 5, 10])
     axes.label_outer(remove_inner_ticks=True)
+
+
+def ground_aspect(grid: "GeoBox") -> float:
+    """How much longer a unit of y is than one of x: degrees of longitude shrink towards a pole."""
+    if not (grid.crs and grid.crs.geographic):
+        return 1
+    _, south, _, north = grid.boundingbox
+    return 1 / math.cos(math.radians((south + north) / 2))
 
 
 def fitted(title: str, inches: float) -> str:

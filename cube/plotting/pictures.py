@@ -16,7 +16,7 @@ from ..geo.projection import moved
 from ..legend import NO_LABEL, Legend
 from ..sensors import Sensor
 from . import layers
-from .drawing import draw_coordinates, set_title, title_inches
+from .drawing import draw_coordinates, ground_aspect, set_title, title_inches
 from .figure import Picture
 from .layers import RasterLayer
 from .maps import is_exact, is_quality_path, quality_beside
@@ -29,6 +29,7 @@ _MOST_ACROSS = 4
 # Beyond this many, panels are smaller: more go in a row, and each has half the pixels each way.
 _MOST_LARGE_PANELS = 12
 _MOST_SMALL_ACROSS = 6
+_DOUBTFUL_CODES = range(1, len(QUALITY.names))
 _ROW_INCHES = 12
 _WIDEST_PANEL_INCHES = 6.5
 
@@ -104,9 +105,8 @@ def prediction(view: View, paths: Sequence[Path], source: str | None, quality: b
         if len(panels) == 1 and is_exact(view):
             panels.append(_differences(reference, panels[0]))
         panels.insert(0, _marked_if_empty(reference))
-    panels += [
-        _with_share(each, [1, 2], "doubtful") for each in map_panels if each.style == QUALITY
-    ]
+    qualities_shown = [panel for panel in map_panels if panel.style == QUALITY]
+    panels += [_with_share(panel, _DOUBTFUL_CODES, "doubtful") for panel in qualities_shown]
     return draw(view, panels)
 
 
@@ -115,9 +115,9 @@ def draw(view: View, panels: Sequence[Panel], title: str = "") -> Picture:
     most_across = _MOST_ACROSS if len(panels) <= _MOST_LARGE_PANELS else _MOST_SMALL_ACROSS
     rows = math.ceil(len(panels) / most_across)
     across = math.ceil(len(panels) / rows)
-    crs = CRS(view.lattice.crs)
+    unit = CRS(view.lattice.crs).axis_info[0].unit_name
     west, south, east, north = view.grid.boundingbox
-    aspect = 1 / math.cos(math.radians((south + north) / 2)) if crs.is_geographic else 1
+    aspect = ground_aspect(view.grid)
     width = min(_WIDEST_PANEL_INCHES, _ROW_INCHES / across)
     height = width * np.clip(aspect * (north - south) / (east - west), 0.3, 1.3)
     height += title_inches([panel.title for panel in panels], width)
@@ -133,7 +133,7 @@ def draw(view: View, panels: Sequence[Panel], title: str = "") -> Picture:
         for line in lines:
             axes.plot(*line, color="#555", linewidth=0.5, scalex=False, scaley=False)
         set_title(axes, panel.title, width)
-        draw_coordinates(axes, crs.axis_info[0].unit_name, width)
+        draw_coordinates(axes, unit, width)
     if title:
         figure.suptitle(title)
     _explain(figure, [panel.style for panel in panels])
@@ -163,8 +163,9 @@ def _marked_if_empty(panel: Panel) -> Panel:
 def _differences(reference: Panel, predicted: Panel) -> Panel:
     """Classes are compared by name."""
     scored = (reference.values != NO_LABEL) & (predicted.values != NO_LABEL)
-    own, other = (Legend(_classes(panel).names) for panel in (predicted, reference))
-    differs = own.lookup_into(other)[predicted.values] != reference.values
+    map_legend = Legend(_classes(predicted).names)
+    label_legend = Legend(_classes(reference).names)
+    differs = map_legend.lookup_into(label_legend)[predicted.values] != reference.values
     title = "No label overlaps the map, so nothing is compared"
     if scored.any():
         title = f"{differs[scored].mean():.1%} differ, training blocks included"

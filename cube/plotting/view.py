@@ -105,7 +105,8 @@ class View:
     def _periods_of(self, word: str) -> Sequence[Period]:
         holder = "The cube" if self.periods == self.store.periods() else "The selection"
         held = f"there is only {describe_periods(self.periods)}"
-        if day := _DAY.fullmatch(word):
+        day = _DAY.fullmatch(word)
+        if day:
             found = [each for each in self.periods if str(each.start) <= day[1] <= str(each.end)]
             if not found:
                 raise CubeError(f"{holder} has no period that holds {day[1]}: {held}.")
@@ -130,7 +131,7 @@ class View:
         step = 2 ** math.ceil(math.log2(max(self.window.shape) / side))
 
         def multiples(among: range) -> range:
-            first = -(-among[0] // step) * step
+            first = math.ceil(among[0] / step) * step
             return range(first, among[-1] + 1, step) or range(among[0], among[0] + 1, step)
 
         return replace(self, rows=multiples(self.rows), columns=multiples(self.columns))

@@ -13,7 +13,7 @@ from ...cube.geo.projection import LON_LAT, apply, moved, transformer
 from ...cube.geo.warp import Lattice
 from ...cube.geo.window import Window
 from ...cube.legend import NO_LABEL
-from ...cube.plotting.drawing import palette
+from ...cube.plotting.drawing import ground_aspect, palette
 from ..areas.ground import pixel_hectares
 from ..class_map import ClassMap
 from ..quality import open_quality
@@ -120,8 +120,7 @@ class MapFrame:
 
         west, south, east, north = self._grid.boundingbox.bbox
         is_geographic = bool(self._grid.crs and self._grid.crs.geographic)
-        # A degree of longitude is shorter than one of latitude.
-        aspect = 1 / math.cos(math.radians((south + north) / 2)) if is_geographic else 1
+        aspect = ground_aspect(self._grid)
         extent = np.array([east - west, (north - south) * aspect])
         room = np.subtract(_LARGE_INCHES if large else _SMALL_INCHES, _MARGIN_INCHES)
         inches = extent * (room / extent).min()
@@ -183,11 +182,12 @@ class MapFrame:
         rings = shapely.get_rings(shapely.get_parts(shapes))
         lines = [shapely.get_coordinates(ring) for ring in rings]
         # A white edge keeps the outline visible on dark classes.
+        is_crowded = len(shapes) > _MOST_ZONE_NAMES
         for colour, width in (("#ffffff", 2.2), ("#111111", 0.9)):
-            width /= 1 if len(shapes) <= _MOST_ZONE_NAMES else 3
-            outlines = LineCollection(lines, colors=colour, linewidths=width)
+            points = width / 3 if is_crowded else width
+            outlines = LineCollection(lines, colors=colour, linewidths=points)
             axes.add_collection(outlines, autolim=False)
-        if with_names and len(shapes) <= _MOST_ZONE_NAMES:
+        if with_names and not is_crowded:
             _name_zones(axes, [zones.names[each] for each in numbers], shapes)
 
 
@@ -213,10 +213,10 @@ def _name_zones(axes: "Axes", names: list[str], shapes: np.ndarray) -> None:
             axes.text(x, y, name, size=9, ha="center", va="center", bbox=paper, in_layout=False)
         )
     axes.figure.draw_without_rendering()  # pyright: ignore[reportAttributeAccessIssue]
-    taken: list[Any] = []
+    placed: list[Any] = []
     for label in labels:
         box = label.get_bbox_patch().get_window_extent().padded(2)
-        if box.count_overlaps(taken) or axes.bbox.count_contains(box.corners()) < 4:
+        if box.count_overlaps(placed) or axes.bbox.count_contains(box.corners()) < 4:
             label.remove()
         else:
-            taken.append(box)
+            placed.append(box)

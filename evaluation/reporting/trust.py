@@ -37,7 +37,10 @@ def key_figures(areas: Areas, scores: Evaluation | None) -> Iterator[tuple[str, 
     elif scores:
         labels = "labels, which may have trained" if scores.subset == "all" else "labels kept from"
         agreement = f"agreement with {labels} the model"
-        yield percent(scores.oa), agreement + _interval(scores.intervals["oa"])
+        agreement += _interval(scores.intervals["oa"])
+        if scores.caveat:
+            agreement += ", but see how far to trust it, below"
+        yield percent(scores.oa), agreement
     else:
         yield "Not checked", "against labels or a random sample"
     if areas.quality:
