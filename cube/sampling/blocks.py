@@ -21,6 +21,7 @@ class Blocks:
     buffer: int
 
     def zones(self, pixels: np.ndarray) -> np.ndarray:
+        """The zone of each of these rows or columns."""
         block, offset = np.divmod(pixels, self.side)
         return 3 * block + (offset >= self.buffer) + (offset >= self.side - self.buffer)
 
@@ -72,8 +73,7 @@ def assign_by_quota(
     counts = np.bincount(position * classes + zones.classes, zones.pixels, len(labelled) * classes)
     counts = counts.reshape(-1, classes)
     present = counts.sum(0) > 0
-    # Each class's richest block trains, so a class found in one block only is still learned.
-    reserved = np.unique(counts.argmax(0)[present])
+    reserved = _reserved_for_training(counts[:, present])
     if inherited is None:
         inherited = np.full(shape, NO_LABEL, np.uint8)
     undecided = np.flatnonzero(inherited.flat[labelled] == NO_LABEL)
@@ -104,6 +104,23 @@ def assign_by_quota(
 
     draws = int(np.clip(_MOST_DRAWN_ZONES // (len(places) + base.size), 10, _DRAWS))
     return min((draw() for _ in range(draws)), key=faults)
+
+
+def _reserved_for_training(counts: np.ndarray) -> np.ndarray:
+    """Each class's richest block, so that a class found in one block only is still learned.
+
+    `counts` is shaped (block, class). With many classes, that would leave few blocks to hold out.
+    Then a class gets its block only if those reserved so far hold less than half as much of it.
+    """
+    richest = counts.argmax(0)
+    if 2 * len(set(richest)) <= len(counts):
+        return np.unique(richest)
+    reserved: list[int] = []
+    most_concentrated_first = np.argsort(-counts.max(0) / counts.sum(0), kind="stable")
+    for label in most_concentrated_first:
+        if 2 * counts[reserved, label].sum() < counts[richest[label], label]:
+            reserved.append(richest[label])
+    return np.unique(reserved)
 
 
 def assign_by_hash(shape: tuple[int, int], seed: int) -> np.ndarray:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from ..geo.projection import apply, transformer
 from ..geo.warp import Warp
@@ -40,6 +39,8 @@ class OtherSplit:
 
         A place joins the later of its two subsets.
         """
+        from scipy import ndimage  # Slow to load, and most commands do without.
+
         around = window.padded(self.margin)
         theirs = self._on_grid(store, around)
         theirs[theirs == NO_LABEL] = TRAIN

@@ -12,7 +12,7 @@ from cropcube import cube
 from cropcube.cube import CubeError
 from cropcube.cube.common.runner import Runner
 from cropcube.cube.labelling.stack import LabelStack
-from cropcube.cube.sampling.blocks import Blocks
+from cropcube.cube.sampling.blocks import Blocks, ZoneCounts, assign_by_quota
 from cropcube.cube.sampling.index import patch_index
 from cropcube.cube.sampling.labelled import LabelledCube
 from cropcube.cube.sampling.statistics import normalisation, training_moments
@@ -95,3 +95,14 @@ def test_loader_workers_finish_after_the_parent_has_read(labelled_cube, tmp_path
     first, _ = patches[0], cube.open(path).sar.load()
     batch = next(iter(DataLoader(patches, 2, num_workers=1, multiprocessing_context=start)))
     np.testing.assert_equal({name: values[0].numpy() for name, values in batch.items()}, first)
+
+
+def test_many_classes_leave_enough_blocks_to_hold_out():
+    pixels = np.random.default_rng(0).integers(30, 70, (4, 5, 60))
+    pixels[..., 0] = 0
+    pixels[2, 3, 0] = 1  # This class lies in one block only.
+    rows, columns, classes = pixels.nonzero()
+    zones = ZoneCounts(3 * rows + 1, 3 * columns + 1, classes, pixels[rows, columns, classes])
+    assigned = assign_by_quota(Blocks(64, 8), (4, 5), zones, 60, seed=0)
+    assert np.bincount(assigned.ravel()).tolist() == [12, 4, 4]
+    assert assigned[2, 3] == 0
