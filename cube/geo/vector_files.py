@@ -40,6 +40,8 @@ class _GdalLayer:
 def read_layer(path: Path, options: FileOptions, with_key: bool) -> StoredFeatures:
     """The chosen layer's rows. `with_key` makes a column of a GeoPackage's primary key."""
     check_gdal_path(path)
+    # By default GDAL refuses a GeoJSON feature with some millions of vertices.
+    pyogrio.set_gdal_config_options({"OGR_GEOJSON_MAX_OBJ_SIZE": "0"})
     layer = None
     try:
         with warnings.catch_warnings(record=True) as gdal_warnings:

@@ -241,3 +241,12 @@ def test_a_bad_coordinate_is_named_by_the_row_that_a_spreadsheet_shows(tmp_path,
         crops(path)
     with pytest.raises(CubeError, match=f"row 7: the lon '{cell}'"):
         read_table(path, {"lon": "number", "lat": "number"})
+
+
+def test_a_detailed_outline_in_geojson_is_not_too_large(tmp_path):
+    outline = shapely.Point(125, 43).buffer(1, quad_segs=10_000)
+    feature = {"type": "Feature", "properties": {}, "geometry": outline.__geo_interface__}
+    path = tmp_path / "outline.geojson"
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": [feature]}))
+    pyogrio.set_gdal_config_options({"OGR_GEOJSON_MAX_OBJ_SIZE": "1"})  # In place of 200 MB.
+    assert read_register(path).count_coordinates()[0] == len(outline.exterior.coords)
