@@ -12,6 +12,7 @@ import xarray as xr
 
 from ..common.errors import CubeError
 from ..common.options import parse_names
+from ..common.stored_files import file_at
 from ..sensors import SENSORS, parse_sensors
 from . import layers
 from .channels import Names, find_channels
@@ -95,7 +96,7 @@ class CropAccessor:
         """
         from . import pictures
 
-        paths = [Path(path).expanduser() for path in _listed(maps)]
+        paths = [file_at(path) for path in _listed(maps)]
         if not paths:
             raise CubeError("Give the path of a map from `cube predict`.")
         view = self._view()
@@ -131,10 +132,10 @@ class CropAccessor:
 
         view = self._view()
         given = _listed(first)
-        paths = [Path(name).expanduser() for name in given if is_map_path(name)]
+        paths = [file_at(name) for name in given if is_map_path(name)]
         paths += [quality for path in paths for quality in quality_beside(path)]
         maps = dict(zip(paths, layers.maps(view.store, paths), strict=True))
-        shown = [maps.get(Path(name).expanduser()) or self._layer(view, name) for name in given]
+        shown = [maps.get(file_at(name)) or self._layer(view, name) for name in given]
         shown += maps.values()
         others = [layers.find(view.store, name) for name in layers.names(view.store)]
         shown += [layer for layer in others if layer.style]

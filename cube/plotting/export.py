@@ -29,7 +29,7 @@ def export(view: View, layer: RasterLayer, out: str | Path, overwrite: bool) -> 
         names = [period.name for period in view.periods]
         raise CubeError(f"Choose one of {', '.join(names)}, as in month={names[0]!r}.")
     label_files = [source.source for source in view.store.manifest.labels.values()]
-    refuse_input(path, [layer.file, *label_files], option="name")
+    refuse_input(path, [layer.file and str(layer.file), *label_files], option="name")
     if path.exists() and not overwrite:
         raise CubeError(f"{out} exists. Choose another name, or pass overwrite=True.")
 

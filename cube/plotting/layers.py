@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..common.errors import CubeError, unknown
+from ..common.stored_files import StoredFile, file_at
 from ..labelling.fusion import hard_labels
 from ..legend import NO_LABEL, Legend, class_colours
 from ..sensors import S1, S2, SENSORS, Sensor
@@ -38,7 +39,7 @@ class RasterLayer:
     style: Style | None = None
     """None for a stack of bands, which can only be exported."""
     by_period: bool = True
-    file: Path | None = None
+    file: StoredFile | None = None
     """The map that it reads, if it is not the cube's own."""
 
     def require_style(self) -> Style:
@@ -66,7 +67,7 @@ def names(store: Store) -> list[str]:
 def find(store: Store, wanted: str | Path) -> RasterLayer:
     """A layer by its name in any letter case, or a map by its path."""
     if is_map_path(wanted):
-        return maps(store, [Path(wanted).expanduser()])[0]
+        return maps(store, [file_at(wanted)])[0]
     name = _own_spelling(store, str(wanted))
     if name in _RGB_BANDS:
         title = name.replace("_", " ").capitalize()
@@ -118,7 +119,7 @@ def labels(store: Store, name: str) -> RasterLayer:
     return _categories(f"Labels '{name}'", lambda view: view.read(layout), style)
 
 
-def maps(store: Store, paths: Sequence[Path]) -> list[RasterLayer]:
+def maps(store: Store, paths: Sequence[StoredFile]) -> list[RasterLayer]:
     """Class maps and their quality layers, each with a title of its own."""
     titles = map_titles(paths)
     legends = {path: map_legend(path) for path in paths if not is_quality_path(path)}

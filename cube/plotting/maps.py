@@ -10,8 +10,10 @@ from rasterio.errors import RasterioError
 from rasterio.vrt import WarpedVRT
 
 from ..common.errors import CubeError
+from ..common.http import redacted
+from ..common.stored_files import StoredFile
 from ..geo.cog import GDAL_CACHE_BYTES
-from ..geo.rasters import class_names, open_raster
+from ..geo.rasters import class_names, open_raster, unreadable
 from ..legend import NO_LABEL, Legend
 from ..store.layout import OVERVIEW_FACTORS
 from .view import View
@@ -21,22 +23,22 @@ _QUALITY_SUFFIX = ".quality.tif"
 
 def is_map_path(name: str | Path) -> bool:
     """Whether this names a GeoTIFF, and not a layer of the cube."""
-    return Path(name).suffix.lower() in (".tif", ".tiff")
+    return Path(redacted(str(name))).suffix.lower() in (".tif", ".tiff")
 
 
-def is_quality_path(path: Path) -> bool:
+def is_quality_path(path: StoredFile) -> bool:
     return path.name.lower().endswith(_QUALITY_SUFFIX)
 
 
-def quality_beside(path: Path) -> list[Path]:
+def quality_beside(path: StoredFile) -> list[StoredFile]:
     """A map's quality layer, if it has one."""
     quality = path.with_suffix(_QUALITY_SUFFIX)
     return [quality] if quality.is_file() else []
 
 
-def map_titles(paths: Sequence[Path]) -> dict[Path, str]:
+def map_titles(paths: Sequence[StoredFile]) -> dict[StoredFile, str]:
     """The files' names, with as many of their folders as it takes to tell them apart."""
-    parts = {path: path.absolute().parts for path in paths}
+    parts = {path: Path(str(path)).absolute().parts for path in paths}
     distinct = len(set(parts.values()))
     depth = 1
     while len({each[-depth:] for each in parts.values()}) < distinct:
@@ -44,7 +46,7 @@ def map_titles(paths: Sequence[Path]) -> dict[Path, str]:
     return {path: Path(*each[-depth:]).as_posix() for path, each in parts.items()}
 
 
-def map_legend(path: Path) -> Legend:
+def map_legend(path: StoredFile) -> Legend:
     """The classes that a map's tags name."""
     with open_raster(path) as raster:
         names = class_names(raster.tags(1))
@@ -61,7 +63,7 @@ def is_exact(view: View) -> bool:
     return min(view.rows.step, view.columns.step) < OVERVIEW_FACTORS[0]
 
 
-def read_map(path: Path, view: View) -> np.ndarray:
+def read_map(path: StoredFile, view: View) -> np.ndarray:
     """Its first band, with NO_LABEL beyond its edges."""
     with open_raster(path) as raster:
         finer = [factor for factor in raster.overviews(1) if factor <= view.rows.step]
@@ -74,9 +76,9 @@ def read_map(path: Path, view: View) -> np.ndarray:
     try:
         with (
             rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES),
-            rasterio.open(path, **level) as raster,
+            open_raster(path, **level) as raster,
             WarpedVRT(raster, nodata=NO_LABEL, **grid) as warped,
         ):
             return warped.read(1)
     except RasterioError as error:
-        raise CubeError(f"Cannot read {path}: it is damaged ({error}).") from None
+        raise unreadable(f"Cannot read {path}: it is damaged ({error}).") from None

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from matplotlib.colors import Normalize
 from pyproj import CRS
 
 from ..common.errors import CubeError
+from ..common.stored_files import StoredFile
 from ..geo.projection import moved
 from ..legend import NO_LABEL, Legend
 from ..sensors import Sensor
@@ -90,7 +90,9 @@ def conflicts(view: View, sources: Sequence[str]) -> Picture:
     return draw(view, [_with_share(panel, codes, "of labelled pixels")])
 
 
-def prediction(view: View, paths: Sequence[Path], source: str | None, quality: bool) -> Picture:
+def prediction(
+    view: View, paths: Sequence[StoredFile], source: str | None, quality: bool
+) -> Picture:
     """A label source, the maps, where a single map differs from it, and the maps' quality."""
     view = sampled(view)
     class_maps = [path for path in paths if not is_quality_path(path)]
