@@ -40,7 +40,7 @@ class SeriesNormaliser(nn.Module):
     def __init__(self, channels: Sequence[str], groups: Sequence[str] | None = None) -> None:
         super().__init__()
         self.groups = channel_groups(channels, groups)
-        offsets = torch.tensor([_root_offset(name) for name in channels])
+        offsets = torch.tensor([root_offset(name) for name in channels])
         self.register_buffer("offset", offsets, persistent=False)
         self.register_buffer("centre", torch.zeros(len(channels)))
         self.register_buffer("scale", torch.ones(len(channels)))
@@ -50,7 +50,7 @@ class SeriesNormaliser(nn.Module):
     def adapt(self, series: Tensor, smallest_variance: float = _SMALLEST_VARIANCE) -> None:
         """Take the statistics from training series."""
         rows = series.flatten(0, -2)
-        values = _unskewed(rows, self.offset)
+        values = unskewed(rows, self.offset)
         self.centre = values.nanmean(0).nan_to_num(0)
         deviation = (values - self.centre).square().nanmean(0).sqrt()
         # A channel that training never saw, or saw only constant, is ignored.
@@ -72,7 +72,7 @@ class SeriesNormaliser(nn.Module):
         """
         shape = (-1, 1) if pixels_last else (-1,)
         observed = is_observed(series)
-        values = _unskewed(series, self.offset.view(shape))
+        values = unskewed(series, self.offset.view(shape))
         values = (values - self.centre.view(shape)) * self.scale.view(shape)
         values = torch.where(observed, values.clamp(-_LIMIT, _LIMIT), 0.0)
         return values, torch.where(observed, 1.0, 0.0)
@@ -332,7 +332,7 @@ def _interpolated(values: Tensor, observed: Tensor, kernel: Tensor) -> Tensor:
     return (kernel @ values) / (kernel @ observed).clamp_min(1e-6)
 
 
-def _unskewed(values: Tensor, offset: Tensor) -> Tensor:
+def unskewed(values: Tensor, offset: Tensor) -> Tensor:
     """Fourth roots of the channels that have an offset: as good as logarithms, and far faster."""
     return torch.where(offset > 0, (values + offset).clamp_min(0).sqrt().sqrt(), values)
 
@@ -350,7 +350,7 @@ def _quantity(channel: str) -> str | None:
     return sensor.quantity if channel in sensor.all_bands else None
 
 
-def _root_offset(channel: str) -> float:
+def root_offset(channel: str) -> float:
     """What is added to a skewed channel before its root is taken; zero for the others."""
     if _quantity(channel) == "reflectance":
         return _DARKEST_REFLECTANCE

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy.cluster.vq import kmeans2
+from scipy.optimize import brentq
 from torch import Tensor
 
 from ..cube.legend import NO_LABEL
 from ..cube.periods import FIRST_DAYS
 from ..models.dense.card import DenseCard
 from ..models.dense.run import DenseRun, Standardiser, channels_last
-from ..models.dense.trust import PixelEvidence, Trust, calibrated
+from ..models.dense.trust import PixelEvidence, Trust, calibrated, doubt, novelty_and_certainty
 from ..models.pixel_encoder import Augmentation, fill_gaps
 from .compact.sample import TILE, Sampler
 from .compact.squares import Squares
@@ -21,10 +22,11 @@ from .dense.data import TrainingData
 
 HELD_OUT_TILES = 160
 _PROTOTYPE_PIXELS = 10_000
-_PROTOTYPES = 32
-_MOST_COMPONENTS = 8
-"""For each sensor and period; but at most half its channels, as the others repeat those."""
+_PROTOTYPES = 64
+_MOST_COMPONENTS = 6
+"""For each sensor and period."""
 _SMALLEST_VARIANCE = 0.1
+"""Added to the variance within classes, as a share of a channel's whole variance."""
 _PIXELS_AT_ONCE = 128**2
 _FEWEST_PATCHES = 24
 _CALIBRATION_PIXELS = 40_000
@@ -33,7 +35,10 @@ _FEWEST_TIMES_USUAL = 4.0
 """No pixel is unfamiliar at less than this many times the usual distance."""
 _OTHER_SEASON = Augmentation()
 _CLOUDY_SEASON = Augmentation(shift_days=14, lost=0.2, lost_run=0.6)
-_DISTANCE_EXPONENT = 0.4
+_DISTANCE_EXPONENT = 0.3
+_MEAN_DOUBT = 0.06
+"""The confidence that doubt takes from held-out pixels, before the temperature gives some back."""
+_MOST_UNDERCONFIDENCE = 0.04
 _PRIOR_PIXELS = 5.0
 """The pull towards a temperature of one, which steadies a fit on few labels."""
 
@@ -48,6 +53,7 @@ class HeldOut:
     logits: Tensor
     labels: Tensor
     distance: Tensor
+    nearest: Tensor
     missing: Tensor
     as_observed: Tensor
     """False where the series was altered first."""
@@ -58,6 +64,10 @@ class HeldOut:
 
     def __getitem__(self, chosen: Tensor) -> "HeldOut":
         return HeldOut(*(each[chosen] for each in vars(self).values()))
+
+    @property
+    def evidence(self) -> PixelEvidence:
+        return PixelEvidence(self.distance, self.nearest, self.missing)
 
 
 def fit_trust(run: DenseRun, data: TrainingData, device: torch.device) -> dict[str, Tensor]:
@@ -92,17 +102,21 @@ def fit_prototypes(card: DenseCard, pixels: Squares) -> dict[str, Tensor]:
         values[:, :, channels].masked_fill_(observed[:, :, number, None] == 0, torch.nan)
     values = fill_gaps(values)[..., 0, 0]
 
-    present = labels.unique()
     residuals = values.clone()
-    for label in present:
+    for label in labels.unique():
         residuals[labels == label] -= values[labels == label].mean(0)
-    projection, component_sensors = _projection(residuals, trust.sensors)
+    deviation = values.std(0, correction=0)
+    scale = torch.where(deviation > 1e-4, 1 / deviation, 0)
+    projection, component_sensors = _projection(residuals * scale, trust.sensors)
+    projection *= scale[:, None]
     points = torch.einsum("tdc,ntc->ntd", projection, values)
-    each = max(2, _PROTOTYPES // len(present))
-    prototypes = [_cluster_centres(points[labels == label], each, random) for label in present]
+    each = max(2, _PROTOTYPES // len(card.classes))
+    members = [points[labels == label] for label in range(len(card.classes))]
+    # A class with no pixels borrows the others', so that it makes nothing look familiar.
+    prototypes = [_cluster_centres(own if len(own) else points, each, random) for own in members]
     return {
         "projection": projection,
-        "prototypes": torch.cat(prototypes),
+        "prototypes": torch.stack(prototypes),
         "component_sensors": component_sensors,
         "usual_months": trust.observed_months(observed, times).mean((0, 3, 4)),
     }
@@ -133,15 +147,17 @@ def try_model(
             batch = examples[first : first + size]
             images = alter(batch.features.float())
             values, observed = trust.observations(_standardised(standardise, images), times)
-            maps = model(images).float().cpu(), *trust.evidence(values, observed, times)
+            logits = model(images).float().cpu()
+            evidence = trust.evidence(values, observed, logits, times)
             kept = batch.labels != NO_LABEL
             if alter is not alterations[0]:
                 kept &= observed.flatten(1, 2).any(1)
-            logits, distance, missing = (
-                each.movedim(1, -1)[kept][..., None, None] for each in maps
+            logits, distance, nearest, missing = (
+                each.movedim(1, -1)[kept][..., None, None] for each in (logits, *evidence)
             )
-            as_observed = torch.full((len(logits),), alter is alterations[0])
-            parts.append(HeldOut(logits, batch.labels[kept].long(), distance, missing, as_observed))
+            labels = batch.labels[kept].long()
+            as_observed = torch.full((len(labels),), alter is alterations[0])
+            parts.append(HeldOut(logits, labels, distance, nearest, missing, as_observed))
     return HeldOut.joined(parts)
 
 
@@ -149,29 +165,45 @@ def fit_calibration(held_out: HeldOut) -> dict[str, Tensor]:
     """The tensors of `Trust` that come from held-out answers."""
     order = torch.randperm(len(held_out.labels), generator=torch.Generator().manual_seed(0))
     held_out = held_out[order[:_CALIBRATION_PIXELS]]
-    usual = held_out.distance[held_out.as_observed].median().clamp_min(1e-3)
-    limit = held_out.distance.quantile(1 - _UNFAMILIAR_SHARE).clamp_min(_FEWEST_TIMES_USUAL * usual)
-    distances = torch.stack([usual, limit])
+    plain = held_out[held_out.as_observed]
+    usual = plain.distance.median().clamp_min(1e-3)
+    limit = held_out.nearest.quantile(1 - _UNFAMILIAR_SHARE).clamp_min(_FEWEST_TIMES_USUAL * usual)
+    bias = _doubt_bias(plain, usual)
 
-    evidence = PixelEvidence(held_out.distance, held_out.missing)
     prior = torch.zeros(3 + held_out.missing.shape[1])
     stiffness = torch.full_like(prior, _PRIOR_PIXELS / len(held_out.labels) + 1e-4)
     # Left free, the temperature would fall with distance, to undo the doubt.
     prior[1] = _DISTANCE_EXPONENT
     stiffness[1] += 1
-    coefficients = prior.clone().requires_grad_()
-    optimiser = torch.optim.LBFGS([coefficients], max_iter=30, line_search_fn="strong_wolfe")
+    temperature = prior.clone().requires_grad_()
+    optimiser = torch.optim.LBFGS([temperature], max_iter=30, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        probabilities = calibrated(held_out.logits, evidence, distances, coefficients)
+        coefficients = torch.cat([bias, temperature])
+        probabilities = calibrated(held_out.logits, held_out.evidence, usual, coefficients)
         likelihoods = probabilities.flatten(1).gather(1, held_out.labels[:, None]).clamp_min(1e-9)
-        total = -likelihoods.log().mean() + (stiffness * (coefficients - prior).square()).sum()
+        total = -likelihoods.log().mean() + (stiffness * (temperature - prior).square()).sum()
         total.backward()
         return total
 
     optimiser.step(loss)
-    return {"distances": distances, "calibration": coefficients.detach()}
+    calibration = torch.cat([bias, temperature.detach()])
+    return {"distances": torch.stack([usual, limit]), "calibration": calibration}
+
+
+def _doubt_bias(plain: HeldOut, usual_distance: Tensor) -> Tensor:
+    """That at which doubt costs known pixels a set amount, so that they stay calibrated."""
+    error_rate = float((plain.logits.flatten(1).argmax(1) != plain.labels).float().mean())
+    budget = min(_MEAN_DOUBT, error_rate + _MOST_UNDERCONFIDENCE)
+    novelty, certainty = novelty_and_certainty(plain.logits, plain.evidence, usual_distance)
+    # The likeliest class gets its own share of the doubt back.
+    lost_share = 1 - 1 / max(2, plain.logits.shape[1])
+
+    def excess(bias: float) -> float:
+        return float(doubt(novelty, certainty, bias).mean()) * lost_share - budget
+
+    return torch.tensor([brentq(excess, -30, 30)], dtype=torch.float32)
 
 
 def period_days(card: DenseCard) -> float:
@@ -190,7 +222,7 @@ def _projection(residuals: Tensor, sensors: Sequence[slice]) -> tuple[Tensor, Te
     for sensor in sensors:
         own = residuals[..., sensor].double()
         variances, axes = torch.linalg.eigh(torch.einsum("ntc,ntd->tcd", own, own) / count)
-        kept = min(_MOST_COMPONENTS, max(2, own.shape[2] // 2))
+        kept = min(_MOST_COMPONENTS, own.shape[2])
         whitening = (axes * (variances[:, None] + _SMALLEST_VARIANCE).rsqrt()).mT[:, -kept:]
         block = torch.zeros(periods, whitening.shape[1], channels)
         block[..., sensor] = whitening
@@ -199,9 +231,10 @@ def _projection(residuals: Tensor, sensors: Sequence[slice]) -> tuple[Tensor, Te
     return torch.cat(blocks, 1), torch.eye(len(sensors)).repeat_interleave(sizes, 0)
 
 
-def _cluster_centres(points: Tensor, most: int, random: np.random.Generator) -> Tensor:
+def _cluster_centres(points: Tensor, count: int, random: np.random.Generator) -> Tensor:
+    """With fewer points than that, some are repeated."""
     rows = points.flatten(1).numpy()
-    first = rows[random.permutation(len(rows))[:most]]
+    first = rows[np.resize(random.permutation(len(rows)), count)]
     with warnings.catch_warnings(action="ignore"):  # An emptied cluster keeps its centre.
         centres, _ = kmeans2(rows, first, minit="matrix")
     return torch.from_numpy(centres).float().unflatten(1, points.shape[1:])

@@ -12,7 +12,7 @@ from ...cube.common.console import note
 from ...cube.common.files import staged
 from ...evaluation.confusion import Confusion
 from ...models.dense.card import DenseCard
-from ...models.dense.trust import PixelEvidence, calibrated
+from ...models.dense.trust import calibrated
 from ..dense.job import TrainingJob
 from ..trust import HeldOut, Logits, fit_calibration, fit_prototypes, try_model
 from .folds import Folds
@@ -97,8 +97,10 @@ def _write_results(
     folds: Folds,
     examples: Squares,
 ) -> None:
-    evidence = PixelEvidence(answers.distance, answers.missing)
-    probabilities = calibrated(answers.logits, evidence, trust["distances"], trust["calibration"])
+    usual_distance = trust["distances"][0]
+    probabilities = calibrated(
+        answers.logits, answers.evidence, usual_distance, trust["calibration"]
+    )
     names = np.array(card.classes, object)
     results = {
         "cube": examples.places[:, 0].numpy(),

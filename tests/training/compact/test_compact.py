@@ -18,7 +18,7 @@ from cropcube import cube, evaluation, models, training
 from cropcube.cube.common.errors import CubeError
 from cropcube.cube.geo.window import Window
 from cropcube.cube.store.store import Store
-from cropcube.models.dense.trust import PixelEvidence, Trust, calibrated
+from cropcube.models.dense.trust import Trust, calibrated
 from cropcube.training.compact import folds, network, sample, tasks
 from cropcube.training.dense.train import TRAINERS
 from cropcube.training.trust import HeldOut, fit_calibration
@@ -133,11 +133,26 @@ def test_calibration_recovers_the_true_chances_with_and_without_gaps():
     missing = (torch.rand(6000, 1, 1, 1) < 0.5) / 2
     overconfident = true_logits * (2 + 4 * missing)
     distance = torch.ones_like(missing)
-    fitted = fit_calibration(HeldOut(overconfident, labels, distance, missing, labels >= 0))
-    evidence = PixelEvidence(distance, missing)
-    chances = calibrated(overconfident, evidence, fitted["distances"], fitted["calibration"])
+    held_out = HeldOut(overconfident, labels, distance, distance, missing, labels >= 0)
+    fitted = fit_calibration(held_out)
+    usual = fitted["distances"][0]
+    chances = calibrated(overconfident, held_out.evidence, usual, fitted["calibration"])
     assert (overconfident.softmax(1) - true_logits.softmax(1)).abs().mean() > 0.1
     assert (chances - true_logits.softmax(1)).abs().mean() < 0.02
+
+
+@pytest.mark.parametrize("classes", [2, 30])
+def test_confidence_falls_with_distance_and_a_faultless_model_stays_calibrated(classes):
+    torch.manual_seed(0)
+    labels = torch.randint(classes, (2000,))
+    logits = 12 * torch.eye(classes)[labels, :, None, None]
+    distance = (torch.randn(2000, 1, 1, 1) / 2).exp().sort(0).values
+    held_out = HeldOut(logits, labels, distance, distance, 0 * distance, labels >= 0)
+    fitted = fit_calibration(held_out)
+    chances = calibrated(logits, held_out.evidence, fitted["distances"][0], fitted["calibration"])
+    confidence = chances.amax(1).flatten()
+    assert confidence.mean() > 0.95
+    assert confidence[:500].min() > confidence[1000] > confidence[-20:].max() + 0.1
 
 
 @pytest.mark.parametrize("model", ["compact", "forest"])
