@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 SAME_POINT_KM = 0.001
 NEAR_KM = 0.03
@@ -72,6 +71,8 @@ def _points(places: np.ndarray) -> np.ndarray:
 
 def _nearest_unshared(points: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The nearest of `others` and its distance, which is infinite if several share that point."""
+    from scipy.spatial import KDTree  # Slow to load, and extraction never needs it.
+
     nearest = np.full(len(points), -1)
     distances = np.full(len(points), np.inf)
     placed = np.isfinite(points).all(1)

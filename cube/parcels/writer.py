@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
 
@@ -95,10 +96,20 @@ def write_parcels(
             counts["unobserved"] += rows["date"].null_count - unplaced
             yield _with_attributes(rows, parcels, as_text=not is_parquet(out), crs=crs)
 
-    write_batches(batches(), out)
+    write_batches(_made_ahead(batches()), out)
     by_sensor = Counter(sorted(sensor for sensor, _ in dates))
     last = max((day for _, day in dates), default=None)
     return TableReport(table=out, dates=by_sensor, last_date=last, **counts)  # pyright: ignore[reportArgumentType]
+
+
+def _made_ahead(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Another thread makes the next batch while one is written."""
+    with ThreadPoolExecutor(1) as pool:
+        batch = next(batches, None)
+        while batch is not None:
+            following = pool.submit(next, batches, None)
+            yield batch
+            batch = following.result()
 
 
 def _sorted_observations(parcels: int, pieces: list[pa.Table], measures: list[str]) -> pa.Table:

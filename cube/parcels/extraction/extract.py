@@ -23,7 +23,7 @@ from ...sources.scenes.reader import Reader
 from ...sources.scenes.scene import Scene
 from ..columns import OPTICAL, OPTICAL_BANDS, RADAR_BANDS
 from ..writer import TableReport, write_parcels
-from .fields import Fields, Tile
+from .fields import Fields, Tile, neighbourhoods
 from .parts import PartName, Parts, TablePart, catalog_setting, check_updatable, read_record
 from .recipe import recipe_keeps_clouds
 from .sampling import ExtractionJob, sample
@@ -124,14 +124,15 @@ def extract(
         parts = Parts(out, claim.draft(settings, overwrite=overwrite), bool(record))
         found = found.checked(reader, record.get("checks"), runner)
         jobs = [
-            ExtractionJob(name, tile, scenes, optical, keep_clouds, skip_unreadable)
-            for name, tile, scenes in _tile_months(tiles, found.scenes)
+            ExtractionJob(outdated, scenes, optical, keep_clouds, skip_unreadable)
+            for outdated, scenes in _outdated(parts, tiles, found.scenes)
         ]
         skipped = _update(parts, jobs, runner, reader)
+        skipped.update(scene.id for scene in found.scenes if scene.fault)
         names = _asked_for(parts.names(), {period.month for period in periods}, sensors)
         report = _write_table(parts, names, fields, tiles, optical)
         parts.publish(settings, record.get("checks", {}) | found.checks)
-    return report.model_copy(update={"table": out, "skipped": tuple(skipped)})
+    return report.model_copy(update={"table": out, "skipped": tuple(sorted(skipped))})
 
 
 def _outline(tiles: list[Tile]) -> BaseGeometry:
@@ -144,41 +145,43 @@ def _fingerprint(parcels: pd.DataFrame) -> str:
     return hashlib.sha256(b"".join(shapes)).hexdigest()[:16]
 
 
-def _tile_months(
-    tiles: list[Tile], scenes: list[Scene]
-) -> Iterator[tuple[PartName, Tile, list[Scene]]]:
-    tree = shapely.STRtree([scene.footprint for scene in scenes])
-    for tile in tiles:
-        groups = defaultdict(list)
-        for position in sorted(tree.query(tile.box, "dwithin", FOOTPRINT_MARGIN_DEGREES)):
-            scene = scenes[position]
-            groups[PartName(tile.name, scene.sensor, scene.month)].append(scene)
-        for name, group in groups.items():
-            yield name, tile, group
+def _outdated(
+    parts: Parts, tiles: list[Tile], scenes: list[Scene]
+) -> Iterator[tuple[dict[PartName, Tile], list[Scene]]]:
+    """The parts whose scenes have changed, in groups of neighbours, each with its scenes."""
+    footprints = shapely.STRtree([scene.footprint for scene in scenes])
+    for neighbours in neighbourhoods(tiles):
+        by_scenes = defaultdict(dict)
+        for tile in neighbours:
+            by_part = defaultdict(list)
+            for number in sorted(footprints.query(tile.box, "dwithin", FOOTPRINT_MARGIN_DEGREES)):
+                scene = scenes[number]
+                by_part[PartName(tile.name, scene.sensor, scene.month)].append(number)
+            for name, numbers in by_part.items():
+                part = parts.get(name)
+                if part is None or part.version not in _versions([scenes[n] for n in numbers]):
+                    by_scenes[tuple(numbers)][name] = tile
+        for numbers, outdated in by_scenes.items():
+            yield outdated, [scenes[number] for number in numbers]
 
 
-def _update(parts: Parts, jobs: list[ExtractionJob], runner: Runner, reader: Reader) -> list[str]:
-    """Read the tile-months whose scenes have changed. Returns the ids of unreadable scenes."""
+def _update(parts: Parts, jobs: list[ExtractionJob], runner: Runner, reader: Reader) -> set[str]:
+    """Read and save the jobs' parts. Returns the ids of unreadable scenes."""
     skipped = set()
-    outdated = []
-    for job in jobs:
-        skipped.update(scene.id for scene in job.scenes if scene.fault)
-        part = parts.get(job.name)
-        if part is None or part.version not in _versions(job.scenes):
-            outdated.append(job)
     kept_rows = 0
-    for job, (rows, unreadable) in runner.map(sample, reader, outdated, title="Extracting"):
+    for job, (tables, unreadable) in runner.map(sample, reader, jobs, title="Extracting"):
         skipped.update(unreadable)
         read = [scene for scene in job.scenes if scene.id not in unreadable]
-        part = TablePart.of(rows, _versions(read)[0], read)
-        earlier = parts.get(job.name)
-        if earlier:
-            part = part.keeping(earlier)
-            kept_rows += len(part.rows) - len(rows)
-        parts.put(job.name, part)
+        for name, rows in zip(job.tiles, tables, strict=True):
+            part = TablePart.of(rows, _versions(read)[0], read)
+            earlier = parts.get(name)
+            if earlier:
+                part = part.keeping(earlier)
+                kept_rows += len(part.rows) - len(rows)
+            parts.put(name, part)
     if kept_rows:
         note(f"Keeping {kept_rows:,} rows whose scenes are gone. --overwrite would drop them.")
-    return sorted(skipped)
+    return skipped
 
 
 def _versions(scenes: Sequence[Scene]) -> tuple[str, str]:

@@ -1,6 +1,8 @@
 """The user's field boundaries, grouped into the tiles that are read together."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,24 +26,53 @@ from ..register import REGISTER_CRS, ROW, name_in_table
 METRES = 10
 """Parcels are read on the grid of Sentinel-2's finest bands."""
 TILE_PIXELS = 1024
+TILES_ACROSS_A_JOB = 4
 MAX_PARCEL_PIXELS = 2048
+_DENSE_SHARE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
 class Tile:
     """The parcels whose middles lie in one square. Each is read whole, wherever it reaches."""
 
-    name: str
-    crs: str
-    """The UTM zone that it lies in."""
+    epsg: int
+    """Of the UTM zone that it lies in."""
+    x: int
+    y: int
     rows: np.ndarray
     """In the register."""
     shapes: np.ndarray
     """In longitude and latitude."""
 
+    @property
+    def name(self) -> str:
+        return f"{self.epsg}_{self.x}_{self.y}"
+
+    @property
+    def crs(self) -> str:
+        return f"EPSG:{self.epsg}"
+
     @cached_property
     def box(self) -> shapely.Polygon:
         return shapely.box(*shapely.total_bounds(self.shapes))
+
+
+def neighbourhoods(tiles: list[Tile]) -> Iterator[list[Tile]]:
+    """The tiles, in groups that are worth reading as one. Those of scattered parcels stay apart."""
+    left = {tile.epsg: tile.x for tile in sorted(tiles, key=lambda tile: -tile.x)}
+    top = {tile.epsg: tile.y for tile in sorted(tiles, key=lambda tile: -tile.y)}
+    squares = defaultdict(list)
+    for tile in tiles:
+        column = (tile.x - left[tile.epsg]) // TILES_ACROSS_A_JOB
+        row = (tile.y - top[tile.epsg]) // TILES_ACROSS_A_JOB
+        squares[tile.epsg, column, row].append(tile)
+    for square in squares.values():
+        boxes = [tile.box for tile in square]
+        around = shapely.box(*shapely.total_bounds(boxes))
+        if shapely.area(boxes).sum() >= _DENSE_SHARE * around.area:
+            yield square
+        else:
+            yield from ([tile] for tile in square)
 
 
 def on_pixels(shapes: np.ndarray, crs: str) -> np.ndarray:
@@ -105,9 +136,8 @@ class Fields:
         tiles = []
         for code in np.unique(codes):
             zone = self.parcels.loc[codes == code]
-            crs = f"EPSG:{code}"
             shapes = zone["geometry"].to_numpy()
-            low, high = np.hsplit(shapely.bounds(on_pixels(shapes, crs)), 2)
+            low, high = np.hsplit(shapely.bounds(on_pixels(shapes, f"EPSG:{code}")), 2)
             huge = ~((high - low) <= MAX_PARCEL_PIXELS).all(1)
             if huge.any():
                 raise CubeError(
@@ -117,7 +147,7 @@ class Fields:
             cells = pd.DataFrame(((low + high) / 2 // TILE_PIXELS).astype(int))
             for (x, y), members in cells.groupby([0, 1]).indices.items():  # pyright: ignore[reportGeneralTypeIssues]
                 rows = zone.index.to_numpy()[members]
-                tiles.append(Tile(f"{code}_{x}_{y}", crs, rows, shapes[members]))
+                tiles.append(Tile(int(code), int(x), int(y), rows, shapes[members]))
         return tiles
 
     def for_table(self, out: Path) -> tuple[pd.DataFrame, CRS | None]:

@@ -142,7 +142,7 @@ def months_read(monkeypatch):
     observations = sampling._observations
 
     def counted(reader, job, scenes):
-        months.append(job.name.month)
+        months.extend(name.month for name in job.tiles)
         return observations(reader, job, scenes)
 
     monkeypatch.setattr(sampling, "_observations", counted)
