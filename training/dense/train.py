@@ -23,6 +23,7 @@ from ...models.dense.card import DenseCard
 from ...models.dense.run import DenseRun, RunLike
 from ...models.device import choose_device
 from .. import distributed
+from ..compact.folds import MOST_PIXELS
 from ..compact.forest import fit_forest
 from ..compact.network import fit_compact
 from ..loop import LOG, Optimisation
@@ -186,6 +187,9 @@ class _Session:
             stacks = [replace(stack, weights=stack.weights.agreement_only()) for stack in stacks]
         plan = TrainingPlan.of(stacks, recipe, teacher, start)
         needs_no_split = recipe.model in TRAINERS and recipe.cross_validate is not False
+        # A split never changes, and one that suits a few points would not suit later labels.
+        if needs_no_split and not teacher and _are_survey_points(stacks):
+            return plan
         with distributed.main_process_first(), self.runner:
             return plan.with_splits(self.split, self.runner, optional=needs_no_split)
 
@@ -254,6 +258,13 @@ class _Session:
                 save_run(folder, run.card, run.weights())
             distributed.barrier()
         return models.load(folder)
+
+
+def _are_survey_points(stacks: Sequence[LabelStack]) -> bool:
+    """Whether the labels are points, and few enough that they are always cross-validated."""
+    sources = [stack.store.manifest.labels[name] for stack in stacks for name in stack.names]
+    pixels = sum(sum(source.pixels) for source in sources)
+    return all(stack.is_points for stack in stacks) and pixels <= MOST_PIXELS
 
 
 def _calibrated(fitted: Fitted, job: TrainingJob) -> DenseRun:

@@ -63,6 +63,7 @@ def test_one_command_gives_what_the_single_ones_give(finished, tmp_path):
         path.name for path in result.iterdir()
     }
     assert cube.info(result / "cube.zarr").shape == (128, 128)
+    assert not cube.info(result / "cube.zarr").splits  # It would bind later labels to its blocks.
     evaluation.predict(result / "run", result / "cube.zarr", out=tmp_path / "map.tif")
     assert (read(result / "map.tif") == read(tmp_path / "map.tif")).all()
     assert report.scores.oa == evaluation.evaluate(result / "map.tif", result / "cube.zarr").oa
