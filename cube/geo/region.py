@@ -75,7 +75,7 @@ def _from_bounds(text: str) -> Region:
 
 def _from_file(path: Path, options: FileOptions) -> Region:
     shapes = read_vectors(path, LON_LAT, options).geometry.to_numpy()
-    outline = shapely.union_all(shapes[shapely.area(shapes) > 0])
+    outline = shapely.disjoint_subset_union_all(shapes[shapely.area(shapes) > 0])
     if outline.is_empty:
         raise CubeError(f"{path} has no polygons. A region needs an area.")
     # Places that are picked from one file need different names for their cubes.

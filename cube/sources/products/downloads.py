@@ -175,8 +175,8 @@ class Downloads:
                 properties |= self._declare_units(file.path, assets)
             except ReadError as error:
                 properties[FAULT] = str(error)
-        product = safe.PRODUCT_NAME.search(str(file.path))
-        name = product[0] if product else _without_root(named.scene, file)
+        products = [match[0] for match in safe.PRODUCT_NAME.finditer(str(file.path))]
+        name = products[-1] if products else _without_root(named.scene, file)
         return {"id": name, "collection": collection, "properties": properties, "assets": assets}
 
     def _declare_units(self, path: Path, assets: Json) -> Json:

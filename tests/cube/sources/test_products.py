@@ -52,8 +52,14 @@ def as_downloaded(folder):
     for image in folder.glob("*/GRANULE/*/IMG_DATA/R10m/*_B04_10m.jp2"):
         decoy = next(image.parents[1].glob("R20m/*_B11_20m.jp2"))
         shutil.copy(decoy, decoy.with_name(image.name.replace("10m", "20m")))
-        (image.parents[2] / "QI_DATA").mkdir()
-        shutil.copy(decoy, image.parents[2] / "QI_DATA/MSK_DETFOO_B04.jp2")
+        stem = image.name.removesuffix("_B04_10m.jp2")
+        others = [f"IMG_DATA/R10m/{stem}_{name}_10m" for name in ("AOT", "TCI", "WVP")]
+        others += [f"IMG_DATA/R60m/{stem}_{name}_60m" for name in ("B01", "B09", "B11", "SCL")]
+        masks = ("DETFOO_B04", "QUALIT_B04", "CLASSI_B00", "CLDPRB_20m")
+        others += [f"QI_DATA/{stem}_PVI", *(f"QI_DATA/MSK_{name}" for name in masks)]
+        for name in others:
+            (image.parents[2] / name).parent.mkdir(exist_ok=True)
+            shutil.copy(decoy, image.parents[2] / f"{name}.jp2")
     return folder
 
 
@@ -79,7 +85,14 @@ def renamed(folder):
     return folder
 
 
-@pytest.mark.parametrize("arrange", [as_downloaded, in_zips, zipped_and_not, trimmed, renamed])
+def named_after_one_product(folder):
+    """As unzipping several into the first one's folder leaves them."""
+    return folder.rename(folder.with_name(min(folder.iterdir()).stem))
+
+
+@pytest.mark.parametrize(
+    "arrange", [as_downloaded, in_zips, zipped_and_not, trimmed, renamed, named_after_one_product]
+)
 def test_products_give_the_cube_of_the_same_pixels_in_cogs(files, products, tmp_path, arrange):
     found = build(files, arrange(products), tmp_path / "cube.zarr")
     expected = stored(files.folder.with_name("cogs.zarr"))
