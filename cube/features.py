@@ -118,6 +118,7 @@ def channel_name(text: str) -> str:
 
 
 def needed_bands(channel: str) -> tuple[str, ...]:
+    """The stored bands from which a channel is derived."""
     return INDICES[channel].bands if channel in INDICES else (channel,)
 
 

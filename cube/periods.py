@@ -44,6 +44,7 @@ class SeasonDay(NamedTuple):
 
     @classmethod
     def of(cls, day: date, season_year: int) -> "SeasonDay":
+        """The inverse of `in_season`."""
         return cls(day.year - season_year, day.month, day.day)
 
     def in_season(self, season_year: int) -> date:

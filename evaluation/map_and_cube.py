@@ -59,6 +59,7 @@ def map_periods(provenance: Provenance) -> list[Period]:
 
 
 def map_year(provenance: Provenance) -> int:
+    """The year of a map's season, which a map of format 1 shows only by its months."""
     return provenance.year or season_year(map_periods(provenance))
 
 

@@ -18,6 +18,7 @@ def map_files(*maps: str | Path | None) -> list[Path]:
 
 
 def has_shapes(path: Path) -> bool:
+    """Whether a table of this name is written as a vector file."""
     return path.suffix.lower() in MAP_DRIVERS
 
 

@@ -56,10 +56,11 @@ def save_run(folder: Path, card: Card, weights: dict[str, Tensor]) -> None:
     )
 
 
-def serialised(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+def serialised(tensors: dict[str, Tensor]) -> bytes:
+    """The bytes of a safetensors file."""
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
     plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    return save(plain, metadata)
+    return save(plain)
 
 
 def run_kind(folder: Path) -> str:
@@ -68,6 +69,7 @@ def run_kind(folder: Path) -> str:
 
 
 def read_card(folder: Path, card_type: type[AnyCard]) -> AnyCard:
+    """A run of another kind than `card_type` is refused."""
     fields = _card_fields(folder)
     kind = card_type.model_fields["kind"].default
     if fields["kind"] != kind:
@@ -89,10 +91,6 @@ def read_weights(folder: Path, card: Card | None = None) -> dict[str, Tensor]:
         return load(content)
     except (SafetensorError, OSError) as error:
         raise damaged(path, error) from error
-
-
-def weights_fingerprint(folder: Path) -> str:
-    return _sha256((folder / WEIGHTS).read_bytes())[:16]
 
 
 def damaged(path: Path, cause: object) -> CubeError:

@@ -54,12 +54,14 @@ def single_process() -> Iterator[None]:
 
 
 def world_size() -> int:
+    """How many processes train together."""
     if _working_alone or not (dist.is_available() and dist.is_initialized()):
         return 1
     return dist.get_world_size()
 
 
 def rank() -> int:
+    """This process's number, from 0."""
     return dist.get_rank() if world_size() > 1 else 0
 
 
@@ -68,6 +70,7 @@ def is_main_process() -> bool:
 
 
 def barrier() -> None:
+    """Wait for the other processes."""
     if world_size() > 1:
         dist.barrier()
 
@@ -91,6 +94,7 @@ def broadcast(value: Value) -> Value:
 
 
 def all_reduce_sum(tensor: Tensor) -> Tensor:
+    """The sum over all processes, in place."""
     if world_size() > 1:
         dist.all_reduce(tensor)
     return tensor

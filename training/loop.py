@@ -137,9 +137,8 @@ class _Trainer:
         started = monotonic()
         loss = self.train_epoch(title)
         # The last step's damage shows in no loss.
-        if not (
-            math.isfinite(loss) and all(each.isfinite().all() for each in self.model.parameters())
-        ):
+        has_finite_weights = all(each.isfinite().all() for each in self.model.parameters())
+        if not (math.isfinite(loss) and has_finite_weights):
             raise CubeError("Training diverged. Lower learning_rate in the recipe.")
         buffers = [each for each in self.model.buffers() if each.is_floating_point()]
         distributed.all_reduce_mean(buffers)

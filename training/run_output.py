@@ -50,8 +50,9 @@ def publish_run(
     read_weights(draft.folder, read_card(draft.folder, type(card)))
     old = _old_card(draft.claim.target)
     listed = _FORMAT_1_FILES if old.get("format_version") == 1 else old.get("files", ())
-    # A teacher is a run in its own right, which other runs may name.
-    draft.publish(last=CARD, remove=[name for name in listed if Path(name).name == name != ".."])
+    # Not those in folders: a teacher is a run in its own right, which other runs may name.
+    own_files = [name for name in listed if Path(name).name == name and name != ".."]
+    draft.publish(last=CARD, remove=own_files)
 
 
 def _holds_run(folder: Storage) -> bool:

@@ -22,6 +22,7 @@ Parts = dict[str, ShapefilePart]
 
 
 def parts_on_disk(shp: Path) -> Parts:
+    """The .shp, .dbf and .cpg files, in any letter case."""
     parts = {}
     for path in shp.parent.iterdir():
         if _is_part(path.name, shp.name):
@@ -32,6 +33,7 @@ def parts_on_disk(shp: Path) -> Parts:
 
 
 def parts_in_zip(path: Path, shp: str) -> Parts:
+    """`parts_on_disk` for the shapefile at this path inside a zip."""
     parts = {}
     with zipfile.ZipFile(path) as archive:
         for name, member in zip_members(path).items():

@@ -20,7 +20,7 @@ from ..common.tables.reading import naming_bad_rows, selected_batches
 from .projection import LON_LAT
 from .stored_features import StoredFeatures
 
-_AXES = ("longitude", "latitude")
+_AXES: tuple[str, str] = ("longitude", "latitude")
 
 
 def read_table_features(path: Path, options: FileOptions) -> StoredFeatures:

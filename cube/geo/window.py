@@ -67,6 +67,7 @@ class Window(NamedTuple):
         )
 
     def padded(self, margin: int) -> "Window":
+        """Larger by `margin` pixels on every side."""
         top, left, bottom, right = self
         return Window(top - margin, left - margin, bottom + margin, right + margin)
 

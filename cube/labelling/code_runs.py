@@ -21,6 +21,7 @@ class CodeRuns:
 
     @classmethod
     def of(cls, pixels: np.ndarray) -> "CodeRuns":
+        """A run may continue from the end of one row into the next."""
         pixels = pixels.ravel()
         starts = np.flatnonzero(np.concatenate([[True], pixels[1:] != pixels[:-1]]))
         return cls(pixels[starts], np.diff(starts, append=pixels.size))
@@ -39,8 +40,10 @@ class CodeRuns:
         return digest.hexdigest()
 
     def packed(self) -> bytes:
+        """Compressed, to wait on disk or to travel from a worker."""
         return bytes(zstd_encode(np.array([self.codes, self.lengths], np.int64).tobytes(), level=1))
 
     @classmethod
     def unpacked(cls, packed: bytes) -> "CodeRuns":
+        """The inverse of `packed`."""
         return cls(*np.frombuffer(zstd_decode(packed), np.int64).reshape(2, -1))

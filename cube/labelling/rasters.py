@@ -50,6 +50,7 @@ class RasterLabels:
 
     @classmethod
     def open(cls, path: StoredFile) -> "RasterLabels":
+        """A local map, which must have a CRS and one band."""
         with open_raster(path) as raster:
             place_of(raster)
             if raster.count != 1:

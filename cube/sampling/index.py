@@ -51,6 +51,8 @@ class PatchIndex:
 
 
 def patch_index(cube: LabelledCube, runner: Runner, cell: int = 32) -> PatchIndex:
+    """The labels counted in squares of `cell` pixels, cached in the cube."""
+
     def derive() -> dict[str, np.ndarray]:
         tiles = cube.store.tiles(_JOB_SIDE)
         found = dict(runner.map(_index_tile, (cube, cell), tiles, title="Indexing labels"))

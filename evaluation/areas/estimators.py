@@ -41,6 +41,7 @@ class Limits(NamedTuple):
     standard_error: np.ndarray
 
     def estimate(self) -> Estimate:
+        """For a report. The arrays must hold one value each."""
         value, low, high, standard_error = map(float, self)
         margin = max(value - low, high - value)
         return Estimate(
@@ -131,6 +132,7 @@ class StratifiedSample:
     """Each point's stratum, if the strata are not this map's classes."""
 
     def area(self, label: int) -> Estimate:
+        """A class's true hectares on the whole map."""
         outcomes = self._outcomes(self.reference == label, self.reference != label)
         return self._as_area(outcomes.total(np.array([1.0, 0, 0])), self.hectares.sum())
 
@@ -147,10 +149,12 @@ class StratifiedSample:
         return self._as_area(area, mapped_hectares.sum())
 
     def overall_accuracy(self) -> Estimate:
+        """The share of the mapped land whose class is right."""
         right = self.mapped == self.reference
         return self._outcomes(right, ~right).share().estimate()
 
     def users_accuracy(self, label: int) -> Estimate:
+        """The share of the land mapped as a class that truly is it."""
         mapped = self.mapped == label
         right = self.reference == label
         is_label = np.arange(len(self.hectares)) == label
@@ -158,6 +162,7 @@ class StratifiedSample:
         return outcomes.share().estimate()
 
     def producers_accuracy(self, label: int) -> Estimate:
+        """The share of a class's true land that is mapped as it."""
         truly = self.reference == label
         right = self.mapped == label
         is_label = np.arange(len(self.hectares)) == label

@@ -40,6 +40,7 @@ class ReferencePoints:
 
     @classmethod
     def read(cls, path: str | Path, map: ClassMap, options: FileOptions) -> "ReferencePoints":
+        """From a table or a vector file. Points with no place, or listed twice, are refused."""
         path = Path(path).expanduser()
         rows: Any = _read_rows(path, options)
         if "id" not in rows:

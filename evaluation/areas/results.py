@@ -52,6 +52,7 @@ class Areas(Report):
         return sum(each.mapped_hectares for each in self.classes.values())
 
     def tables(self) -> Iterator[RenderableType]:
+        """The areas by class, and then by zone, for a terminal."""
         yield self._class_table()
         if self.zones:
             yield ""
@@ -78,6 +79,7 @@ class Areas(Report):
         return table(columns, (self._class_row(name) for name in self.classes))
 
     def sample_notes(self) -> Iterator[str]:
+        """A sentence for each way in which the reference points are unusual."""
         if self.extra_classes:
             yield f"The points have classes that the map lacks: {', '.join(self.extra_classes)}."
         if self.sample_of_another_map:

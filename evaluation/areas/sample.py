@@ -98,7 +98,8 @@ def draw(
     """
     wanted = np.zeros_like(pixels)
     for label, size in enumerate(sizes):
-        while short := size - wanted[:, label].sum():  # Again, if a tile ran out of pixels.
+        while wanted[:, label].sum() < size:  # Again, if a tile ran out of pixels.
+            short = size - wanted[:, label].sum()
             room = hectares[:, label] * (wanted[:, label] < pixels[:, label])
             wanted[:, label] += random.multinomial(short, room / room.sum())
             np.minimum(wanted, pixels, out=wanted)

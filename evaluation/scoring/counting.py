@@ -105,6 +105,7 @@ class TileScorer:
         return counts, self._pictured(reference, predicted, tile)
 
     def in_subset(self, window: Window) -> np.ndarray | bool:
+        """The pixels of the subset to score; all of them if there is no split."""
         return self.split is None or self.stack.store.split(self.split).read(window) == self.subset
 
     def untrained(self, window: Window) -> np.ndarray:
@@ -175,6 +176,7 @@ class TileScorer:
 
 
 def window_holds(window: Window, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Which of these pixels lie in the window."""
     in_rows = (rows >= window.top) & (rows < window.bottom)
     return in_rows & (columns >= window.left) & (columns < window.right)
 

@@ -33,6 +33,7 @@ def reference_labels(
 
 
 def is_cross_validated(map: ClassMap) -> bool:
+    """Whether every label trained the map's run, so that it has no test blocks."""
     return bool(map.provenance and map.provenance.cross_validated)
 
 

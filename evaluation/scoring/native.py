@@ -38,6 +38,7 @@ class NativeScorer:
 
     @classmethod
     def of(cls, scorer: TileScorer) -> "NativeScorer":
+        """On the grid of the raster from which the scorer's one label source came."""
         store = scorer.stack.store
         name, *others = scorer.stack.names
         path = file_at(store.manifest.labels[name].source)
@@ -56,6 +57,7 @@ class NativeScorer:
         return native
 
     def load(self, tile: Window, maps: np.ndarray) -> NativeInput:
+        """Adds the raster's own cells around a tile, in the shared legend."""
         stack = self.scorer.stack
         cells = Warp(self.lattice, stack.store.lattice, tile).source_window.padded(1) & self.place
         labels = np.full(cells.shape, NO_LABEL, np.uint8)

@@ -49,6 +49,7 @@ class Summary(BaseModel):
 
     @classmethod
     def of_matrix(cls, counts: np.ndarray) -> "Summary":
+        """From a confusion matrix whose rows are the reference."""
         matrix = Confusion(counts)
         scores = {name: float(getattr(matrix, name)) for name in SCORES}
         return Summary(**scores, pixels=int(counts.sum()), confusion=counts.tolist())
@@ -90,6 +91,7 @@ class Evaluation(Summary, Report):
     def of(
         cls, counts: ScoreCounts, legend: Legend, zone_names: list[str], **about: Any
     ) -> "Evaluation":
+        """From the sums of all tiles. `about` holds the fields that counts do not give."""
         keys = sorted(counts.blocks)
         blocks = np.stack([counts.blocks[key] for key in keys])
         matrix = Confusion(blocks[:, 0].sum(0))
@@ -163,6 +165,7 @@ class Evaluation(Summary, Report):
             yield OUT_OF_DATE
 
     def baseline_rows(self, titles: dict[str, str]) -> Iterator[list[object]]:
+        """For a table: each score's title, difference and interval."""
         for name, each in self.baseline.items():
             yield [titles[name], each.difference, interval_text(each.interval)]
 
@@ -182,6 +185,7 @@ class Evaluation(Summary, Report):
 
 
 def class_scores(matrix: Confusion) -> list[ClassScores]:
+    """In the order of the legend."""
     columns = {name: getattr(matrix, name) for name in ClassScores.model_fields}
     return [
         ClassScores(**dict(zip(columns, values, strict=True)))
@@ -190,11 +194,13 @@ def class_scores(matrix: Confusion) -> list[ClassScores]:
 
 
 def summary_rows(groups: dict[str, Summary]) -> Iterator[list[object]]:
+    """For a table: each zone's or stratum's name, OA, macro F1, mIoU and pixels."""
     for name, scores in groups.items():
         yield [name, scores.oa, scores.macro_f1, scores.miou, scores.pixels]
 
 
 def interval_text(interval: Interval) -> str:
+    """As `0.850 to 0.953`."""
     return "{:.3f} to {:.3f}".format(*interval) if interval else "undefined"
 
 

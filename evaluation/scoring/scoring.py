@@ -137,9 +137,8 @@ def _count(
     pictured = {}
     tiles = store.tiles(native_grid.TILE if voter else TILE)
     work: Any = voter or scorer
-    for tile, (counts, pixels) in runner.map(
-        type(work).__call__, work, tiles, title="Scoring", load=load
-    ):
+    results = runner.map(type(work).__call__, work, tiles, title="Scoring", load=load)
+    for tile, (counts, pixels) in results:
         total.add(counts)
         if pixels:
             pictured[tile] = pixels

@@ -49,6 +49,7 @@ class InputLayout:
     def for_periods(
         cls, periods: Sequence[SeasonDay], period: PeriodLength, channels: Sequence[str]
     ) -> "InputLayout":
+        """These periods of a season, which need not fill their months."""
         if not channels or tuple(channels) != optical_first(channels):
             raise CubeError("Give one or more channels, with the optical ones before radar's.")
         optical_channels = sum(sensor_of(name) == S2.name for name in channels)
@@ -129,8 +130,10 @@ def months_of(periods: Sequence[SeasonDay]) -> tuple[int, ...]:
 
 
 def optical_first(channels: Sequence[str]) -> tuple[str, ...]:
+    """In the order of a network's input, and otherwise as given."""
     return tuple(sorted(channels, key=lambda name: sensor_of(name) != S2.name))
 
 
 def size(channels: slice) -> int:
+    """How many channels a slice of the channel axis holds."""
     return channels.stop - channels.start

@@ -58,14 +58,11 @@ class MAOSTFNet(DenseNetwork):
         self.boundary = nn.Conv2d(width, 1, 1) if boundary_head else None
 
     def run(self, images: Tensor, timeline: Timeline) -> Outputs:
-        streams = [
-            embed(images[:, channels])
-            for embed, channels in [
-                (self.optical, self.layout.optical),
-                (self.sar, self.layout.sar),
-            ]
-            if embed is not None
-        ]
+        streams = []
+        if self.optical is not None:
+            streams.append(self.optical(images[:, self.layout.optical]))
+        if self.sar is not None:
+            streams.append(self.sar(images[:, self.layout.sar]))
         fused = streams[0]
         gate = None
         if self.fusion is not None:

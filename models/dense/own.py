@@ -104,6 +104,7 @@ def import_class(name: str) -> type[nn.Module]:
 
 
 def checked_class(module_type: Any, name: str) -> type[nn.Module]:
+    """Refuses anything but a subclass of `torch.nn.Module`."""
     if not (isinstance(module_type, type) and issubclass(module_type, nn.Module)):
         raise CubeError(f"The model '{name}' must be a class derived from torch.nn.Module.")
     return module_type

@@ -153,6 +153,7 @@ class DenseRun:
         self.set_trust(trust)
 
     def set_trust(self, weights: dict[str, Tensor]) -> None:
+        """Calibrate the run with the tensors that training fitted."""
         self.trust_weights = weights
         self.trust = Trust(self.card, weights)
 
@@ -167,6 +168,7 @@ class DenseRun:
         return replace(self, card=card, standardise=Standardiser(card))
 
     def to(self, device: torch.device) -> "DenseRun":
+        """Move the run to a device, in place, as `Module.to` does."""
         self.network.to(device)
         self.standardise.to(device)
         self.trust.to(device)

@@ -42,6 +42,7 @@ def label_stacks(
 
 
 def joint_legend(stacks: Sequence[LabelStack]) -> Legend:
+    """Every cube's classes, matched by name."""
     return Legend.of(name for stack in stacks for name in stack.legend.names)
 
 
@@ -95,6 +96,7 @@ def _difference(one: Store, other: Store) -> str | None:
 
 
 def shared_sensors(stores: Sequence[Store]) -> tuple[str, ...]:
+    """Those that every cube has."""
     return tuple(
         name for name in SENSORS if all(name in store.manifest.sensors for store in stores)
     )

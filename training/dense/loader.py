@@ -52,6 +52,7 @@ def validation_keys(patches: Patches, batch: int, most_steps: int | None) -> lis
 
 
 def batches(patches: Patches, keys: Iterable[list[Key]], device: torch.device) -> Iterator[Batch]:
+    """The patches of each list of keys, stacked and on the device."""
     threads = _reading_threads(patches, device)
     with ThreadPoolExecutor(threads) as readers, ThreadPoolExecutor(1) as ahead:
         loader = DataLoader(

@@ -12,11 +12,10 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
+from ...cube.labelling.fusion import Weight
 from ...cube.legend import NO_LABEL
 from ...evaluation.boundary import transitions
 from ...models import Outputs
-
-Weight = Annotated[float, Field(ge=0)]
 
 
 class LossWeights(BaseModel):
@@ -116,6 +115,7 @@ def boundary_target(labels: Tensor) -> Tensor:
 
 
 def boundary_loss(boundary_logits: Tensor, labels: Tensor) -> Tensor:
+    """Binary cross entropy against `boundary_target`, over labelled pixels."""
     losses = F.binary_cross_entropy_with_logits(
         boundary_logits[:, 0].float(), boundary_target(labels), reduction="none"
     )

@@ -79,6 +79,7 @@ class TrainingPlan:
         return cls(cubes, recipe, days, times, network, teacher, start)
 
     def with_splits(self, asked: str | None, runner: Runner, optional: bool) -> "TrainingPlan":
+        """The plan with each cube's split, which is written to a cube that has none."""
         cubes = joining.with_splits(self.cubes, asked, self.recipe.split_method, runner, optional)
         plan = replace(self, cubes=cubes)
         if self.teacher:

@@ -51,13 +51,16 @@ def fit_on_patches(job: TrainingJob) -> Fitted:
     if job.start:
         transfer(job.start, run)
     is_long = recipe.epochs * chosen.steps >= _STEPS_WORTH_COMPILING
+    compile = recipe.compile
+    if compile is None:
+        compile = is_long and can_compile(job.device)
     step = Step(
         run.to(job.device),
         data.inputs,
         recipe.loss,
         class_weights(data.class_pixels[TRAIN]).to(job.device),
         job.teacher and job.teacher.to(job.device),
-        compile=is_long and can_compile(job.device) if recipe.compile is None else recipe.compile,
+        compile=compile,
         cpu_bfloat16=recipe.cpu_bfloat16 and has_bfloat16(job.device),
     )
     if distributed.is_main_process():

@@ -181,6 +181,7 @@ class MapPipeline:
         return sorted(months)
 
     def train(self, store: Store, labels: str, months: list[str]) -> None:
+        """Again only if the imagery, the labels or the settings have changed."""
         from ... import training  # It loads torch.
 
         options = self.job.options("model", "seed")
@@ -201,6 +202,7 @@ class MapPipeline:
         )
 
     def predict(self, months: list[str]) -> None:
+        """Again only if the run, the mask or the settings have changed."""
         options = self.job.options("all_land", "min_pixels", "probabilities")
         options |= self.file_options["mask"]
         own_model = self.job.model if ":" in (self.job.model or "") else None
@@ -221,6 +223,8 @@ class MapPipeline:
         )
 
     def score(self, store: Store, labels: str, areas: Areas) -> MapScores:
+        """Write the report, unless it is of this map, these zones and these labels."""
+
         def write_report() -> MapScores:
             from ...evaluation.reporting.trust import trust_sentences
 
@@ -234,6 +238,7 @@ class MapPipeline:
         return self.steps.run("report", inputs, [self.report], write_report, MapScores)
 
     def measure(self) -> Areas:
+        """Write the areas, unless they are of this map and these zones."""
         return self.steps.run(
             "areas",
             self._map_and_zones(),

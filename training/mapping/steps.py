@@ -23,7 +23,7 @@ _ANNOUNCEMENTS = {
 AnyReport = TypeVar("AnyReport", bound=Report)
 
 
-class _Step(BaseModel):
+class _StepRecord(BaseModel):
     inputs: str
     """A hash of everything that the step's result depends on."""
     files: dict[str, str]
@@ -33,8 +33,8 @@ class _Step(BaseModel):
     """A later attempt began and was cut short, so the files may be newer ones of ours."""
 
 
-class _Record(BaseModel):
-    cropcube_steps: dict[str, _Step]
+class _JobRecord(BaseModel):
+    cropcube_steps: dict[str, _StepRecord]
 
 
 class JobSteps:
@@ -44,10 +44,10 @@ class JobSteps:
         self.folder = folder
         self.redone: list[str] = []
         self._overwrite = overwrite
-        self._done: dict[str, _Step] = {}
+        self._done: dict[str, _StepRecord] = {}
         path = folder / RECORD
         try:
-            self._done = _Record.model_validate_json(path.read_bytes()).cropcube_steps
+            self._done = _JobRecord.model_validate_json(path.read_bytes()).cropcube_steps
         except FileNotFoundError:
             pass
         except ValidationError:
@@ -84,7 +84,9 @@ class JobSteps:
                     raise self._not_ours(self.folder / file)
         note(_ANNOUNCEMENTS[name])
         expected = dict.fromkeys(map(self._name, files), "")
-        begun = _Step(inputs="", files=expected, report=self.last_report(name), replacing=True)
+        begun = _StepRecord(
+            inputs="", files=expected, report=self.last_report(name), replacing=True
+        )
         self._save(name, begun)
         try:
             report = make().model_dump(mode="json", include=set(summary.model_fields))
@@ -93,7 +95,7 @@ class JobSteps:
                 self._save(name, last)
             raise
         self._save(
-            name, _Step(inputs=fingerprint(inputs), files=self._hashes(files), report=report)
+            name, _StepRecord(inputs=fingerprint(inputs), files=self._hashes(files), report=report)
         )
         self.redone.append(name)
         return summary.model_validate(report)
@@ -116,11 +118,11 @@ class JobSteps:
     def _name(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
 
-    def _save(self, name: str, step: _Step | None) -> None:
+    def _save(self, name: str, step: _StepRecord | None) -> None:
         self.forget(name)
         if step:
             self._done[name] = step
-        record = _Record(cropcube_steps=self._done)
+        record = _JobRecord(cropcube_steps=self._done)
         write_atomically(self.folder / RECORD, record.model_dump_json(indent=1).encode())
 
     def _not_ours(self, path: Path) -> CubeError:

@@ -127,6 +127,7 @@ class DryRun(Report):
 
     @classmethod
     def of(cls, name: str, study: Study, plan: Plan, subject: Subject) -> "DryRun":
+        """What is left to do. Timing it runs a few steps of each network."""
         waiting = {trial.file: trial for _, trial in plan.trials if not trial.finished}
         runs = []
         for title, run in plan.runs if study.trained else []:

@@ -97,6 +97,7 @@ class TrialResult:
         return self.slices[WHOLE][WHOLE]
 
     def save(self, path: Path) -> None:
+        """As NumPy's .npz, with all but the arrays as JSON, so that nothing is pickled."""
         arrays = {}
         values = {}
         for kind, slices in self.slices.items():

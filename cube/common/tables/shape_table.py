@@ -48,5 +48,6 @@ class ShapeTable:
 
 
 def wkb_type_codes(wkb: pa.ChunkedArray) -> set[int]:
+    """The distinct geometry types, read from the shapes' headers alone."""
     headers = pc.unique(pc.binary_slice(wkb, 0, 5)).drop_null().to_pylist()
     return {int.from_bytes(each[1:], "little" if each[0] else "big") for each in headers if each}

@@ -23,7 +23,8 @@ from ..errors import CubeError
 _LONGEST_TEXT = 32_767
 _LARGEST_EXACT = 10**15 - 1
 _LONGEST_SHEET_NAME = 31
-_NARROWEST, _WIDEST = 10, 40
+_NARROWEST = 10
+_WIDEST = 40
 
 
 def foreign_sheets(path: Path, names: Collection[str]) -> list[str]:

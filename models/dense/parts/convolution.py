@@ -20,6 +20,7 @@ def unit(
 
 
 def stem(inputs: int, outputs: int, dropout: float) -> nn.Sequential:
+    """A network's first layer, from input channels to its width."""
     return nn.Sequential(*unit(inputs, outputs), nn.Dropout2d(dropout))
 
 
@@ -31,6 +32,7 @@ class Residual(nn.Sequential):
 
 
 def residual_stage(inputs: int, outputs: int, stride: int, dropout: float) -> nn.Sequential:
+    """The `Stage` of MAOSTFNet and its baselines."""
     return nn.Sequential(
         unit(inputs, outputs, stride=stride),
         Residual(unit(outputs, outputs), nn.Dropout2d(dropout), unit(outputs, outputs)),
@@ -75,6 +77,7 @@ class Decoder(nn.Module):
 
 
 def upsampled(maps: Tensor, factor: int) -> Tensor:
+    """By bilinear interpolation."""
     # Corners are not aligned, so a pixel's value does not depend on the size of its tile.
     # CUDA's autocast would widen the largest maps of the network to float32 here.
     with torch.autocast("cuda", enabled=False):

@@ -19,6 +19,7 @@ class Timeline:
         self._rows = None if visible is None else visible.flatten().nonzero()[:, 0].to(slots.device)
 
     def pack(self, series: Tensor) -> Tensor:
+        """The visible images of (batch, time, ...), along one axis."""
         images = series.flatten(0, 1)
         return images if self._rows is None else images.index_select(0, self._rows)
 
@@ -55,6 +56,7 @@ class Timeline:
 
 
 def masked_softmax(scores: Tensor, visible: Tensor | None) -> Tensor:
+    """Over the last axis, with zero for whatever is not `visible`."""
     if visible is not None:
         hidden = ~visible.reshape(visible.shape[0], *[1] * (scores.ndim - 2), -1)
         scores = scores.masked_fill(hidden, -torch.inf)

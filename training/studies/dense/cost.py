@@ -55,6 +55,7 @@ class NetworkSpec:
 
     @classmethod
     def of(cls, recipe: Recipe, stack: LabelStack) -> "NetworkSpec":
+        """The network that a recipe would train on these labels."""
         store = stack.store
         days = season_days(store.periods(recipe.months))
         channels = shared_features([store], recipe).channels
@@ -62,6 +63,7 @@ class NetworkSpec:
         return cls(recipe.model, layout, recipe.options, len(stack.legend))
 
     def on(self, device: str | torch.device) -> DenseNetwork:
+        """With fresh weights. On the device `meta` they take no memory."""
         with torch.device(device):
             return build(self.model, self.classes, self.layout, self.options)
 
@@ -166,9 +168,8 @@ class _LiveTensors(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         outputs = result if isinstance(result, tuple | list) else [result]
-        for storage in (
-            each.untyped_storage() for each in outputs if isinstance(each, torch.Tensor)
-        ):
+        storages = [each.untyped_storage() for each in outputs if isinstance(each, torch.Tensor)]
+        for storage in storages:
             if id(storage) not in self.alive:
                 self.alive[id(storage)] = storage.nbytes()
                 weakref.finalize(storage, self.alive.pop, id(storage))

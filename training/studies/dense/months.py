@@ -18,6 +18,6 @@ def named_months(store: Store, periods: Sequence[Period]) -> dict[str, Month]:
     return {f"{period.start:%B}": period.start.month for period in periods}
 
 
-def months_of(store: Store, periods: Sequence[Period]) -> list[Month]:
+def months_option(store: Store, periods: Sequence[Period]) -> list[Month]:
     """As `--months` takes them."""
     return list(named_months(store, periods).values())

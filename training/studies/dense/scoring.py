@@ -20,7 +20,7 @@ from ...dense.recipe import Recipe, Share
 from ...dense.train import TRAINERS
 from ..spec import Settings, Strict
 from ..trials import CONFUSION, WHOLE, MissingRequirement, SliceScores, TrialResult
-from .months import Month, months_of
+from .months import Month, months_option
 from .perturbations import Perturbation
 
 _OF_WHOLE = {
@@ -54,14 +54,14 @@ def checked(given: Settings, store: Store, recipe: Recipe) -> Settings:
     stack = LabelStack.chosen(store, asked.against)
     if asked.region and len(stack.names) < 2:
         raise MissingRequirement("It needs two label sources or more to score against.")
-    run_months = months_of(store, store.periods(recipe.months))
+    run_months = months_option(store, store.periods(recipe.months))
     if asked.perturb == "remove-month" and asked.month not in run_months:
         raise CubeError(f"remove-month needs `month`, one of the run's: {as_text(run_months)}.")
     if asked.perturb == "fix-gate" and recipe.model != "maostfnet":
         raise CubeError("fix-gate needs the model maostfnet.")
     settings = asked.model_dump(mode="json") | {"labels": stack.fingerprint}
     if asked.months:
-        settings["months"] = months_of(store, store.periods(asked.months))
+        settings["months"] = months_option(store, store.periods(asked.months))
         _check_months(settings["months"], run_months, recipe)
     if asked.native == "if-coarser":
         settings["native"] = _is_coarser(stack)

@@ -30,7 +30,7 @@ from ..spec import Settings
 from ..subject import Subject
 from ..trials import MissingRequirement, PlannedRow, Repeat, Run, Trial, run_folder
 from . import cost, scoring
-from .months import months_of, named_months
+from .months import months_option, named_months
 from .worker import CubeWorker, map_path
 
 _PAPER_MONTHS = {6, 7, 8, 9}
@@ -92,7 +92,7 @@ class CubeSubject(Subject):
         self.first_seed = self.recipe.seed
         self.identity = fingerprint(self._contents(self.stack), self.against)
         self.placeholders = {
-            "all_months": months_of(store, store.periods()),
+            "all_months": months_option(store, store.periods()),
             "teacher_width": self._teacher_width(),
         }
         self.lists = self._lists()
@@ -181,7 +181,7 @@ class CubeSubject(Subject):
 
     def _normalised(self, recipe: Recipe) -> Recipe:
         """In one spelling, so that studies that mean the same run find it under the same name."""
-        months = as_text(months_of(self.store, self._periods(recipe)))
+        months = as_text(months_option(self.store, self._periods(recipe)))
         cost.NetworkSpec.of(recipe, self.stack).on("meta")  # Refuses bad options.
         options = dict(sorted(recipe.options.items()))
         if recipe.model not in TRAINERS:  # For those, an option left out adapts to the labels.

@@ -89,6 +89,7 @@ def map_path(trial: Trial, *, perturbed: bool = True) -> Path:
 
 
 def load_run(run: Run) -> models.DenseRun:
+    """With the user's own network, if the study names one."""
     return models.load(run.folder, model=_own_class(run))
 
 

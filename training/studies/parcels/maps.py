@@ -34,7 +34,7 @@ class _Theme(NamedTuple):
     key: dict[str, str]
 
 
-class _Ground:
+class _ParcelMap:
     """Parcels in an equal-area projection around their middle."""
 
     def __init__(self, parcels: pd.DataFrame, file: ParcelFile) -> None:
@@ -84,17 +84,17 @@ class _Ground:
 def study_area(subject: TableSubject, _: list[PlannedRow]) -> Figure:
     """The parcels by label and by fold."""
     parcels = subject.table.parcels
-    ground = _Ground(parcels, subject.file)
+    parcel_map = _ParcelMap(parcels, subject.file)
     labels, names = pd.factorize(parcels["label"], sort=True)
     folds, numbers = pd.factorize(parcels["fold"], sort=True, use_na_sentinel=False)
     by_label = _Theme(labels, class_colours(names.tolist()))
     by_fold = _Theme(folds, _ramp([f"fold {number}" for number in numbers]))
     figure, (axes,) = map_grid(1, ["Labels", "Folds", "Labels, close up"], 4.2)
-    (close,) = ground.close_ups(ground.everyone)
-    ground.draw(axes[0], ground.everyone, by_label)
-    ground.draw(axes[1], ground.everyone, by_fold)
-    ground.draw(axes[2], close, by_label)
-    ground.outline(axes[0], close, "")
+    (close,) = parcel_map.close_ups(parcel_map.everyone)
+    parcel_map.draw(axes[0], parcel_map.everyone, by_label)
+    parcel_map.draw(axes[1], parcel_map.everyone, by_fold)
+    parcel_map.draw(axes[2], close, by_label)
+    parcel_map.outline(axes[0], close, "")
     return figure
 
 
@@ -129,17 +129,17 @@ def decisions(subject: TableSubject, rows: list[PlannedRow]) -> Figure:
     }
     # Changed copies of the table have no shapes.
     file = scored_file(trial) if trial.score["year"] is None else subject.file
-    ground = _Ground(played.parcels.parcels, file)
+    parcel_map = _ParcelMap(played.parcels.parcels, file)
     fixed = (predicted == labels).astype(int) - (other_predicted == labels)
-    most_fixed, most_wrong = ground.close_ups(fixed, own.accepted & scorer.wrong)
-    views = {"All": ground.everyone, "A": most_fixed, "B": most_wrong}
+    most_fixed, most_wrong = parcel_map.close_ups(fixed, own.accepted & scorer.wrong)
+    views = {"All": parcel_map.everyone, "A": most_fixed, "B": most_wrong}
     figure, axes = map_grid(len(views), list(themes), 2.5)
     for panels, (view, shown) in zip(axes, views.items(), strict=True):
         for panel, theme in zip(panels, themes.values(), strict=True):
-            ground.draw(panel, shown, theme)
+            parcel_map.draw(panel, shown, theme)
         panels[0].set_ylabel(view)
         if view != "All":
-            ground.outline(axes[0, 0], shown, view)
+            parcel_map.outline(axes[0, 0], shown, view)
     return figure
 
 

@@ -38,7 +38,7 @@ _NO_CROSS_VALIDATION = {"split": {"folds": 0}}
 _RARE_CLASSES = {"split": {"rare_below": 10}}
 
 
-class _TableFile(NamedTuple):
+class _StudiedTable(NamedTuple):
     """One of the user's tables, or a changed copy."""
 
     path: Path
@@ -85,17 +85,15 @@ class TableSubject(Subject):
         self.season = Season(year, checkpoints) if year else Season.of(rows, checkpoints)
         self.table = Seasons.read(rows, checkpoints, self.season.year).table
         self.blocks, _ = spatial_blocks(self.table.parcels, self.recipe.control.block_km)
-        self.has_own_folds = "fold" in self.table.parcels and any(
-            self.table.parcels["fold"].notna()
-        )
+        parcels = self.table.parcels
+        self.has_own_folds = "fold" in parcels and any(parcels["fold"].notna())
         if not self.has_own_folds:
             self.table = self._with_folds()
         self.fold_of = np.asarray(pd.to_numeric(self.table.parcels["fold"], errors="coerce"))
 
         self.source = _user_table(path, reading)
-        self.replay = replay and _user_table(
-            replay, merged({}, {"encoding": reading.get("encoding")})
-        )
+        encoding = {name: value for name, value in reading.items() if name == "encoding"}
+        self.replay = _user_table(replay, encoding) if replay else None
         tables = list(filter(None, (self.source, self.replay)))
         self._copies: dict[Path, Callable[[], ParcelTable]] = {}
         self._epoch_seconds: dict[str, float] = {}
@@ -189,7 +187,7 @@ class TableSubject(Subject):
         folds = assign_blocks(self.blocks, [1 / _FOLDS] * _FOLDS, 0) + 1
         return replace(self.table, parcels=self.table.parcels.assign(fold=folds))
 
-    def _training_table(self, align: str | None, season: Season, fold: int | None) -> _TableFile:
+    def _training_table(self, align: str | None, season: Season, fold: int | None) -> _StudiedTable:
         if align:
             return self._copy(align, season, lambda: variants.aligned(self.table, align, season))
         if fold is not None and not self.has_own_folds:
@@ -198,7 +196,7 @@ class TableSubject(Subject):
 
     def _scored_table(
         self, asked: scoring.ReplayScoring, season: Season, repeat: Repeat
-    ) -> _TableFile | None:
+    ) -> _StudiedTable | None:
         """None for the table that trained the run."""
         if asked.replay and not self.replay:
             raise MissingRequirement(f"It needs {self.requirements['replay']}.")
@@ -215,14 +213,14 @@ class TableSubject(Subject):
 
         return self._copy(kind, (asked.amount, repeat, season), degraded)
 
-    def _copy(self, kind: str, settings: object, make: Callable[[], ParcelTable]) -> _TableFile:
+    def _copy(self, kind: str, settings: object, make: Callable[[], ParcelTable]) -> _StudiedTable:
         """A changed copy of the table, which `prepare` writes."""
         block_km = None if self.has_own_folds else self.recipe.control.block_km
         source = self.source.fingerprint, self.source.reading, self.season, block_km
         key = fingerprint(source, kind, settings)
         path = self.runs / "tables" / f"{kind}-{key[:10]}.parquet"
         self._copies[path] = make
-        return _TableFile(path, key, {})
+        return _StudiedTable(path, key, {})
 
     def _requirements_met(self) -> set[str]:
         met = {"s2" if sensor == OPTICAL else "s1" for sensor in self.table.series}
@@ -246,10 +244,10 @@ class TableSubject(Subject):
         return " ".join(sentences)
 
 
-def _user_table(path: Path, reading: Settings) -> _TableFile:
+def _user_table(path: Path, reading: Settings) -> _StudiedTable:
     if not path.is_file():
         raise CubeError(f"There is no table at {path}. Check the path.")
-    return _TableFile(path, file_fingerprint(path), reading)
+    return _StudiedTable(path, file_fingerprint(path), reading)
 
 
 def _is_whole(path: Path) -> bool:
