@@ -30,7 +30,8 @@ from ..cube.geo.rasters import (
 )
 from ..cube.geo.warp import Lattice, Warp
 from ..cube.geo.window import Window
-from ..cube.labelling.codes import REST, Codes, spelled
+from ..cube.labelling.codes import REST, Codes
+from ..cube.labelling.values import spelled
 from ..cube.legend import NO_LABEL, Legend
 
 TILE = 2048

@@ -126,7 +126,7 @@ class Grid:
         return f"<table>{line('th', self.header)}{body}</table>"
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        for number, columns in enumerate(self._parts(options.max_width)):
+        for number, columns in enumerate(self.parts(options.max_width)):
             part = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
             fits = sum(self._width(at, whole=True) + _GAP for at in columns) - _GAP
             for at in columns:
@@ -153,7 +153,7 @@ class Grid:
         widest = max(map(cell_len, [*heading, *(row[at] for row in self.cells)]), default=1)
         return widest if whole or not self._is_text[at] else min(widest, _WIDEST_TEXT)
 
-    def _parts(self, room: int) -> list[list[int]]:
+    def parts(self, room: int) -> list[list[int]]:
         """Rather than break figures over lines, a wide table continues below, with its names."""
         names = list(range(self.names))
         parts = [names.copy()]

@@ -28,12 +28,6 @@ def month_number(word: str) -> int:
     return next(named, 0)
 
 
-def season(year: int, months: Any) -> tuple[str, ...]:
-    from .. import periods
-
-    return tuple(period.name for period in periods.season_periods(year, months))
-
-
 def parse_pairs(pairs: str | Mapping[Any, str] | None, option: str, example: str) -> dict[str, str]:
     """A mapping from `a=b,c=d`."""
     if not isinstance(pairs, str):

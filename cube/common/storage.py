@@ -181,7 +181,8 @@ class ObjectStorage:
 
     def names(self, prefix: str = "") -> list[str]:
         listing = self.call(lambda store: store.list_with_delimiter(prefix or None))
-        paths = [*listing["common_prefixes"], *(entry["path"] for entry in listing["objects"])]
+        paths = [entry["path"] for entry in listing["objects"]]
+        paths += filter(self._holds_objects, listing["common_prefixes"])
         return [path.rstrip("/").rpartition("/")[2] for path in paths]
 
     def sizes(self, prefix: str = "") -> dict[str, int]:
@@ -194,6 +195,10 @@ class ObjectStorage:
     def call(self, action: Callable[[Any], Result]) -> Result:
         """Do something with obstore's own store."""
         return with_store(self.location, action)
+
+    def _holds_objects(self, prefix: str) -> bool:
+        """Some servers go on listing a folder whose last object is gone."""
+        return self.call(lambda store: any(store.list(prefix, chunk_size=1)))
 
     def _unless_missing(self, action: Callable[[Any], Result]) -> Result | None:
         try:

@@ -39,10 +39,8 @@ def write_labels(
     """
     manifest = store.manifest.changed(labels=store.manifest.labels | {name: source})
     layout = schema.labels(manifest, name)
-    if _holds(store, store.manifest.labels.get(name), source, layout):
-        store.save(manifest)
-    else:
-        _write(store, manifest, layout, runner, (paint, shared), jobs, "Writing labels")
+    is_same = _same(store.manifest.labels.get(name), source)
+    _write(store, manifest, layout, is_same, runner, (paint, shared), jobs, "Writing labels")
 
 
 def write_split(
@@ -57,31 +55,34 @@ def write_split(
     """As `write_labels`, for a split."""
     manifest = store.manifest.changed(splits=store.manifest.splits | {name: split})
     layout = schema.split(manifest, name)
-    if _holds(store, store.manifest.splits.get(name), split, layout):
-        store.save(manifest)
-    else:
-        _write(store, manifest, layout, runner, (paint, shared), jobs, "Splitting")
+    is_same = _same(store.manifest.splits.get(name), split)
+    _write(store, manifest, layout, is_same, runner, (paint, shared), jobs, "Splitting")
 
 
-def _holds(
-    store: Store, old: LabelSource | Split | None, new: LabelSource | Split, layout: Layout
-) -> bool:
-    is_same = old is not None and old.fingerprint == new.fingerprint
+def _same(old: LabelSource | Split | None, new: LabelSource | Split) -> bool:
+    return old is not None and old.fingerprint == new.fingerprint
+
+
+def _is_whole(store: Store, layout: Layout) -> bool:
     # Without an inventory, a missing shard cannot be told from one that has no labels.
     is_known = layout.name in store.manifest.inventories
-    return is_same and is_known and not damaged_shards(store, layout)
+    return is_known and not damaged_shards(store, layout)
 
 
 def _write(
     store: Store,
     manifest: Manifest,
     layout: Layout,
+    is_same: bool,
     runner: Runner,
     painter: tuple[Paint, Any],
     jobs: Mapping[Window, Any] | None,
     title: str,
 ) -> None:
     assert store.claim, "Open the cube with Store.edit."
+    if is_same and _is_whole(store, layout):
+        store.save(manifest)
+        return
     unchecked = tuple(name for name in manifest.without_checksums if name != layout.name)
     manifest = manifest.changed(without_checksums=unchecked)
     layout = replace(layout, checksums=True)

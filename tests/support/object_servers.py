@@ -14,6 +14,8 @@ from services import from_conda_forge, from_npm, serving
 BUCKET = "crops"
 SECRET = base64.b64encode(b"a secret of these tests").decode()
 _ACCOUNT = "cropcube"
+_EXPIRY = "2099-01-01T00:00:00Z"
+_VERSION = "2019-12-12"
 
 
 def seaweedfs_program():
@@ -82,15 +84,24 @@ def azurite(folder):
     environment = os.environ | {"AZURITE_ACCOUNTS": f"{_ACCOUNT}:{SECRET}"}
     endpoint = f"http://127.0.0.1:{port}/{_ACCOUNT}"
     with serving(command, folder / "log", port, cwd=folder, env=environment):
-        requests.put(f"{endpoint}/{BUCKET}?restype=container&{azure_token()}").raise_for_status()
+        requests.put(f"{endpoint}/{BUCKET}?restype=container&{_account_token()}").raise_for_status()
         yield {"AZURE_STORAGE_ACCOUNT_NAME": _ACCOUNT, "AZURE_STORAGE_ENDPOINT": endpoint}
 
 
-def azure_token(permissions="rwdlac"):
-    """A shared access signature for the account's blobs."""
-    fields = {"sp": permissions, "ss": "b", "srt": "sco", "st": "", "se": "2099-01-01T00:00:00Z"}
-    fields |= {"sip": "", "spr": "", "sv": "2019-12-12"}
-    signed = "\n".join([_ACCOUNT, *fields.values(), ""])
-    digest = hmac.digest(base64.b64decode(SECRET), signed.encode(), "sha256")
-    given = {name: value for name, value in fields.items() if value}
-    return urlencode(given | {"sig": base64.b64encode(digest)})
+def azure_token(permissions="racwdl"):
+    """A shared access signature for the container."""
+    fields = {"sp": permissions, "se": _EXPIRY, "sv": _VERSION, "sr": "c"}
+    container = f"/blob/{_ACCOUNT}/{BUCKET}"
+    return _signed(
+        fields, [permissions, "", _EXPIRY, container, *[""] * 3, _VERSION, "c", *[""] * 6]
+    )
+
+
+def _account_token():
+    fields = {"sp": "cw", "ss": "b", "srt": "c", "se": _EXPIRY, "sv": _VERSION}
+    return _signed(fields, [_ACCOUNT, "cw", "b", "c", "", _EXPIRY, "", "", _VERSION, ""])
+
+
+def _signed(fields, lines):
+    digest = hmac.digest(base64.b64decode(SECRET), "\n".join(lines).encode(), "sha256")
+    return urlencode(fields | {"sig": base64.b64encode(digest)})
