@@ -22,12 +22,13 @@ if TYPE_CHECKING:
 # As many as fit across a printed page: with their names and counts, and numbered with shares.
 _MOST_NAMED_COLUMNS = 6
 _MOST_NUMBERED_COLUMNS = 20
+_PAGE_CHARACTERS = 90
 _LONG_NAME = 24
 _RIGHT_COLOUR = "43 122 75"
 _WRONG_COLOUR = "214 69 56"
 # Pictures are drawn finer than they are shown, to stay sharp on paper.
 _DRAWN_DPI = 160
-_SHOWN_DPI = 105
+_SHOWN_DPI = 96
 
 
 class Bar(NamedTuple):
@@ -81,8 +82,12 @@ class Page:
     def table(
         self, columns: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1
     ) -> None:
-        """The first `names` columns say what a row is."""
-        self._parts.append(f'<div class="table">{console.table(columns, rows, names).html()}</div>')
+        """The first `names` columns say what a row is. A wide table continues below, with them."""
+        whole = console.table(columns, rows, names)
+        for shown in whole.parts(_PAGE_CHARACTERS):
+            cells = [[row[at] for at in shown] for row in whole.cells]
+            part = console.table([columns[at] for at in shown], cells, names)
+            self._parts.append(f'<div class="table plain">{part.html()}</div>')
 
     def class_table(
         self,

@@ -44,6 +44,10 @@ thead th, tr:first-child th { white-space: normal !important; vertical-align: bo
 th:first-child, td:first-child { padding-left: 0; overflow-wrap: anywhere; min-width: 7em }
 tfoot { display: table-row-group; font-weight: 600 }
 
+.plain { font-size: .9em }
+.plain :is(th, td) { overflow-wrap: anywhere }
+.plain th { min-width: 5.2em }
+
 .compact { font-size: .9em; min-width: 60% }
 .compact th, .compact td { padding: .25em .6em; text-align: right; white-space: nowrap }
 .compact .text { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 7em }
@@ -68,7 +72,7 @@ tfoot { display: table-row-group; font-weight: 600 }
 @media print {
   body { font-size: 9pt; margin: 0; padding: 0 }
   h2 { margin-top: 1.2em }
-  img { zoom: .64 }
+  img { zoom: .66 }
   .table { overflow: visible }
   .matrix { font-size: .8em }
 }

@@ -11,6 +11,7 @@ from ..class_map import ClassMap, Provenance
 from ..html import Page
 from ..map_and_cube import OUT_OF_DATE, map_periods, map_year
 from ..map_info import map_info
+from ..scoring.scores import CROSS_VALIDATION
 from ..zones import Zones
 from .area_tables import add_accuracies, add_areas, add_zones
 from .pictures import LabelComparison, MapFrame, centre_in_degrees, thumbnails
@@ -117,7 +118,9 @@ def _add_errors(
         picture = frame.draw_pixels(rows, columns, reference, [colours[name] for name in names])
         page.figure(picture, "The labels", "The labels that were scored")
         picture = frame.draw_pixels(rows, columns, differs, DIFFERENCES.colours)
-        page.figure(picture, "Where the map and the labels differ", "Where the map differs")
+        is_cross_validated = comparison.scores.subset == CROSS_VALIDATION
+        caption = "Errors in cross-validation" if is_cross_validated else "Where the map differs"
+        page.figure(picture, "Where the map and the labels differ", caption)
     shown = [names[label] for label in np.unique(reference)]
     page.key(shown, [colours[name] for name in shown])
     page.key([*DIFFERENCES.names, "not scored"], [*DIFFERENCES.colours, _BLANK])

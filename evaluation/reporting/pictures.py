@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LONGEST_SIDE = 1000
-_LARGE_INCHES = 8.2, 6.0
-_SMALL_INCHES = 4.8, 4.4
+_LARGE_INCHES = 8.8, 6.4
+_SMALL_INCHES = 5.2, 4.6
 _MARGIN_INCHES = 0.5, 0.5
 _TICK_INCHES = 0.75
 _MOST_DOTS = 3000

@@ -2,6 +2,7 @@ import re
 from html import unescape
 from itertools import combinations
 from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from cropcube.evaluation.class_map import pixels_at
 from cropcube.evaluation.html import Page
 from cropcube.evaluation.reporting.pictures import MapFrame
 from cropcube.evaluation.reporting.trust import percent
+from cropcube.training.studies.dense import study
 
 SHAPE = 200, 300
 NAMES = (
@@ -143,6 +145,15 @@ def test_a_matrix_of_many_classes_shows_every_cell_once(tmp_path):
     np.testing.assert_array_equal(shown, counts)
 
 
+def test_a_wide_table_continues_below_with_its_names_and_loses_no_cell(tmp_path):
+    page = Page("")
+    page.table(["Row", *(f"class {k}" for k in range(60))], [["first", *range(1000, 1060)]])
+    page.save(tmp_path / "page.html")
+    text = text_of(tmp_path / "page.html")
+    assert re.findall(r"1,0(\d\d)", text) == [f"{k:02}" for k in range(60)]
+    assert text.count("first") == (tmp_path / "page.html").read_text().count("<table") > 5
+
+
 def test_a_report_keeps_text_as_text_and_is_never_replaced_unasked(job, tmp_path):
     name = '<b>=1+1</b>"$\\frac$'
     degrees = Affine(1.2e-4, 0, 124.25, 0, -1.2e-4, 44.25), "EPSG:4326"
@@ -164,8 +175,10 @@ def test_nothing_is_clipped_or_overlaps_in_a_browser(tmp_path, classes):
     map, path, options = made_up_job(tmp_path, classes)
     page = tmp_path / "report.html"
     evaluation.evaluate(map, path, **options, subset="all", strata=True, baseline=map, report=page)
+    data_study = study("data", path, labels="primary", out=tmp_path / "study")
     for width in (1280, 800):
         assert layout_faults(page, width) == []
+        assert layout_faults(Path(data_study.report), width) == []
 
 
 def test_a_long_narrow_map_has_coordinates_that_stay_apart():
