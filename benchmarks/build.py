@@ -46,10 +46,13 @@ SCENES: dict[str, tuple[int, dict[str, Any]]] = {
 }
 
 
-def build(files: Simulation, out: Path, *others: str, catalog: object = None) -> Cost:
+def build(
+    files: Simulation, out: Path, *others: str, catalog: object = None, months: str = "7,8"
+) -> Cost:
     for path in chain(files.folder.glob("*/*.tif"), files.folder.rglob("*.jp2")):
         path.read_bytes()  # So that neither this nor the peer pays for the disk.
-    return timed(CUBE_COMMAND, "build", *options(files, catalog or files.catalog, out), *others)
+    usual = options(files, catalog or files.catalog, out, months)
+    return timed(CUBE_COMMAND, "build", *usual, *others)
 
 
 def compare(
@@ -61,12 +64,12 @@ def compare(
     catalog: object = None,
     threads: int = CORES,
 ) -> None:
-    """Run the peer on the grid of the cube `ours`."""
+    """Run the peer on the grid and months of the cube `ours`."""
     theirs = scratch("theirs.zarr")
     manifest = Store.open(ours).manifest
-    grid = json.dumps([manifest.shape, manifest.transform, manifest.crs])
+    job = json.dumps([manifest.shape, manifest.transform, manifest.crs, manifest.periods])
     peer = Path(__file__).with_name("peer_build.py")
-    their_cost = timed(sys.executable, peer, catalog or files.catalog, theirs, grid, threads)
+    their_cost = timed(sys.executable, peer, catalog or files.catalog, theirs, job, threads)
     print(f"  cropcube {our_cost}; odc-stac {their_cost}")
     targets.at_least("times faster", their_cost.seconds / our_cost.seconds, times_faster)
     targets.at_most("GB a worker", our_cost.peak_bytes / 1e9 / CORES, 1.5)
@@ -81,7 +84,7 @@ def from_disk(files: Simulation, targets: Targets, times_faster: float, runs: in
         compare(files, targets, times_faster, ours, build(files, ours))
 
 
-def options(files: Simulation, catalog: object, out: Path, months: str = "7,8") -> list[str]:
+def options(files: Simulation, catalog: object, out: Path, months: str) -> list[str]:
     values = {
         "region": files.region,
         "year": 2019,
@@ -103,10 +106,10 @@ def agreement(ours: Path, theirs: Path) -> float:
     return float(np.mean(shares))
 
 
-def needed_bytes(files: Simulation) -> int:
+def needed_bytes(files: Simulation, month: str = "") -> int:
     """Every block of the one-zone scenes touches the region, and is needed if partly clear."""
     total = 0
-    for scene in files.folder.glob("S[12]_*"):
+    for scene in files.folder.glob(f"S[12]_2019{month}*"):
         clear = None
         if (scene / "SCL.tif").exists():
             with rasterio.open(scene / "SCL.tif") as classes:
@@ -168,11 +171,12 @@ def memory(files: Simulation, targets: Targets) -> None:
 
 
 def over_http(files: Simulation, targets: Targets) -> None:
+    """July alone, since the peer is slow."""
     ours = scratch("ours.zarr")
     with serving(files.folder, LATENCY_SECONDS) as server:
         catalog = f"{server.url}/catalog.json"
-        cost = build(files, ours, catalog=catalog)
-        share = server.bytes_sent / needed_bytes(files)
+        cost = build(files, ours, catalog=catalog, months="7")
+        share = server.bytes_sent / needed_bytes(files, "07")
         targets.at_most("bytes fetched over bytes needed", share, 1.3)
         compare(files, targets, 4, ours, cost, catalog, PEER_NETWORK_THREADS)
 

@@ -39,10 +39,11 @@ def acquisitions(items: list[pystac.Item], bands: list[str], grid: GeoBox) -> xr
     )
 
 
-def main(catalog: str, out: str, grid_json: str, threads: str) -> None:
-    shape, transform, crs = json.loads(grid_json)
+def main(catalog: str, out: str, job_json: str, threads: str) -> None:
+    shape, transform, crs, months = json.loads(job_json)
     grid = GeoBox(tuple(shape), Affine(*transform), crs)
-    items = list(pystac.Catalog.from_file(catalog).get_items())
+    listed = pystac.Catalog.from_file(catalog).get_items()
+    items = [item for item in listed if f"{item.datetime:%Y-%m}" in months]
     for item in items:
         item.make_asset_hrefs_absolute()
     optical = [item for item in items if item.properties.get("eo:cloud_cover", 100) < 80]
