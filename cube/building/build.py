@@ -108,10 +108,24 @@ def build(
     storage = storage_at(out)
     search: dict[str, Any] = {"collections": collections, "assets": assets, "offset": offset}
     options = {
-        **{"region": region, "layer": layer, "where": where, "encoding": encoding, "mask": mask},
-        **{"year": year, "months": months, "period": period, "sensors": sensors, "bands": bands},
-        **{"resolution": resolution, "crs": crs, "tile": tile, "catalog": catalog, "orbit": orbit},
-        **{**search, "skip_unreadable": skip_unreadable, "out": out},
+        "region": region,
+        "layer": layer,
+        "where": where,
+        "encoding": encoding,
+        "mask": mask,
+        "year": year,
+        "months": months,
+        "period": period,
+        "sensors": sensors,
+        "bands": bands,
+        "resolution": resolution,
+        "crs": crs,
+        "tile": tile,
+        "catalog": catalog,
+        "orbit": orbit,
+        **search,
+        "skip_unreadable": skip_unreadable,
+        "out": out,
     }
     claiming = nullcontext() if dry_run else claim_cube(out)
     with claiming as claim, Runner(workers, scheduler) as runner, Reader() as reader:

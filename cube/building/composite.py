@@ -32,8 +32,12 @@ def composite(
     window: Window,
     region: BaseGeometry,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Stored values shaped (band, y, x), and the number of acquisitions that saw each pixel."""
-    values = np.empty((len(bands), *window.shape), np.int16)
+    """Stored values shaped (band, y, x), and the number of acquisitions that saw each pixel.
+
+    This thread's next composite overwrites the values.
+    """
+    values = reader.scratch("composite", (len(bands), *window.shape), np.dtype(np.int16))
+    region = region.intersection(box(window.padded(2)))
     counts = np.zeros(window.shape, np.uint8)
     # Bands of one resolution share their index maps, so they go together.
     finest_first = sorted(bands, key=lambda band: sensor.band(band).metres)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import shapely
@@ -14,15 +14,13 @@ from ..common.http import redacted
 from ..periods import Period, PeriodLength
 from ..sensors import SENSORS
 from ..sources.checking import OFFSET_OPTION
-from ..sources.scenes.scene import Scene
+from ..sources.scenes.scene import SAME_ACQUISITION, Scene
 from ..store.records import Part, inputs_key
 from .writer import CubeWriter
 
 Entry = dict[str, Any]
 """A scene, as the cube's provenance lists it."""
 
-# Slices of one acquisition are seconds apart; the next orbit comes 100 minutes later.
-_SAME_ACQUISITION = timedelta(minutes=10)
 _SAME_GROUND = 0.98
 _SCENES_NAMED = 3
 
@@ -127,7 +125,7 @@ def _is_replaced(entry: Entry | None, listed: Sequence[Scene], stored: Collectio
     if entry is None or "time" not in entry:
         return False
     time = datetime.fromisoformat(entry["time"])
-    versions = [scene for scene in listed if abs(scene.time - time) < _SAME_ACQUISITION]
+    versions = [scene for scene in listed if abs(scene.time - time) < SAME_ACQUISITION]
     if "bounds" not in entry:  # Format 1.
         return any(scene.id not in stored for scene in versions)
     ground = shapely.box(*entry["bounds"])

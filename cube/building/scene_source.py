@@ -39,8 +39,9 @@ class SceneSource:
         bands = store.manifest.bands[part.sensor]
 
         def composite_of(scenes: Sequence[Scene]) -> PartPixels:
-            place = (store.lattice, part.tile, store.outline)
-            values, count = composite(context, sensor, bands, scenes, *place)
+            values, count = composite(
+                context, sensor, bands, scenes, store.lattice, part.tile, store.outline
+            )
             return PartPixels(values, count, max(map(_last_day, scenes), default=None))
 
         pixels, skipped = read_scenes(composite_of, self.scenes, self.skip_unreadable)

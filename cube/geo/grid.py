@@ -127,9 +127,10 @@ def rasterize(shapes: list[tuple[BaseGeometry, int]], window: Window, fill: int 
 
 def outside(outline: BaseGeometry, window: Window) -> np.ndarray | None:
     """True for pixels whose centres lie outside `outline`; None if there are none."""
-    if outline.contains(box(window).buffer(-0.49)):
-        return None
+    # Threads may share the outline, and a test on a prepared geometry is not safe for that.
     near = shapely.get_parts(outline.intersection(box(window.padded(1))))
+    if shapely.contains(near, box(window).buffer(-0.49)).any():
+        return None
     return rasterize([(part, 1) for part in near if part.area], window) == 0
 
 

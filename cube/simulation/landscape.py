@@ -9,8 +9,9 @@ import shapely
 from scipy import ndimage
 from shapely import affinity
 
+from ..sensors import S2
+
 CLASSES = ("rice", "maize", "soybean", "other")
-BANDS = ("B02", "B03", "B04", "B05", "B06", "B07", "B08", "B8A", "B11", "B12")
 
 _SOIL = np.array([0.07, 0.095, 0.12, 0.145, 0.165, 0.18, 0.195, 0.205, 0.28, 0.24])
 _WATER = np.array([0.045, 0.06, 0.05, 0.055, 0.045, 0.045, 0.04, 0.035, 0.025, 0.02])
@@ -99,7 +100,7 @@ class Landscape:
         canopy = self._canopy(day)
         wet = self.traits["wetness"]
         reflectance = {}
-        for band, leaf, soil, water in zip(BANDS, _LEAF, _SOIL, _WATER, strict=True):
+        for band, leaf, soil, water in zip(S2.all_bands, _LEAF, _SOIL, _WATER, strict=True):
             trait = self.traits[_TRAIT_OF_BAND[band]] if band in _TRAIT_OF_BAND else 1
             ground = wet * water + (1 - wet) * soil * self.traits["soil"]
             reflectance[band] = canopy * leaf * trait + (1 - canopy) * ground

@@ -15,7 +15,10 @@ from rasterio.warp import transform_bounds
 
 from cropcube import cube
 
-CRS, WEST, NORTH, SIDE = "EPSG:32651", 600_000, 4_900_000, 32
+CRS = "EPSG:32651"
+WEST = 600_000
+NORTH = 4_900_000
+SIDE = 32
 BANDS = ("B02", "B03", "B04", "B05", "B08", "B11", "B12")
 EARTH_SEARCH_NAMES = dict(
     zip(
@@ -58,7 +61,8 @@ def stored(path):
 
 def assert_same_cube(one, other):
     """The same imagery and counts."""
-    first, second = cube.open(one), cube.open(other)
+    first = cube.open(one)
+    second = cube.open(other)
     for name in ("optical", "sar", "optical_count", "sar_count"):
         np.testing.assert_array_equal(first[name], second[name])
 
@@ -67,7 +71,9 @@ class Archive:
     """A static catalog over a square region, whose files carry no nodata tag."""
 
     def __init__(self, folder, side=SIDE):
-        self.folder, self.side, self.items = folder, side, []
+        self.folder = folder
+        self.side = side
+        self.items = []
         folder.mkdir(parents=True, exist_ok=True)
         self.region = write_shapes(folder / "region.geojson", [pixel_box(0, 0, side, side)])
 
@@ -100,7 +106,8 @@ class Archive:
         return self._add(day, {"vv": pixels, "vh": pixels}, asset, **defaults | options)
 
     def _add(self, day, layers, asset, collection, id=None, left=0, **properties):
-        id, assets = id or f"scene{len(self.items)}", {}
+        id = id or f"scene{len(self.items)}"
+        assets = {}
         for key, pixels in layers.items():
             size = 10 * self.side / len(pixels)
             transform = Affine(size, 0, WEST + 10 * left, 0, -size, NORTH)
@@ -146,7 +153,8 @@ def items_of(catalog):
         if link["rel"] == "child":
             items += items_of(path)
         elif link["rel"] == "item":
-            items.append(item := json.loads(path.read_text()))
+            item = json.loads(path.read_text())
+            items.append(item)
             for asset in item["assets"].values():
                 asset["href"] = str((path.parent / asset["href"]).resolve())
     return items
@@ -166,7 +174,8 @@ def numpy_composite(catalog, dataset, month):
 
     passes = defaultdict(dict)
     for item in items_of(catalog):
-        properties, assets = item["properties"], {k.upper(): a for k, a in item["assets"].items()}
+        properties = item["properties"]
+        assets = {k.upper(): a for k, a in item["assets"].items()}
         if (
             not properties["datetime"].startswith(month)
             or properties.get("eo:cloud_cover", 0) >= 80
@@ -188,14 +197,17 @@ def numpy_composite(catalog, dataset, month):
 
 def share_equal_to_numpy(catalog, path):
     """The least share, over months and bands, of pixels within half a stored count."""
-    dataset, shares = cube.open(path).load(), []
+    dataset = cube.open(path).load()
+    shares = []
     for time in dataset.time.values:
         month = dataset.sel(time=time)
         for band, (median, count) in numpy_composite(catalog, dataset, str(time)[:7]).items():
             if band in BANDS:
-                values, seen = month.optical.sel(band=band) * 1e4, month.optical_count
+                values = month.optical.sel(band=band) * 1e4
+                seen = month.optical_count
             else:
-                values, seen = month.sar.sel(polarization=band) * 100, month.sar_count
+                values = month.sar.sel(polarization=band) * 100
+                seen = month.sar_count
             same = np.isclose(values, median, rtol=0, atol=0.505, equal_nan=True)
             shares.append((same & (seen.values >= count)).mean())
             if band in ("B04", "VV"):

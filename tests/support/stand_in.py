@@ -36,7 +36,10 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.items, self.requests, self.tokens, self.downloads = [], [], [], {}
+        self.items = []
+        self.requests = []
+        self.tokens = []
+        self.downloads = {}
         self.fault = lambda request: None
         self.drops_links = False
         self.page_overlap = self.bytes_sent = 0
@@ -66,7 +69,8 @@ class Rerouted(HTTPAdapter):
         self.server = server
 
     def send(self, request, **options):
-        request, parts = request.copy(), urlsplit(request.url)
+        request = request.copy()
+        parts = urlsplit(request.url)
         request.headers["Meant-For"] = parts.netloc
         request.url = f"{self.server.url}{parts.path}?{parts.query}"
         return super().send(request, **options | {"proxies": {}})
@@ -121,7 +125,8 @@ class Handler(BaseHTTPRequestHandler):
         )
 
     def search(self, url):
-        body, microsoft = self.asked.body, self.asked.host == PLANETARY_COMPUTER
+        body = self.asked.body
+        microsoft = self.asked.host == PLANETARY_COMPUTER
         first, last = map(datetime.fromisoformat, body["datetime"].split("/"))
         cloud = body.get("query", {}).get("eo:cloud_cover", {}).get("lt", 101)
         found = [
@@ -160,7 +165,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer({}, 404)
         start, last = map(int, re.findall(r"\d+", self.headers["Range"]))
         with path.open("rb") as file:
-            content = (file.seek(start), file.read(last + 1 - start))[1]
+            file.seek(start)
+            content = file.read(last + 1 - start)
         self.server.bytes_sent += len(content)
         span = f"bytes {start}-{start + len(content) - 1}/{path.stat().st_size}"
         stamps = [("ETag", '"0"'), ("Last-Modified", self.date_time_string(0))]
@@ -173,7 +179,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.fault == "cut":
-            content, self.close_connection = content[: len(content) // 2], True
+            content = content[: len(content) // 2]
+            self.close_connection = True
         self.wfile.write(content)
 
     def log_message(self, *arguments):

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from itertools import product
 
 import shapely
@@ -21,7 +20,7 @@ from ...sensors import S1, S2, SENSORS
 from ..products.downloads import Downloads
 from ..providers import PROVIDERS
 from ..scenes.reader import open_band
-from ..scenes.scene import Scene
+from ..scenes.scene import SAME_ACQUISITION, Scene
 from . import items
 from .stac import Catalog, CatalogItem
 
@@ -30,8 +29,6 @@ _COLLECTION_PATTERN = {"s2": r"sentinel.?2|\bs2|l2a", "s1": r"sentinel.?1|\bs1|r
 _UNPROCESSED = {S1.name: items.RAW_RADAR, S2.name: items.TOP_OF_ATMOSPHERE}
 _FEW_COLLECTIONS = 8
 _SEARCHES_AT_ONCE = 4
-# Slices of one acquisition are seconds apart; the next orbit comes 100 minutes later.
-_SAME_ACQUISITION = timedelta(minutes=10)
 
 
 class UnusableSensor(CubeError):
@@ -202,7 +199,7 @@ def _with_acquisitions(scenes: Iterable[Scene]) -> list[Scene]:
     for scene in sorted(scenes, key=lambda scene: (scene.time, scene.id)):
         key = (scene.platform, scene.orbit)
         if not scene.acquisition_id:
-            follows = key in latest and scene.time - latest[key].time < _SAME_ACQUISITION
+            follows = key in latest and scene.time - latest[key].time < SAME_ACQUISITION
             own = "/".join((*key, scene.time.isoformat()))
             scene = replace(scene, acquisition_id=latest[key].acquisition_id if follows else own)
         latest[key] = scene

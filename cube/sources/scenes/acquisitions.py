@@ -141,7 +141,7 @@ class Acquisitions:
 
     def _allocate(self, layers: list[Layer]) -> None:
         ends = np.cumsum([0] + [layer.warp.source_window.pixels for layer in layers])
-        scratch = self._reader.scratch(ends[-1] * self.dtype.itemsize).view(self.dtype)
+        scratch = self._reader.scratch("layers", (ends[-1],), self.dtype)
         for layer, start, stop in zip(layers, ends, ends[1:], strict=False):
             layer.pixels = scratch[start:stop].reshape(layer.warp.source_window.shape)
 

@@ -1,5 +1,6 @@
 """Fetching and decoding blocks of many files at once."""
 
+import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -76,13 +77,15 @@ class Reader:
         self._edges.close()
         self._copies.close()
 
-    def scratch(self, size: int) -> np.ndarray:
-        """Zeroed bytes, the same for a thread's every call: fresh ones cost more than clearing."""
-        if len(getattr(self._thread, "scratch", ())) <= size:
-            self._thread.scratch = np.zeros(size + size // 4 + 1, np.uint8)  # Untouched, so free.
+    def scratch(self, use: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Zeros in the memory of this thread's last such `use`: fresh memory costs far more."""
+        size = math.prod(shape) * dtype.itemsize
+        memory = vars(self._thread)
+        if len(memory.get(use, ())) <= size:
+            memory[use] = np.zeros(size + size // 4 + 1, np.uint8)  # Untouched, so free.
         else:
-            self._thread.scratch[:size].fill(0)
-        return self._thread.scratch[:size]
+            memory[use][:size].fill(0)
+        return memory[use][:size].view(dtype).reshape(shape)
 
     def open(self, hrefs: Iterable[str]) -> list[Raster]:
         return self._together((href, partial(self._open, href)) for href in hrefs)

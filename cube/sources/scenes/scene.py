@@ -1,11 +1,14 @@
 """One image of one sensor, whatever catalog it came from."""
 
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 from shapely.geometry.base import BaseGeometry
 
 from ...common.files import fingerprint
+
+SAME_ACQUISITION = timedelta(minutes=10)
+"""Slices of one acquisition are seconds apart; the next orbit comes 100 minutes later."""
 
 
 @dataclass(frozen=True)
