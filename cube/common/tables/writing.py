@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -144,7 +145,10 @@ def _write_parquet(batches: Iterable[pa.Table], path: Path) -> None:
         writer = None
         for batch in batches:
             if writer is None:
-                writer = pq.ParquetWriter(path, batch.schema, compression="zstd")
+                # Measurements seldom repeat, so a dictionary only makes them slower and larger.
+                repeating = [field.name for field in batch.schema if field.type != pa.float32()]
+                options: dict[str, Any] = {"compression": "zstd", "use_dictionary": repeating}
+                writer = pq.ParquetWriter(path, batch.schema, **options)
                 stack.enter_context(writer)
             writer.write_table(batch)
 
