@@ -21,7 +21,7 @@ from .plan import Plan, problems
 from .spec import FigureSpec, Section, Study, TableSpec, flattened
 from .subject import Exhibits, Subject
 from .summary import summary
-from .text_tables import TextTable, text_tables
+from .text_tables import TextTable, spelled_out, text_tables
 from .trials import MissingRequirement, PlannedRow
 
 REPORT = "report.html"
@@ -84,6 +84,9 @@ class ReportWriter:
             page.text(text)
         for text in filter(None, (caveat, *left_out)):
             page.alert(text)
+        abbreviations = spelled_out(self.subject.columns[column] for column in columns)
+        if abbreviations:
+            page.note(abbreviations)
         for table in study.table:
             with self._section(page, table):
                 self._add_table(page, table)

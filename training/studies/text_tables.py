@@ -1,6 +1,7 @@
 """A summary as text for a reader."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -18,6 +19,17 @@ _DECIMALS = {
     "training_": 1,
     "inference_": 1,
     "lead_": 1,
+}
+_ABBREVIATIONS = {
+    "OA": "overall accuracy",
+    "AA": "average accuracy, the mean of the classes' recalls",
+    "F1": "the harmonic mean of precision and recall",
+    "IoU": "intersection over union",
+    "mIoU": "the mean of the classes' intersections over union",
+    "ECE": "expected calibration error",
+    "NLL": "negative log-likelihood",
+    "MCAC": "mean cumulative accepted coverage",
+    "GFLOPs": "billions of floating-point operations",
 }
 
 
@@ -54,6 +66,13 @@ def text_tables(
         )
 
 
+def spelled_out(headings: Iterable[str]) -> str:
+    """A sentence for each abbreviation in these headings."""
+    words = set(re.findall(r"\w+", " ".join(headings)))
+    used = {short: long for short, long in _ABBREVIATIONS.items() if short in words}
+    return " ".join(f"{short} is {long}." for short, long in used.items())
+
+
 def _as_text(table: TableSpec, part: pd.DataFrame, headings: Mapping[str, str]) -> pd.DataFrame:
     text = part.filter(["row", table.by]).rename(columns=str.capitalize)
     lines = part.to_dict("records")
@@ -87,7 +106,7 @@ def _caption(reference: str, part: pd.DataFrame) -> str:
         sentences.append("One repeat, so no spread.")
     if _has_values(part, "baseline"):
         baseline = part["baseline"].dropna().iloc[0]
-        sentences.append(f"Δ is the row less {baseline}, with a paired 95% interval.")
+        sentences.append(f"Δ is the score minus that of {baseline}, with a paired 95% interval.")
     return " ".join(sentences)
 
 

@@ -106,6 +106,7 @@ def test_the_report_stands_alone_and_names_stay_text(done):
     page = (folder / "report.html").read_text()
     assert "&lt;b&gt;Two" in page
     assert "The budget was tiny" in page
+    assert "OA is overall accuracy" in page and "MCAC" not in page
     assert all(source.startswith("data:") for source in re.findall('(?:src|href)="(.{5})', page))
     assert page.count("<img") == len(list(folder.glob("*.png"))) == 1
     assert pd.read_csv(folder / "scores.csv").row[0] == "'=U-Net"

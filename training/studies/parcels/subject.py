@@ -18,6 +18,7 @@ from ....cube.parcels.columns import OPTICAL
 from ....cube.parcels.reading import ParcelFile
 from ....cube.parcels.season import Season
 from ....cube.parcels.table import ParcelTable
+from ....cube.sensors import S1, S2
 from ....evaluation.parcels.calibrated_run import CalibratedRun
 from ....models.parcels.registry import sensors_read
 from ...parcels.recipe import RECIPES, ParcelRecipe
@@ -231,9 +232,10 @@ class TableSubject(Subject):
         return met
 
     def _description(self) -> str:
+        sensors = [sensor.title for sensor in (S1, S2) if sensor.name in self.requirements_met]
         sentences = [
             f"The table is {self.source.path}: {len(self.table):,} labelled parcels of season "
-            f"{self.season.year}, seen by {', '.join(self.table.series)}."
+            f"{self.season.year}, seen by {' and '.join(sensors)}."
         ]
         if not self.has_own_folds:
             sentences.append(f"It has no folds, so its blocks are assigned to {_FOLDS}.")
