@@ -1,6 +1,6 @@
 """Accuracy, risk and speed on the real Arkansas table in $CUBE_REAL_DATA. Finished runs are reused.
 
-Name the parts to run: accuracy, few, training, risk, others, million. By default, all.
+Name the parts to run, or get all: accuracy, few, training, risk, shifts, others, million.
 """
 
 import os
@@ -33,7 +33,8 @@ FEW_LABELS = 10
 
 def saved(rows: pd.DataFrame, name: str) -> Path:
     FOLDER.mkdir(parents=True, exist_ok=True)
-    rows.to_parquet(path := FOLDER / f"{name}.parquet")
+    path = FOLDER / f"{name}.parquet"
+    rows.to_parquet(path)
     return path
 
 
@@ -126,10 +127,14 @@ def others(targets: Targets) -> None:
         targets.at_least(f"Smallest gain over {model}", (default - scores).min(), 0)
 
 
-def outcome(run: Path, rows: pd.DataFrame, decision: str) -> dict[str, float]:
+def decisions(run: Path, rows: pd.DataFrame) -> pd.DataFrame:
     out = scratch("decisions.parquet")
     decide(run, saved(rows, "rest"), as_of="2021-09-30", out=out, overwrite=True)
-    decided = pd.read_parquet(out).set_index("id")
+    return pd.read_parquet(out).set_index("id")
+
+
+def outcome(run: Path, rows: pd.DataFrame, decision: str) -> dict[str, float]:
+    decided = decisions(run, rows)
     called = decided[decided.decision == decision]
     wrong = called.accepted_class != rows.groupby("id").label.first()[called.index]
     early = called.accepted_on < "2021-07"
@@ -141,17 +146,22 @@ def outcome(run: Path, rows: pd.DataFrame, decision: str) -> dict[str, float]:
     }
 
 
+def surveyed(run: Path, seed: int) -> tuple[Path, pd.DataFrame]:
+    """A copy of the run, calibrated on half of the south's squares, and the other half's rows."""
+    run = shutil.copytree(run, scratch("run"))
+    squares = SOUTH.lon // 0.1 * 1000 + SOUTH.lat // 0.1
+    in_survey = squares.isin(squares.drop_duplicates().sample(frac=0.5, random_state=seed))
+    calibrate(run, saved(SOUTH[in_survey], "sample"))
+    return run, SOUTH[~in_survey]
+
+
 def risk(targets: Targets) -> None:
     """The south as the north's calibration leaves it, and after surveys of half its squares."""
     runs = [trained("ensemble", seed) for seed in SEEDS]
     frozen = pd.DataFrame(outcome(run, SOUTH, "provisional") for run in runs)
-    squares = SOUTH.lon // 0.1 * 1000 + SOUTH.lat // 0.1
     outcomes = []
     for survey in range(SURVEYS * len(runs)):
-        run = shutil.copytree(runs[survey % len(runs)], scratch("run"))
-        surveyed = squares.isin(squares.drop_duplicates().sample(frac=0.5, random_state=survey))
-        calibrate(run, saved(SOUTH[surveyed], "sample"))
-        outcomes.append(outcome(run, SOUTH[~surveyed], "accept"))
+        outcomes.append(outcome(*surveyed(runs[survey % len(runs)], survey), "accept"))
     accepted = pd.DataFrame(outcomes)
     for title, rows in {"Provisional": frozen, "Accepted after recalibration": accepted}.items():
         print(f"{title}:\n{rows.agg(['mean', 'min', 'max']).round(3)}")
@@ -159,6 +169,31 @@ def risk(targets: Targets) -> None:
     # The bound may fail in one calibration of twenty.
     targets.at_most("Share of surveys that end above 5%", (accepted.wrong > 0.05).mean(), 0.05)
     targets.at_least("Smallest share accepted", accepted.called.min(), 0.5)
+
+
+def shifts(targets: Targets) -> None:
+    """Faults in the whole table must lose `accept`, and sound subsets must keep it."""
+    run, rows = surveyed(trained("ensemble", 0), 0)
+    bands = rows.filter(regex="^B")
+    from_june = (rows.date >= "2021-06-01").to_numpy()[:, None]
+    faults = {
+        "x 1.5": bands * 1.5,
+        "x 1.25": bands * 1.25,
+        "x 0.75": bands * 0.75,
+        "+ 0.1 from June": bands + 0.1 * from_june,
+        "+ 0.03 from June": bands + 0.03 * from_june,
+        "B11 x 1.3": bands.assign(B11=bands.B11 * 1.3),
+    }
+    for name, values in faults.items():
+        called = outcome(run, rows.assign(**values), "accept")["called"]
+        targets.at_most(f"Share accepted with reflectance {name}", called, 0.01)
+
+    whole = decisions(run, rows).decision
+    squares = rows.lon // 0.5 * 1000 + rows.lat // 0.5
+    for name, groups in {"crop": rows.label, "half-degree square": squares}.items():
+        alone = pd.concat(decisions(run, subset).decision for _, subset in rows.groupby(groups))
+        changed = (alone != whole[alone.index]).mean()
+        targets.at_most(f"Share of decisions that change with each {name} alone", changed, 0.01)
 
 
 def training(targets: Targets) -> None:
@@ -185,7 +220,9 @@ def million(targets: Targets) -> None:
 
 if __name__ == "__main__":
     targets = Targets()
-    parts = {part.__name__: part for part in (accuracy, few, training, risk, others, million)}
+    parts = {
+        part.__name__: part for part in (accuracy, few, training, risk, shifts, others, million)
+    }
     for name in sys.argv[1:] or parts:
         parts[name](targets)
     targets.exit()
