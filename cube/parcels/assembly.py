@@ -13,7 +13,7 @@ import pyarrow as pa
 from ..common.console import note
 from ..common.errors import CubeError, unknown
 from ..common.tables import pc
-from ..legend import class_name
+from ..labelling.values import class_values, column_values
 from ..physics import COUNT
 from .columns import (
     ATTRIBUTES,
@@ -169,9 +169,12 @@ class ParcelRows:
         parcel = self.parcel[telling]
         if name in ("lon", "lat"):
             return pd.Series(cells.to_numpy()).groupby(parcel).first()
-        codes, spellings = pd.factorize(cells.to_pandas())
-        merged, names = pd.factorize(np.array([class_name(text) for text in spellings], object))
-        codes = merged[codes]
+        pairs = pa.table({"parcel": parcel, name: cells})
+        pairs = pairs.group_by(pairs.column_names, use_threads=False).aggregate([])
+        spell = class_values if name in _CROPS else column_values
+        codes, names = pd.factorize(np.array(spell(pairs.to_pandas()[name]), object))
+        parcel = pairs["parcel"].to_numpy()[codes >= 0]
+        codes = codes[codes >= 0]
         value = np.full(len(self.ids), -1)
         value[parcel] = codes
         clashes = np.flatnonzero(codes != value[parcel])

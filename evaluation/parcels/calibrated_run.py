@@ -15,6 +15,7 @@ from ...cube.common.errors import CubeError
 from ...cube.common.files import write_atomically
 from ...cube.common.outputs import claim_folder
 from ...cube.common.tables import Kind, parse_date, read_table, write_table
+from ...cube.labelling.values import usual_spellings
 from ...cube.legend import OTHER
 from ...cube.parcels.places import same_parcel
 from ...cube.parcels.reading import ParcelFile
@@ -99,6 +100,13 @@ class CalibratedRun(ParcelRun):
         observations = np.column_stack([table.observations(day) for day in days])
         signatures = Signatures.of(table, self.card.inputs.bands, days)
         return ParcelEvidence(logits, observations, bins, signatures)
+
+    def class_of(self, names: pd.Series) -> np.ndarray:
+        """Positions in the legend, with -1 for a crop that training never saw."""
+        known = [*self.card.classes, *self.card.merged]
+        names = names.map(usual_spellings(names.value_counts().to_dict(), known))
+        names = names.astype("string").mask(names.isin(self.card.merged), OTHER)
+        return pd.Index(self.card.classes).get_indexer(pd.Index(names))
 
     def labels(self, table: ParcelTable) -> np.ndarray:
         """A crop that training never saw is `other`, or else a class beyond the legend."""

@@ -6,10 +6,8 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 
-from ...cube.legend import OTHER
 from ...cube.parcels.season import REVISIT, Season
 from ...cube.parcels.table import ParcelTable
 from ..bundle import damaged, read_card, read_weights
@@ -58,8 +56,3 @@ class ParcelRun:
     def logits(self, table: ParcelTable, season: Season, days: Sequence[date]) -> np.ndarray:
         """Shaped (parcel, day, class), each from the observations up to that day."""
         return predict(self.model, self.card.inputs.encode(table, season), season.days(days))
-
-    def class_of(self, names: pd.Series) -> np.ndarray:
-        """Positions in the legend, with -1 for a crop that training never saw."""
-        names = names.mask(names.isin(self.card.merged), OTHER)
-        return pd.Index(self.card.classes).get_indexer(pd.Index(names))

@@ -63,6 +63,15 @@ def test_wrong_values_are_named(tmp_path, change, cause):
         read_parcels(saved(ROWS.assign(**change), tmp_path / "a.parquet"))
 
 
+def test_placeholders_and_stray_signs_make_no_class(tmp_path):
+    typed = ["winter wheat", "Winter_Wheat", "winter wheat", "?", "unknown", "玉米", "玉 米"]
+    rows = ROWS[ROWS.id < len(typed)]
+    rows = rows.assign(label=np.array(typed)[rows.id])
+    rows.loc[rows.index[rows.id == 0][0], "label"] = "?"
+    labels = read_parcels(saved(rows, tmp_path / "a.csv")).parcels.label
+    assert labels.fillna("").tolist() == [*["winter wheat"] * 3, "", "", "玉米", "玉米"]
+
+
 def test_rows_of_zeros_are_gaps(tmp_path, capsys):
     gaps, bands = ROWS.date.dt.month == 6, ["B04", "B08", "B08_std", "VV", "VH"]
     rows = ROWS.assign(**{name: ROWS[name].mask(gaps, 0) for name in bands})

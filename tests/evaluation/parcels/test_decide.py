@@ -90,7 +90,7 @@ def test_elsewhere_is_provisional_until_calibrated(decided, trained, tmp_path, e
     rows, year = parcel_rows(150, seed=3, **elsewhere), elsewhere.get("year", 2019)
     before = decided(rows, f"{year}-07-31", "before.parquet")
     assert "provisional" in set(before.decision) <= {"provisional", "defer"}
-    assert not any("bounds the risk" in note for note in decided.report.notes)
+    assert not any("Calibrated on" in note for note in decided.report.notes)
 
     sample = saved(parcel_rows(800, seed=4, **elsewhere), tmp_path / "sample.parquet")
     calibrate(trained, sample, as_of=f"{year}-07-31")
@@ -213,13 +213,13 @@ def test_calibration_leaves_out_what_training_used(home, trained):
 
 
 def test_declarations_and_unobserved_parcels(decided):
-    declared = TRUTH.mask(TRUTH.index < 40, "Wheat").mask(TRUTH.index == 50, "hemp")
+    declared = TRUTH.mask(TRUTH.index < 40, "Wheat.").mask(TRUTH.index == 50, "hemp")
     unobserved = ROWS[["id", "lon", "lat"]][:1].assign(id=999)
     rows = decided(
         pd.concat([ROWS.assign(declared=ROWS.id.map(declared)), unobserved]), "2019-09-30"
     )
     checked = rows.drop(50).query("decision == 'accept'")
-    expected = checked.accepted_class != checked.declared
+    expected = checked.accepted_class != checked.declared.str.strip(".")
     assert rows.contradicts_declared.dropna().to_dict() == expected.to_dict()
     assert rows.contradicts_declared.sum() > 10
     assert rows.decision[999] == "defer"
