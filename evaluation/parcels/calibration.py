@@ -198,21 +198,21 @@ class Calibration(BaseModel):
             thresholds = policy.thresholds if control.rule == "four-bin" else policy.thresholds[:1]
             shown = "/".join(f"{threshold:.2f}" for threshold in thresholds)
             yield (
-                f"Calibrated on {sample}. Confidence {shown} accepts "
-                f"{policy.accepted / self.parcels:.0%} of them with {policy.errors:,} errors; the "
-                f"{control.rule} rule bounds the risk of all calls made by then at "
-                f"{policy.bound:.1%}, within the target of {target}."
+                f"Calibrated on {sample}: a confidence of {shown} accepts "
+                f"{policy.accepted / self.parcels:.0%} of them, {policy.errors:,} wrongly. So by "
+                f"that day at most {policy.bound:.1%} of accepted crops are wrong "
+                f"(the bound is {target})."
             )
             return
         if not self.parcels:
             yield (
-                f"No labels of season {self.scope.season} were left to bound the errors, so "
+                f"No labels of season {self.scope.season} were left to measure the errors, so "
                 "parcels get a predicted class but are deferred. To accept some, give `cube "
                 f"parcels calibrate` at least {fewest:,} new labelled parcels, over many blocks."
             )
             return
         outcome = ", so every parcel there is deferred" if in_force else ""
-        yield f"No threshold keeps the risk within {target} on {sample}{outcome}."
+        yield f"No threshold keeps wrong calls under {target} on {sample}{outcome}."
         if self.more_labels:
             yield (
                 f"About {self.more_labels:,} more labelled parcels, in new blocks like these, "

@@ -230,22 +230,22 @@ def _provisional_notes(run: CalibratedRun, rows: pd.DataFrame) -> Iterator[str]:
     through = np.array([each.scope.through for each in run.calibrations], "M8[D]")
     in_scope = calls.covered & (calls.accepted_on <= through[calls.calibration])
     shifted = in_scope & calls["shift"].notna()
+    unusual = in_scope & ~shifted
     for shift, count in calls.loc[shifted, "shift"].value_counts().items():
         yield (
-            f"{count:,} calls are provisional, and carry no bound, because the table as a whole is "
-            f"unlike the calibration's: {shift}. Check their scale, offset and band names, also "
-            "on later dates. If they are right, calibrate on a labelled sample of this table."
+            f"{count:,} calls are only provisional, because the table as a whole is unlike the "
+            f"calibration's: {shift}. Check their scale, offset and band names, also on later "
+            "dates. If they are right, calibrate on a labelled sample of this table."
         )
-    unusual = in_scope & ~shifted
     if unusual.any():
         yield (
-            f"{unusual.sum():,} calls are provisional, and carry no bound, because those parcels "
-            "are unlike the calibration's: they have other sensors, far fewer dates or unusual "
-            "values. If that is many, check the table, or calibrate on a labelled sample of them."
+            f"{unusual.sum():,} calls are only provisional, because those parcels are unlike the "
+            "calibration's: they have other sensors, far fewer dates or unusual values. If that "
+            "is many, check the table, or calibrate on a labelled sample of them."
         )
     if not in_scope.all():
         yield (
-            f"{(~in_scope).sum():,} calls are provisional, and carry no bound, because no "
-            "calibration covers their season, area and checkpoint. Give `cube parcels calibrate` "
-            "a labelled sample from there."
+            f"{(~in_scope).sum():,} calls are only provisional, because the run was not calibrated "
+            "for their season, area or date. Give `cube parcels calibrate` a labelled sample from "
+            "there."
         )

@@ -6,11 +6,13 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..confusion import Confusion, block_interval
+from .bounds import clopper_pearson
 from .probability import ProbabilitySums, block_sums
 from .replay import Replay
 
 # Pooling blocks keeps them independent, and bounds the bootstrap's cost.
 _MOST_BLOCKS = 250
+_ONE_TAIL = 0.025
 
 
 class BootstrapScore(BaseModel):
@@ -87,6 +89,16 @@ class ParcelScorer:
     def mean(self, values: np.ndarray, among: np.ndarray | None = None) -> BootstrapScore:
         return BootstrapScore.of(self.sums(values, among), _mean)
 
+    def share(self, hits: np.ndarray, among: np.ndarray | None = None) -> BootstrapScore:
+        """With no hit, or no miss, every draw is alike, so the interval is Clopper-Pearson's."""
+        score = self.mean(hits, among)
+        if score.value not in (0, 1):
+            return score
+        parcels = len(hits) if among is None else among.sum()
+        width = float(clopper_pearson(0, parcels, _ONE_TAIL))
+        interval = (1 - width, 1) if score.value else (0, width)
+        return BootstrapScore(value=score.value, interval=interval)
+
     def confusions(self, stage: int) -> np.ndarray:
         """Each block's matrix at a stage. The last row is for crops that the run does not know."""
         predicted = self.result.probabilities[:, stage].argmax(1)
@@ -107,8 +119,8 @@ class ParcelScorer:
             ece=BootstrapScore.of(quality.ece, _calibration_error),
             nll=BootstrapScore.of(quality.nll, _mean),
             brier=BootstrapScore.of(quality.brier, _mean),
-            coverage=self.mean(accepted),
-            risk=self.mean(self.wrong, accepted),
+            coverage=self.share(accepted),
+            risk=self.share(self.wrong, accepted),
             classes={
                 name: self._of_class(position, counts, accepted)
                 for position, name in enumerate(self.classes)
@@ -152,8 +164,8 @@ class ParcelScorer:
         return ParcelClassScores(
             parcels=is_it.sum(),
             f1=BootstrapScore.of(np.column_stack([totals, 2 * hits]), _mean),
-            coverage=self.mean(accepted, is_it),
-            risk=self.mean(self.wrong, accepted & (self.called == position)),
+            coverage=self.share(accepted, is_it),
+            risk=self.share(self.wrong, accepted & (self.called == position)),
         )
 
 

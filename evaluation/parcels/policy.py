@@ -75,9 +75,8 @@ def choose(sample: Sample, rule: Rule, risk: float, alpha: float) -> Choice | No
 def risk_by_checkpoint(sample: Sample, policy: Choice) -> tuple[float, ...]:
     """The share wrong among the parcels that are accepted by each checkpoint."""
     first = first_acceptance(sample.confidence, np.array(policy.thresholds)[sample.bins])
-    accepted = (first[:, None] <= np.arange(sample.wrong.shape[1])) & sample.accepted(first)[
-        :, None
-    ]
+    called_by = first[:, None] <= np.arange(sample.wrong.shape[1])
+    accepted = called_by & sample.accepted(first)[:, None]
     errors = accepted & locked(sample.wrong, first)[:, None]
     return tuple((errors.sum(0) / accepted.sum(0).clip(min=1)).tolist())
 
@@ -107,7 +106,7 @@ def _counts(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     """Errors and acceptances, shaped (threshold, block), with one threshold for all bins."""
     firsts = [first_acceptance(sample.confidence, threshold) for threshold in GRID]
     accepted = [sample.accepted(first) for first in firsts]
-    errors = [locked(sample.wrong, first) & sample.accepted(first) for first in firsts]
+    errors = np.array([locked(sample.wrong, first) for first in firsts]) & accepted
     return block_sums(sample.blocks, *errors).T, block_sums(sample.blocks, *accepted).T
 
 

@@ -69,7 +69,7 @@ def calibrate(
     encoding: str | None = None,
     device: str | None = None,
 ) -> CalibrationReport:
-    """Bound a run's risk for another season or area, from a labelled sample of it.
+    """Let a run accept parcels of another season or area, from a labelled sample of it.
 
     The newest calibration that covers a parcel decides it, at every date. Earlier ones serve the
     other seasons and areas.

@@ -60,7 +60,7 @@ class ParcelScores(console.Report):
             yield f"Lead-time gain where both accept, in days: {comparison.lead_time_gain}"
             yield f"Accepted by this run alone (SAR-rescued, over an s2-gru): {comparison.rescued}"
         if self.provisional:
-            yield f"{self.provisional:,} of the calls are provisional, and so under no bound."
+            yield f"{self.provisional:,} of the calls are only provisional."
         if self.cross_validated:
             yield (
                 "These parcels trained the run, so the scores come from its spatial "

@@ -27,20 +27,7 @@ CLASSES = (
     *("oil seeds", "root crops", "meadows", "forage crops"),
 )
 _SUBSETS = {2018: "train", 2019: "test"}
-_STORED_BANDS: tuple[str, ...] = (
-    "B01",
-    "B02",
-    "B03",
-    "B04",
-    "B05",
-    "B06",
-    "B07",
-    "B08",
-    "B8A",
-    "B09",
-    "B11",
-    "B12",
-)
+_STORED_BANDS = ("B01", *OPTICAL_BANDS[:8], "B09", *OPTICAL_BANDS[8:])
 _CRS = "EPSG:32633"
 _BLOCK_METRES = 2000
 
@@ -81,8 +68,8 @@ class _Stack:
         size = ((box.max_x - box.min_x) / width, (box.min_y - box.max_y) / height)
         shapes = shapely.transform(shapes, lambda xy: (xy - (box.min_x, box.max_y)) / size)
         window = window_around(shapes)
-        self.zones = ParcelPixels.of_shapes(shapes, window)
-        rows, columns = np.divmod(self.zones.pixels, window.shape[1])
+        self.parcels = ParcelPixels.of_shapes(shapes, window)
+        rows, columns = np.divmod(self.parcels.pixels, window.shape[1])
         rows += window.top
         columns += window.left
         self._at = rows.clip(0, height - 1), columns.clip(0, width - 1)
@@ -104,11 +91,11 @@ def _optical(folder: Path, shapes: np.ndarray) -> Iterator[pa.Table]:
     for day, index in stack.days.items():
         counts = dict(zip(_STORED_BANDS, stack.gather(images[index]), strict=True))
         statistics = {
-            band: stack.zones.statistics(counts[band] * S2.scale, counts[band] > 0)
+            band: stack.parcels.statistics(counts[band] * S2.scale, counts[band] > 0)
             for band in OPTICAL_BANDS
         }
         probability = stack.gather(np.atleast_3d(clouds[index]))[0] / 255
-        cloud, _ = stack.zones.statistics(probability, counts["B02"] > 0)
+        cloud, _ = stack.parcels.statistics(probability, counts["B02"] > 0)
         yield observations(OPTICAL, day, statistics, cloud)
 
 
@@ -117,8 +104,8 @@ def _radar(folder: Path, sensor: str, shapes: np.ndarray) -> Iterator[pa.Table]:
     vh = np.load(folder / "vh.npy", mmap_mode="r")
     stack = _Stack(folder, shapes, vv)
     for day, index in stack.days.items():
-        co, cross = (stack.gather(images[index])[0] for images in (vv, vh))
-        yield observations(sensor, day, radar_statistics(co, cross, stack.zones))
+        powers = [stack.gather(images[index])[0] for images in (vv, vh)]
+        yield observations(sensor, day, radar_statistics(*powers, parcels=stack.parcels))
 
 
 class _Inert:
@@ -141,7 +128,7 @@ class _Unpickler(pickle.Unpickler):
         if module.startswith("dateutil.tz") and name in ("tzutc", "tzlocal"):
             return _InertZone
         if module in ("copyreg", "copy_reg") and name == "_reconstructor":
-            return lambda *_: _InertZone()  # That is how dateutil's zones pickle.
+            return lambda *_: _InertZone()  # That is how dateutil's parcels pickle.
         if module.startswith("sentinelhub.") and name in ("BBox", "CRS"):
             return _Inert
         raise pickle.UnpicklingError(f"it names {module}.{name}, which is not loaded")

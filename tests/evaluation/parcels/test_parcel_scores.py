@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import parcel_rows, saved
+from scipy.stats import binomtest
 from sklearn.metrics import f1_score
 
 from cropcube.evaluation.parcels import decide, evaluate
@@ -60,6 +61,14 @@ def test_the_training_table_is_scored_on_its_calibration_parcels_and_says_so(hom
     assert len(scores.checkpoints) == 2
     assert "chose the thresholds" in str(scores)
     assert "calibration's are scored" in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_risk_of_zero_has_an_interval_too(home, tmp_path):
+    table = saved(parcel_rows(20, seed=8), tmp_path / "t.parquet")
+    scores = evaluate(home / "run", table).full_season
+    calls = round(20 * scores.coverage.value)
+    assert scores.risk.value == 0
+    assert scores.risk.interval == pytest.approx(tuple(binomtest(0, calls).proportion_ci()))
 
 
 def test_the_papers_shares():
