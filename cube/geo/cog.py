@@ -38,7 +38,7 @@ class TileImages(NamedTuple):
 ReadTile = Callable[[Window, Any], TileImages]
 
 
-class _Part(NamedTuple):
+class _StoredTile(NamedTuple):
     """Where a tile's bytes were stored. Each list has an entry for each file."""
 
     blocks: list[dict[BlockPlace, Span]]
@@ -129,7 +129,7 @@ class CogWriter:
         read: ReadTile,
         runner: Runner,
         load: Callable[[Window], Any],
-    ) -> dict[Window, _Part]:
+    ) -> dict[Window, _StoredTile]:
         results = runner.map(
             _store_part,
             (self, level, read),
@@ -140,7 +140,7 @@ class CogWriter:
         return dict(results)
 
     def _reduced_pieces(
-        self, parts: Mapping[Window, _Part], level: int
+        self, parts: Mapping[Window, _StoredTile], level: int
     ) -> dict[Window, dict[Window, list[Span]]]:
         """The tiles of `level`, each with the windows of it that earlier tiles were reduced to."""
         whole = Window.whole(reduced_shape(self.grid.shape.yx, level))
@@ -162,7 +162,7 @@ class CogWriter:
         return TileImages(images)
 
 
-def _store_part(shared: tuple[CogWriter, int, ReadTile], job: tuple[Window, Any]) -> _Part:
+def _store_part(shared: tuple[CogWriter, int, ReadTile], job: tuple[Window, Any]) -> _StoredTile:
     writer, level, read = shared
     tile, loaded = job
     writer.require_parts()
@@ -176,7 +176,7 @@ def _store_part(shared: tuple[CogWriter, int, ReadTile], job: tuple[Window, Any]
         stored.extend(content)
         return span
 
-    part = _Part([], [], summary)
+    part = _StoredTile([], [], summary)
     for pixels, contents in zip(images, writer.files.values(), strict=True):
         encoded = encode_tile(pixels, tile, contents.kind, levels_left)
         blocks = {}

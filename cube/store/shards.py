@@ -33,7 +33,7 @@ _CHUNKS_CHECKED_AT_ONCE = 16
 
 
 @dataclass(frozen=True, eq=False)
-class _Index:
+class _ChunkTable:
     ranges: np.ndarray
     """The offset and length of each chunk, row by row."""
     checksums: np.ndarray | None
@@ -159,7 +159,7 @@ class ShardedArray:
         column = cell.left // self._side % self._across
         return row * self._across + column
 
-    def _find_index(self, key: str) -> _Index | None:
+    def _find_index(self, key: str) -> _ChunkTable | None:
         """None for a shard that the cube never had."""
         seal = self.cube.inventory(self.layout).get(key)
         if seal is None:
@@ -169,7 +169,7 @@ class ShardedArray:
             self.cube.require_unchanged(self.layout)
         return index
 
-    def _read_index(self, key: str, seal: Seal) -> _Index:
+    def _read_index(self, key: str, seal: Seal) -> _ChunkTable:
         index_bytes = self._across**2 * _INDEX_ENTRY_BYTES + _CHECKSUM_BYTES
         table_bytes = self._across**2 * _CHECKSUM_BYTES if seal.digest else 0
         tail = self.cube.files.get_tail(key, table_bytes + index_bytes)
@@ -183,9 +183,9 @@ class ShardedArray:
         if not is_sound:
             raise self.cube.fault(key, self.layout)
         checksums = np.frombuffer(tail[:table_bytes], "<u4") if seal.digest else None
-        return _Index(np.frombuffer(ranges, "<u8").reshape(-1, 2), checksums)
+        return _ChunkTable(np.frombuffer(ranges, "<u8").reshape(-1, 2), checksums)
 
-    def _read_chunks(self, key: str, index: _Index, slots: list[int]) -> list[bytes]:
+    def _read_chunks(self, key: str, index: _ChunkTable, slots: list[int]) -> list[bytes]:
         """Still compressed, and checked."""
         item = index.ranges.item
         ranges = [(item(slot, 0), item(slot, 1) - self._trailer) for slot in slots]

@@ -133,3 +133,11 @@ def test_an_object_too_large_for_s3_to_copy_is_moved(s3, monkeypatch):
     storage.put("draft", content)
     storage.move("draft", "whole")
     assert storage.names() == ["whole"] and storage.get("whole") == content
+
+
+def test_pictures_read_a_url(copied_map, local_map, labelled_cube, tmp_path):
+    pictures = cube.open(labelled_cube).crop
+    remote = pictures.export(copied_map, tmp_path / "remote.tif")
+    np.testing.assert_array_equal(read(remote), read(local_map[0]))
+    pictures.prediction(copied_map)
+    pictures.explore(copied_map)
