@@ -32,6 +32,7 @@ figcaption { font-weight: 600 }
        flex-wrap: wrap; gap: 0 1.2em; break-inside: avoid }
 .key li { margin: 0; padding: .1em 0 .1em 1.45em; min-width: 0 }
 .key:has(li:nth-child(12)) { display: block; columns: 17em; flex-basis: 100%; margin-top: 0 }
+.key:has(li:nth-child(25)), .row:has(li:nth-child(25)) { display: block; break-inside: auto }
 .swatch { float: left; width: .85em; height: .85em; margin: .3em 0 0 -1.45em;
           border: 1px solid #0004; border-radius: 2px }
 

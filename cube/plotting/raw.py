@@ -79,7 +79,7 @@ def raw_scenes(
         assets=assets,
         offset=offset,
     )
-    source = _SceneSource(found, chosen, grid, in_pixels(outline, LON_LAT, grid), mask_clouds)
+    source = _AcquisitionReader(found, chosen, grid, in_pixels(outline, LON_LAT, grid), mask_clouds)
     acquisitions = _acquisitions(found.scenes)
     stack = stackstac.stack(
         [_item(number, scenes, band_names) for number, scenes in enumerate(acquisitions)],
@@ -123,7 +123,7 @@ def _item(number: int, scenes: list[Scene], bands: Sequence[str]) -> dict[str, A
     }
 
 
-class _SceneSource:
+class _AcquisitionReader:
     """Reads any acquisition. The first read checks all the scenes, since they settle each other."""
 
     def __init__(
@@ -174,12 +174,12 @@ class _SceneSource:
 class _BandReader:
     """stackstac's `Reader` protocol."""
 
-    source: _SceneSource
+    source: _AcquisitionReader
     acquisition: int
     band: str
 
     @classmethod
-    def at(cls, source: _SceneSource, *, url: str, **ignored: Any) -> "_BandReader":
+    def at(cls, source: _AcquisitionReader, *, url: str, **ignored: Any) -> "_BandReader":
         number, band = url.split("/")
         return cls(source, int(number), band)
 

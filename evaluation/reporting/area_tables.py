@@ -74,7 +74,7 @@ def _add_zone_overview(page: Page, areas: Areas, zones: dict[str, dict[str, Clas
         hectares = [classes[name].mapped_hectares if name in classes else 0 for name in names]
         hectares.append(sum(area.mapped_hectares for area in classes.values()))
         rows.append([zone, *(hectares_text(each, areas) for each in hectares)])
-    page.class_table(["Mapped area (ha) in", *names, "All classes"], rows)
+    page.table(["Mapped area (ha) in", *names, "All classes"], rows)
 
 
 def _add_area_table(
@@ -132,4 +132,5 @@ def _largest_first(classes: dict[str, ClassArea]) -> list[str]:
 def _accuracy_cells(accuracy: Estimate | None) -> tuple[str, str]:
     if accuracy is None or np.isnan(accuracy.value):
         return "undefined", ""
-    return percent(accuracy.value), " to ".join(map(percent, accuracy.interval))
+    low, high = accuracy.interval
+    return percent(accuracy.value), f"{low:.0%} to {high:.0%}"
