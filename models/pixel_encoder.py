@@ -22,7 +22,7 @@ _DARKEST_REFLECTANCE = 0.01
 _CLOUD_REFLECTANCE = 0.5
 _THICKEST_HAZE = 0.2
 _RATIO_INDICES = ("GCVI", "VV_over_VH")
-_SMALLEST_VARIANCE = 0.01
+SMALLEST_VARIANCE = 0.01
 """Whitening amplifies no combination of channels by more than the inverse root of this."""
 
 
@@ -47,7 +47,7 @@ class SeriesNormaliser(nn.Module):
         self.register_buffer("whitening", torch.eye(len(channels)))
 
     @torch.no_grad()
-    def adapt(self, series: Tensor, smallest_variance: float = _SMALLEST_VARIANCE) -> None:
+    def adapt(self, series: Tensor, smallest_variance: float = SMALLEST_VARIANCE) -> None:
         """Take the statistics from training series."""
         rows = series.flatten(0, -2)
         values = unskewed(rows, self.offset)
@@ -134,7 +134,7 @@ class PixelEncoder(nn.Module):
         self.hidden = nn.Linear((self.steps + 1) * width, hidden or 4 * width)
         self.output = nn.Linear(self.hidden.out_features, width)
 
-    def adapt(self, series: Tensor, smallest_variance: float = _SMALLEST_VARIANCE) -> None:
+    def adapt(self, series: Tensor, smallest_variance: float = SMALLEST_VARIANCE) -> None:
         """Take the normalisation from training series. Call it before training."""
         self.normaliser.adapt(series, smallest_variance)
 

@@ -14,7 +14,7 @@ from ...models.dense.card import DenseCard
 from ...models.dense.compact import Compact
 from ...models.dense.run import DenseRun
 from ...models.dense.transfer import transfer
-from ...models.pixel_encoder import Augmentation
+from ...models.pixel_encoder import SMALLEST_VARIANCE, Augmentation
 from ..dense.job import Fitted, TrainingJob
 from ..dense.plan import has_learned_from
 from ..loop import Optimisation, fit
@@ -38,6 +38,8 @@ _TILES_SCORED_EACH_EPOCH = 48
 _FINE_TUNING_RATE = 0.3
 _USUAL = Augmentation(lost_run=0.5)
 _FOR_FEW_LABELS = Augmentation(shift_days=10, date_gain=0.05, band_gain=0.03, decibels=0.9)
+_SMALLEST_VARIANCE_OF_FEW = 0.1
+"""Channels that hardly differ among a few fields may differ widely in another year or place."""
 _NO_GAPS = {"lost": 0, "lost_run": 0, "lost_sensor": 0}
 
 
@@ -68,7 +70,8 @@ def _fit_on_every_label(job: TrainingJob) -> Fitted:
     examples = Sampler(job.data, job.card).everything()
     note(f"Training compact on all {len(examples):,} labelled pixels, and cross-validating it.")
     class_pixels = examples.class_pixels(len(job.card.classes)).numpy()
-    learner = _Learner(job, _card(job, class_pixels, False), class_pixels, _FOR_FEW_LABELS)
+    card = _card(job, class_pixels, False)
+    learner = _Learner(job, card, class_pixels, _FOR_FEW_LABELS, _SMALLEST_VARIANCE_OF_FEW)
     fold_learner = learner
     if job.start and any(has_learned_from(job.start.card, cube) for cube in job.data.cubes):
         note("The run given as --from knows these labels, so cross-validation starts afresh.")
@@ -94,6 +97,7 @@ class _Learner:
     card: DenseCard
     class_pixels: np.ndarray
     augmentation: Augmentation
+    smallest_variance: float = SMALLEST_VARIANCE
 
     def on_pixels(
         self, pixels: Squares, validation: Squares | None, folder: Path | None
@@ -132,7 +136,7 @@ class _Learner:
             transfer(self.job.start, run)
         else:
             spread = pixels.features[:: max(1, len(pixels) // _NORMALISING_PIXELS)]
-            network.encoder.adapt(spread.flatten(2).float())
+            network.encoder.adapt(spread.flatten(2).float(), self.smallest_variance)
         network.physical.adopt(self.card.mean, self.card.deviation)
         return network.to(self.job.device)
 
