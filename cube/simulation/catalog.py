@@ -157,14 +157,14 @@ class _World:
         path.write_text(json.dumps({"type": "FeatureCollection", "crs": crs, "features": features}))
 
     def write_labels(self, name: str, noise: float) -> None:
-        crs, size, wrong, first, nodata = LABEL_MAPS[name]
+        kind = LABEL_MAPS[name]
         random = np.random.default_rng([self.seed, list(LABEL_MAPS).index(name)])
         labels = self.landscape.labels.copy()
-        mistaken = 1 + np.flatnonzero(random.random(len(labels) - 1) < wrong * noise)
+        mistaken = 1 + np.flatnonzero(random.random(len(labels) - 1) < kind.share_wrong * noise)
         labels[mistaken] = (labels[mistaken] + random.integers(1, 4, len(mistaken))) % len(CLASSES)
-        warp = self._warp(crs, size, self.whole)
-        pixels = self._warped(warp, (labels + first)[self.fields], nodata)
-        self._write(self.files.labels(name), pixels, _grid(warp), nodata)
+        warp = self._warp(kind.crs, kind.pixel_size, self.whole)
+        pixels = self._warped(warp, (labels + kind.first_code)[self.fields], kind.nodata)
+        self._write(self.files.labels(name), pixels, _grid(warp), kind.nodata)
 
     def write_acquisition(
         self, bands: Sequence[str], number: int, sensor: str, time: datetime
