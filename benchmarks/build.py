@@ -223,10 +223,11 @@ def coarse_agreement(files: Simulation, ours: Path) -> float:
 
 
 def from_jpeg_2000(files: Simulation, targets: Targets) -> None:
-    """cropcube reads the SAFE products, and odc-stac a catalog of their files."""
+    """cropcube reads the SAFE products, and odc-stac a catalog of their files. July alone."""
     products, catalog = as_products(files)
     ours = scratch("ours.zarr")
-    compare(files, targets, 1.3, ours, build(files, ours, catalog=products), catalog)
+    cost = build(files, ours, catalog=products, months="7")
+    compare(files, targets, 1.3, ours, cost, catalog)
 
 
 def as_products(files: Simulation) -> tuple[Path, Path]:
