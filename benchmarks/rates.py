@@ -9,8 +9,8 @@ from cropcube import models
 from cropcube.cube.common.console import duration
 from cropcube.cube.geo.window import Window
 from cropcube.cube.store.store import Store
-from cropcube.evaluation.prediction.engine import Classifier, Engine
-from cropcube.evaluation.prediction.exporting import export
+from cropcube.evaluation.prediction.engine import Engine
+from cropcube.evaluation.prediction.stages import export_stages
 from cropcube.evaluation.prediction.tiles import OVERLAP
 
 JILIN_PIXELS = 1.912e9
@@ -25,9 +25,7 @@ def seconds_for_a_square(run: models.DenseRun, store: Store) -> float:
     """Processor time for SIDE pixels square, in OpenVINO."""
     network = run.network
     times = tuple(range(len(run.card.periods)))
-    series = len(times), len(run.card.channels)
-    exported = export(Classifier(run, times), series, network.stride, network.window)
-    engine = Engine(run, times, "cpu", exported)
+    engine = Engine(run, times, "cpu", export_stages(run, times, split_network=False))
     side = network.window or SIDE
     counts = store.read_bands(Window.square(0, 0, side), store.periods())
     batch = [each[None].repeat((SIDE // side) ** 2, 0) for each in counts]

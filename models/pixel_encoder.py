@@ -6,6 +6,7 @@ A series is shaped (pixels, periods, channels), in physical units, with NaN in i
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -101,7 +102,6 @@ class PixelEncoder(nn.Module):
 
     kernel: Tensor
     first_channels: Tensor
-    flag_identity: Tensor
 
     def __init__(
         self,
@@ -124,8 +124,6 @@ class PixelEncoder(nn.Module):
         self.register_buffer("first_channels", firsts, persistent=False)
 
         size = len(channels) + len(firsts)
-        is_flag = torch.arange(size) >= len(channels)
-        self.register_buffer("flag_identity", is_flag.float().diag(), persistent=False)
         self.embedding = nn.Linear(size, embedding) if embedding else None
         self.stride = math.ceil(periods / _MOST_STEPS)
         self.steps = math.ceil(periods / self.stride)
@@ -164,28 +162,28 @@ class PixelEncoder(nn.Module):
     def encode_images(self, images: Tensor) -> Tensor:
         """From (batch, periods, channels, y, x) to (batch, features, y, x), as in evaluation.
 
-        These are the same sums as convolutions, which OpenVINO runs three times as fast.
+        The sums are those of `forward`. With pixels on the last axis, no image is transposed.
         """
         values, observed = self.normaliser(images.flatten(3), pixels_last=True)
         filled = _interpolated(values.flatten(2), observed.flatten(2), self.kernel).view_as(values)
+        whitened = _products(self.normaliser.whitening.T, filled).clamp(-_LIMIT, _LIMIT)
         flags = [observed[:, :, group[0] : group[0] + 1] for group in self.normaliser.groups]
-        maps = torch.cat([filled, *flags], 2).transpose(1, 2)
-        whitening = F.pad(self.normaliser.whitening.T, (0, len(flags)) * 2) + self.flag_identity
-        maps = F.conv2d(maps, whitening[..., None, None]).clamp(-_LIMIT, _LIMIT)
-
-        def filters(weight: Tensor, periods: int) -> Tensor:
-            return weight.unflatten(1, (periods, -1)).transpose(1, 2)[..., None]
-
+        inputs = torch.cat([whitened, *flags], 2)
         if self.embedding is not None:
-            maps = F.conv2d(maps, filters(self.embedding.weight, 1), self.embedding.bias).relu()
-        weight = filters(self.convolution.weight, 2 * self.stride + 1)
-        steps = F.conv2d(maps, weight, self.convolution.bias, (self.stride, 1), (self.stride, 0))
-        steps = steps.relu()
-        weight = filters(self.hidden.weight, self.steps + 1)
-        hidden = F.conv2d(steps, weight[:, :, :-1], self.hidden.bias)
-        hidden = hidden + F.conv2d(steps.amax(2, True), weight[:, :, -1:])
-        features = F.conv2d(hidden.relu(), filters(self.output.weight, 1), self.output.bias).relu()
-        return features.view(images.shape[0], self.features, *images.shape[3:])
+            inputs = pixelwise(self.embedding, inputs).relu()
+        periods = inputs.unbind(1)
+        steps = [self._step(periods, step * self.stride) for step in range(self.steps)]
+        summary = torch.cat([*steps, reduce(torch.maximum, steps)], 1)
+        features = pixelwise(self.output, pixelwise(self.hidden, summary).relu()).relu()
+        return features.unflatten(2, images.shape[3:])
+
+    def _step(self, periods: Sequence[Tensor], centre: int) -> Tensor:
+        """The convolution around one of the periods, each shaped (batch, size, pixels)."""
+        first = max(centre - self.stride, 0)
+        window = torch.cat(list(periods[first : centre + self.stride + 1]), 1)
+        skipped = (first - centre + self.stride) * periods[0].shape[1]
+        weight = self.convolution.weight.narrow(1, skipped, window.shape[1])
+        return (_products(weight, window) + self.convolution.bias[:, None]).relu()
 
     def _windows(self, inputs: Tensor) -> Tensor:
         """Each step's periods side by side: on short series this beats `conv1d` severalfold."""
@@ -297,6 +295,12 @@ class Augmentation:
         return series + gaps
 
 
+def pixelwise(layer: nn.Linear | nn.Conv2d, values: Tensor) -> Tensor:
+    """A dense layer or 1 x 1 convolution, applied to values shaped (..., channels, pixels)."""
+    products = _products(layer.weight.flatten(1), values)
+    return products if layer.bias is None else products + layer.bias[:, None]
+
+
 def fill_gaps(series: Tensor) -> Tensor:
     """Gaps filled from the nearest periods; zero in a channel that was never observed.
 
@@ -319,6 +323,11 @@ def channel_groups(channels: Sequence[str], groups: Sequence[str] | None = None)
     for position, name in enumerate(channels):
         positions.setdefault(groups[position] if groups else _sensor(name), []).append(position)
     return list(positions.values())
+
+
+def _products(matrix: Tensor, values: Tensor) -> Tensor:
+    """`matrix @ values`. Given a plain matrix, PyTorch would copy the values to transpose them."""
+    return matrix.expand(*values.shape[:-2], -1, -1) @ values
 
 
 def _interpolation_kernel(periods: int) -> Tensor:

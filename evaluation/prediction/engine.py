@@ -1,11 +1,10 @@
 """From stored counts to a verdict on each pixel: in OpenVINO on a CPU, or in PyTorch."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, fields
 from functools import cached_property
-from threading import Lock, local
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +14,9 @@ from torch import Tensor, nn
 from ...cube.common.errors import CubeError
 from ...models.dense.run import DenseRun, channels_last
 from ...models.device import can_compile, choose_device, compiled, has_bfloat16, mixed_precision
-from .exporting import Exported, infer_request
+from .stages import Buffers, StageRunner, Stages
 
-_PIXELS_AT_ONCE = 256**2
+_PIXELS_AT_ONCE = 272**2
 
 Counts = Sequence[np.ndarray]
 """For each sensor, stored counts shaped (..., time, band, y, x)."""
@@ -32,20 +31,16 @@ class Verdict(NamedTuple):
 
 
 class Classifier(nn.Module):
-    """A run's network for some of its periods. It gives a verdict, or with no trust, logits."""
+    """A run's network and its trust, for some of its periods. It gives a verdict's fields."""
 
-    def __init__(self, run: DenseRun, times: Sequence[int], with_trust: bool = True) -> None:
+    def __init__(self, run: DenseRun, times: Sequence[int]) -> None:
         super().__init__()
         self.network = run.network
-        self.trust = run.trust if with_trust else None
+        self.trust = run.trust
         self.times = tuple(times)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        logits = self.network(inputs, times=self.times).float()
-        if self.trust is None:
-            return (logits,)
-        if not torch.is_autocast_enabled(inputs.device.type):  # An export can hold no such block.
-            return tuple(self.trust(inputs, logits, self.times))
+        logits = self.network(inputs, times=self.times)
         with torch.autocast(inputs.device.type, enabled=False):
             return tuple(self.trust(inputs, logits, self.times))
 
@@ -58,12 +53,12 @@ class Engine:
     times: tuple[int, ...]
     """Where the periods to map lie among the run's."""
     device_name: str | None = None
-    exported: Exported | None = None
+    exported: Stages | None = None
     bfloat16: bool = False
     compile: bool = False
 
     def __post_init__(self) -> None:
-        self._thread = local()
+        self._buffers = Buffers()
         self._accelerator = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -80,41 +75,38 @@ class Engine:
     def __call__(self, counts: Counts) -> Verdict:
         """The verdict is valid until this thread's next call."""
         if self.on_accelerator:
-            return self._on_accelerator(counts)
-        bfloat16 = self.bfloat16 and has_bfloat16(self.device)
-        if self.exported:
-            request = self._request(self.exported, self._input_shape(counts), bfloat16)
-            features = self.inputs(counts, request.get_input_tensor().data)
-            outputs = request.infer(share_outputs=True).to_tuple()
-            return self._judged(features, outputs[0]) if len(outputs) == 1 else Verdict(*outputs)
-        inputs = torch.from_numpy(self.inputs(counts))
-        with torch.inference_mode(), torch.autocast("cpu") if bfloat16 else nullcontext():
-            return Verdict(*(each.numpy() for each in self._in_torch[1](channels_last(inputs))))
+            return self.on_device(counts)
+        inputs = self.inputs(counts)
+        if self._in_openvino:
+            return Verdict(*self._in_openvino(inputs))
+        _, classify = self._in_torch
+        with torch.inference_mode(), torch.autocast("cpu", enabled=self._uses_bfloat16):
+            verdict = classify(channels_last(torch.from_numpy(inputs)))
+        return Verdict(*(each.numpy() for each in verdict))
 
-    def inputs(self, counts: Counts, out: np.ndarray | None = None) -> np.ndarray:
-        """Standardised features, derived in strips that stay in the processor's cache."""
-        inputs = np.empty(self._input_shape(counts), np.float32) if out is None else out
+    def inputs(self, counts: Counts) -> np.ndarray:
+        """Standardised features, derived in strips that stay in the processor's cache.
+
+        They are valid until this thread's next call.
+        """
+        batch, time, _, height, width = counts[0].shape
+        shape = batch, time, len(self.run.card.channels), height, width
+        inputs = self._buffers.array(0, shape, np.float32)
         for strip in _strips(inputs):
             self.run.standardise.features(*(each[strip] for each in counts), out=inputs[strip])
             self.run.standardise.scaled(torch.from_numpy(inputs[strip]), self.times)
         return inputs
 
-    def _judged(self, inputs: np.ndarray, logits: np.ndarray) -> Verdict:
-        """In float32, whatever the network's precision."""
-        trust = self._in_torch[0].trust
-        with torch.inference_mode():
-            parts = [
-                trust(torch.from_numpy(inputs[strip]), torch.from_numpy(logits[strip]), self.times)
-                for strip in _strips(inputs)
-            ]
-        return Verdict(*(torch.cat(field, -2).numpy() for field in zip(*parts, strict=True)))
+    @property
+    def _uses_bfloat16(self) -> bool:
+        return self.bfloat16 and has_bfloat16(self.device)
 
-    def _input_shape(self, counts: Counts) -> tuple[int, ...]:
-        batch, time, _, height, width = counts[0].shape
-        return batch, time, len(self.run.card.channels), height, width
+    @cached_property
+    def _in_openvino(self) -> StageRunner | None:
+        return self.exported and StageRunner(self.exported, self._uses_bfloat16)
 
-    def _on_accelerator(self, counts: Counts) -> Verdict:
-        """One image at a time, while the other threads read theirs."""
+    def on_device(self, counts: Counts) -> Verdict:
+        """With the features derived there too. Meanwhile, other threads read their images."""
         with self._accelerator, torch.inference_mode(), mixed_precision(self.device):
             run, classify = self._in_torch
             tensors = [torch.from_numpy(each).to(self.device) for each in counts]
@@ -132,14 +124,6 @@ class Engine:
         if self.compile and can_compile(self.device):
             return run, compiled(classifier)
         return run, classifier
-
-    def _request(self, exported: Exported, shape: tuple[int, ...], bfloat16: bool) -> Any:
-        if getattr(self._thread, "shape", None) != shape:
-            self._thread.shape = None
-            self._thread.request = None  # Frees its memory before the next takes any.
-            self._thread.request = infer_request(exported, shape, bfloat16)
-            self._thread.shape = shape
-        return self._thread.request
 
 
 def _strips(images: np.ndarray) -> list[Any]:

@@ -22,7 +22,7 @@ from ...cube.common.errors import CubeError
 from ...cube.common.files import cache_folder, file_fingerprint, fingerprint, write_atomically
 
 _MOST_PIXELS_A_SIDE = 2560  # The largest tile with its halo.
-_EXPORTS_KEPT = 32
+_EXPORTS_KEPT = 96
 _PACKAGES = Path(__file__).parents[2]
 
 
@@ -45,23 +45,26 @@ def _core() -> Any:
     return openvino().Core()
 
 
-def export(module: nn.Module, series: tuple[int, int], stride: int, window: int | None) -> Exported:
-    """A module that takes (batch, *series, y, x), in float32."""
+def export(
+    module: nn.Module, inputs: Sequence[tuple[int, ...]], stride: int = 1, window: int | None = None
+) -> Exported:
+    """In float32. For each input, `inputs` has the axes between its batch and its (y, x)."""
     from torch.export import Dim
 
     # Windows come in batches of any size; otherwise there is one image, of any size.
     if window:
-        example = torch.zeros(2, *series, window, window)
-        free_sizes: dict[int, Any] = {0: Dim("batch")}
+        examples = tuple(torch.zeros(2, *axes, window, window) for axes in inputs)
+        batch = Dim("batch")
+        free_sizes = [{0: batch} for _ in inputs]
     else:
         step = stride * -(-8 // stride)
-        example = torch.zeros(1, *series, 4 * step, 6 * step)
-        free_sizes = {}
-        for axis, name in ((3, "y"), (4, "x")):
-            strides = Dim(name, min=2, max=_MOST_PIXELS_A_SIDE // stride)
-            free_sizes[axis] = strides if stride == 1 else stride * strides
+        examples = tuple(torch.zeros(1, *axes, 4 * step, 6 * step) for axes in inputs)
+        sides = [Dim(name, min=2, max=_MOST_PIXELS_A_SIDE // stride) for name in "yx"]
+        if stride > 1:
+            sides = [stride * side for side in sides]
+        free_sizes = [dict(enumerate(sides, 1 + len(axes))) for axes in inputs]
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        program = torch.export.export(module, (example,), dynamic_shapes=[free_sizes], strict=False)
+        program = torch.export.export(module, examples, dynamic_shapes=free_sizes, strict=False)
         return _saved(openvino().convert_model(program))
 
 
@@ -81,10 +84,10 @@ def quantise(exported: Exported, calibration: Sequence[np.ndarray]) -> Exported:
         return _saved(job.result())
 
 
-def infer_request(exported: Exported, shape: tuple[int, ...], bfloat16: bool) -> Any:
+def infer_request(exported: Exported, shapes: Sequence[tuple[int, ...]], bfloat16: bool) -> Any:
     """A single-threaded model for one worker thread. A fixed shape is up to 25% faster."""
     model = _core().read_model(*exported)
-    model.reshape(list(shape))
+    model.reshape(dict(enumerate(map(list, shapes))))
     settings = {
         "INFERENCE_NUM_THREADS": 1,
         "ENABLE_CPU_PINNING": False,
@@ -95,9 +98,7 @@ def infer_request(exported: Exported, shape: tuple[int, ...], bfloat16: bool) ->
 
 def kept(identity: object, make: Callable[[], Exported]) -> Exported:
     """Exporting takes seconds, so its result is kept in the user's cache."""
-    sources = [*(_PACKAGES / "models").rglob("*.py"), *Path(__file__).parent.glob("*.py")]
-    code = sorted(map(file_fingerprint, sources)), version("torch"), version("openvino")
-    path = cache_folder() / "networks" / f"{fingerprint(identity, code)}.zip"
+    path = cache_folder() / "networks" / f"{fingerprint(identity, _code_fingerprint())}.zip"
     with suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return Exported(*map(archive.read, Exported._fields))
     exported = make()
@@ -111,6 +112,13 @@ def kept(identity: object, make: Callable[[], Exported]) -> Exported:
         for old in by_age[:-_EXPORTS_KEPT]:
             old.unlink()
     return exported
+
+
+@cache
+def _code_fingerprint() -> str:
+    sources = [*(_PACKAGES / "models").rglob("*.py"), *Path(__file__).parent.glob("*.py")]
+    files = sorted(map(file_fingerprint, sources))
+    return fingerprint(files, version("torch"), version("openvino"))
 
 
 def _saved(model: Any) -> Exported:

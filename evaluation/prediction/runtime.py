@@ -1,7 +1,6 @@
 """Choosing what runs the network and at what precision, by trying it on samples of the cube."""
 
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
@@ -13,10 +12,10 @@ from ...cube.common.errors import CubeError
 from ...cube.geo.window import Window
 from ...cube.periods import Period
 from ...cube.store.store import Store
-from ...models.dense.run import run_fingerprint
 from ...models.device import has_bfloat16
-from .engine import Classifier, Counts, Engine
-from .exporting import export, kept, quantise
+from .engine import Counts, Engine
+from .exporting import quantise
+from .stages import export_stages
 from .tiles import observed_pixels, works_in_pieces
 
 Precision = Literal["auto", "float32", "bfloat16", "int8"]
@@ -56,13 +55,12 @@ def choose_runtime(
     # Every check is made on this computer's CPU, whatever else it has.
     engine = replace(plain, device_name="cpu")
     samples = _Samples(engine, store, periods)
-    # A light network gains little from bfloat16, and much from having its trust exported too.
+    # A light network spends its time moving values, so it gains nothing from bfloat16.
     if precision == "auto" and works_in_pieces(engine):
         precision = "float32"
     if _should_export(engine, store, runtime, precision):
-        with_trust = precision == "float32" and works_in_pieces(engine)
         required = runtime == "openvino" or precision == "int8"
-        engine = _exported(engine, samples, with_trust, required)
+        engine = _exported(engine, samples, precision == "float32", required)
     chosen = ChosenRuntime(engine)
     if precision == "int8":
         chosen = _in_int8(engine, samples)
@@ -122,19 +120,12 @@ def _should_export(engine: Engine, store: Store, runtime: Runtime, precision: Pr
     return asked or (runtime == "auto" and store.outline.area >= enough)
 
 
-def _exported(plain: Engine, samples: _Samples, with_trust: bool, required: bool) -> Engine:
+def _exported(plain: Engine, samples: _Samples, split_network: bool, required: bool) -> Engine:
     """`plain` in OpenVINO; or as it is, if that fails and was not asked for."""
-    network = plain.run.network
-    classifier = Classifier(deepcopy(plain.run), plain.times, with_trust).cpu().eval()
-    series = len(plain.times), len(plain.run.card.channels)
     (sample,) = samples.take(1)
-    expected = plain(sample).probabilities
+    expected = plain(sample).probabilities.copy()
     try:
-        exported = kept(
-            (run_fingerprint(plain.run), plain.times, with_trust),
-            lambda: export(classifier, series, network.stride, network.window),
-        )
-        engine = replace(plain, exported=exported)
+        engine = replace(plain, exported=export_stages(plain.run, plain.times, split_network))
         if np.abs(engine(sample).probabilities - expected).max() <= _LARGEST_DIFFERENCE:
             return engine
         cause = "its results differ from PyTorch's"
@@ -158,7 +149,8 @@ def _in_int8(engine: Engine, samples: _Samples) -> ChosenRuntime:
     taken = samples.take(2 * _SAMPLED_PIXELS["int8"])
     if len(taken) < 2:
         raise CubeError("The cube is too small to check int8 on. Use --precision float32.")
-    quantised = quantise(engine.exported, [engine.inputs(counts) for counts in taken[::2]])
+    calibration = [engine.inputs(counts).copy() for counts in taken[::2]]
+    quantised = engine.exported._replace(network=quantise(engine.exported.network, calibration))
     return _checked(replace(engine, exported=quantised), engine, taken[1::2], "int8")
 
 

@@ -25,7 +25,7 @@ LARGEST_TILE = 2048
 _BATCH_PIXELS = 256**2
 _SMALL_HALO = 16
 # A network with a small halo works on pieces that stay in the processor's cache.
-_PIECE = 128
+_PIECE = 256
 _COUNTS_BYTES_IN_A_TILE = 320e6
 # Periods times pixels, for a network that takes a tile whole. MAOSTFNet needs 3 GB for these.
 _IMAGE_PIXELS_IN_A_TILE = 4 * 1024**2

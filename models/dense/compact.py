@@ -1,5 +1,6 @@
 """The default network: a temporal encoder for each pixel, and a light spatial stage."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -7,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import validate_call
 from torch import Tensor, nn
 
-from ..pixel_encoder import PixelEncoder, is_observed
+from ..pixel_encoder import PixelEncoder, is_observed, pixelwise
 from .layout import InputLayout
 from .network import DenseNetwork, Dropout, Outputs, Width
 from .parts.physical import PhysicalUnits
@@ -58,17 +59,33 @@ class Compact(DenseNetwork):
     def image_logits(self, images: Tensor) -> Tensor:
         """Of images of any size, in physical units."""
         with _in_float32(images):
-            firsts = [images[:, :, group[0]] for group in self.encoder.normaliser.groups]
-            observed = torch.where(is_observed(torch.cat(firsts, 1)), 1.0, 0.0).amax(1, True)
-            features = self.encoder.encode_images(images)
-            weight = self.classifier.weight[..., None, None]
-            logits = F.conv2d(features, weight, self.classifier.bias)
-            if self.context is not None:
-                logits = logits + self.context(features, logits.softmax(1), observed)
-            # Probabilities, since one overconfident pixel would swamp a mean of logits.
-            votes = logits.softmax(1) * observed
-            votes = F.conv2d(votes, self.smoothing, padding=1, groups=self.classes) / 16
-            return (votes + _SMALLEST_PROBABILITY).log()
+            return self.spatial_stage(self._pixel_maps(images))
+
+    def pixel_stage(self, features: Tensor, times: Sequence[int]) -> Tensor:
+        """The part of `forward` that sees each pixel alone. `spatial_stage` is the rest."""
+        return self._pixel_maps(self.physical(self._all_periods(features, None, times)))
+
+    def spatial_stage(self, maps: Tensor) -> Tensor:
+        """Logits, from what `pixel_stage` made of each pixel."""
+        observed = maps[:, :1]
+        logits = maps[:, 1 : 1 + self.classes]
+        if self.context is not None:
+            logits = logits + self.context(maps[:, 1 + self.classes :])
+        # Probabilities, since one overconfident pixel would swamp a mean of logits.
+        votes = logits.softmax(1) * observed
+        votes = F.conv2d(votes, self.smoothing, padding=1, groups=self.classes) / 16
+        return (votes + _SMALLEST_PROBABILITY).log()
+
+    def _pixel_maps(self, images: Tensor) -> Tensor:
+        """One where a pixel was observed, its own logits, and what its neighbours see of it."""
+        firsts = [images[:, :, group[0]] for group in self.encoder.normaliser.groups]
+        observed = torch.where(is_observed(torch.cat(firsts, 1)), 1.0, 0.0).amax(1, True)
+        features = self.encoder.encode_images(images)
+        logits = _at_each_pixel(self.classifier, features)
+        maps = [observed, logits]
+        if self.context is not None:
+            maps.append(self.context.embedded(features, logits.softmax(1)) * observed)
+        return torch.cat(maps, 1)
 
 
 class FieldContext(nn.Module):
@@ -85,11 +102,19 @@ class FieldContext(nn.Module):
         self.correction = nn.Conv2d(size, classes, 1, bias=False)
         nn.init.zeros_(self.correction.weight)
 
-    def forward(self, features: Tensor, probabilities: Tensor, observed: Tensor) -> Tensor:
-        maps = (self.from_features(features) + self.from_classes(probabilities)) * observed
+    def embedded(self, features: Tensor, probabilities: Tensor) -> Tensor:
+        """The maps that `forward` takes."""
+        from_features = _at_each_pixel(self.from_features, features)
+        return from_features + _at_each_pixel(self.from_classes, probabilities)
+
+    def forward(self, maps: Tensor) -> Tensor:
         for block in self.blocks:
             maps = maps + block(maps).relu()
         return self.correction(maps)
+
+
+def _at_each_pixel(layer: nn.Linear | nn.Conv2d, maps: Tensor) -> Tensor:
+    return pixelwise(layer, maps.flatten(2)).unflatten(2, maps.shape[2:])
 
 
 def _in_float32(values: Tensor) -> AbstractContextManager[object]:

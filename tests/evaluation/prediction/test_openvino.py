@@ -6,8 +6,8 @@ from runs import PAPER_NETWORKS, read, untrained
 from cropcube import evaluation, models
 from cropcube.cube.geo.window import Window
 from cropcube.cube.store.store import Store
-from cropcube.evaluation.prediction.engine import Classifier, Engine
-from cropcube.evaluation.prediction.exporting import export
+from cropcube.evaluation.prediction.engine import Engine
+from cropcube.evaluation.prediction.stages import export_stages
 from cropcube.models.device import has_bfloat16
 
 
@@ -18,7 +18,7 @@ def test_every_network_runs_in_openvino_as_in_torch(trained_run, labelled_cube, 
     network, times, store = run.network, (0, 1, 2, 3), Store.open(labelled_cube)
     window = Window(0, 0, network.window or 56, network.window or 40)
     counts = [each[None] for each in store.read_bands(window, store.periods())]
-    exported = export(Classifier(run, times, False).eval(), (4, 16), network.stride, network.window)
+    exported = export_stages(run, times, split_network=False)
     expected = Engine(run, times, "cpu")(counts).probabilities
     found = Engine(run, times, "cpu", exported)(counts).probabilities
     np.testing.assert_allclose(found, expected, atol=1e-3)

@@ -22,6 +22,7 @@ from cropcube.cube.common.storage import storage_at
 from cropcube.cube.simulation import simulate
 from cropcube.cube.store.store import Store
 from cropcube.evaluation.prediction import runtime as runtime_module
+from cropcube.evaluation.prediction import stages, tiles
 from cropcube.evaluation.prediction.scratch import Scratch
 
 
@@ -152,6 +153,7 @@ def compact_run(labelled_cube, tmp_path_factory):
 
 
 def test_pieces_equal_one_pass_and_the_export_is_kept(predict, compact_run, odd_cube, monkeypatch):
+    monkeypatch.setattr(tiles, "_PIECE", 128)
     run = models.load(compact_run)
     with torch.no_grad():
         inputs = whole_input(run, odd_cube)
@@ -165,7 +167,7 @@ def test_pieces_equal_one_pass_and_the_export_is_kept(predict, compact_run, odd_
         expected = 100 * whole.probabilities[0].amax(0).numpy()
         np.testing.assert_allclose(confidence[sure], expected[sure], atol=0.55)
         if options:
-            monkeypatch.setattr(runtime_module, "export", None)
+            monkeypatch.setattr(stages, "export", None)
 
 
 def test_doubtful_land_is_marked_and_measured(compact_run, trained_run, labelled_cube, tmp_path):
