@@ -1,12 +1,13 @@
 """Where the runner's jobs run: on local threads, or on a Dask cluster."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
+import pickle
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from uuid import uuid4
 
 from .console import note
@@ -19,8 +20,15 @@ CONNECT_SECONDS = 10
 _RECOUNT_SECONDS = 1
 _LARGE_GRAPH = "distributed.admin.large-graph-warning-threshold"
 
-Submit = Callable[[Callable[[Any], Any]], Any]
-"""Starts `job(shared)`, and returns its future."""
+Submit = Callable[[Sequence[Callable[[Any], Any]]], list[Any]]
+"""Starts `job(shared)` for each job, and returns their futures."""
+
+_stopped_sessions: set[str] = set()
+"""On a worker: those whose remaining jobs are to be passed over."""
+
+
+class WorkersDied(Exception):
+    """Each worker that took up a job has died."""
 
 
 class Threads:
@@ -34,9 +42,12 @@ class Threads:
     def session(self, shared: Any, running: Collection[Any]) -> Iterator[Submit]:
         """When it ends, none of the futures still in `running` is at work."""
         try:
-            yield lambda job: self._pool.submit(job, shared)
+            yield lambda jobs: [self._pool.submit(job, shared) for job in jobs]
         finally:
             wait([future for future in running if not future.cancel()])
+
+    def results(self, futures: Sequence[Any]) -> list[Any]:
+        return [future.result() for future in futures]
 
     def check(self) -> None:
         """Threads cannot go missing."""
@@ -106,21 +117,34 @@ class Cluster:
     def session(self, shared: Any, running: Collection[Any]) -> Iterator[Submit]:
         """When it ends, none of the futures still in `running` is at work."""
         import dask.config
+        from cloudpickle import dumps
 
-        stop_signal = f"cropcube-stop-{uuid4().hex}"
+        session = uuid4().hex
         with dask.config.set({_LARGE_GRAPH: "2GB"}):  # Jobs carry pixels and weights on purpose.
             # A task, not scattered data: the scheduler can then replace it when a worker is lost.
-            common = self.client.submit(partial(_identity, shared), pure=False)
+            # Both travel as bytes, so that the scheduler need not unpack models or import torch.
+            common = self.client.submit(partial(pickle.loads, dumps(shared)), pure=False)
 
-            def submit(job: Callable[[Any], Any]) -> Any:
-                task = partial(_unless_stopped, stop_signal, job)
-                return self.client.submit(task, common, pure=False)
+            def submit(jobs: Sequence[Callable[[Any], Any]]) -> list[Any]:
+                packed = [dumps(job) for job in jobs]
+                return self.client.map(_run, packed, shared=common, session=session, pure=False)
 
             try:
                 yield submit
             finally:
                 if running:
-                    self._drain(stop_signal, list(running))
+                    self._drain(session, list(running))
+
+    def results(self, futures: Sequence[Any]) -> list[Any]:
+        """In one request, since a round trip for each job would limit a large cluster."""
+        from distributed import KilledWorker
+
+        try:
+            return cast(list[Any], self.client.gather(list(futures)))
+        except KilledWorker:
+            raise WorkersDied from None
+        except CancelledError:
+            raise CubeError("The scheduler was lost. Run the same command again.") from None
 
     def check(self) -> None:
         """Say so when there is no worker to wait for."""
@@ -133,24 +157,21 @@ class Cluster:
     def close(self) -> None:
         self._resources.close()
 
-    def _drain(self, stop_signal: str, futures: list[Any]) -> None:
+    def _drain(self, session: str, futures: list[Any]) -> None:
         """Dask cannot stop a running task, which would write on after the output is released."""
-        from distributed import Event
         from distributed import wait as wait_for
 
         with suppress(CancelledError, OSError):
-            Event(stop_signal, self.client).set()
             note("Waiting for the workers to finish the tiles that they have begun.")
+            self.client.run(_stop, session, on_error="ignore")
             while self.threads and not all(future.done() for future in futures):
                 with suppress(TimeoutError), self.client.as_current():
                     wait_for(futures, timeout=_RECOUNT_SECONDS)
 
 
-def _identity(value: Any) -> Any:
-    return value
+def _stop(session: str) -> None:
+    _stopped_sessions.add(session)
 
 
-def _unless_stopped(stop_signal: str, job: Callable[[Any], Any], shared: Any) -> Any:
-    from distributed import Event
-
-    return None if Event(stop_signal).is_set() else job(shared)
+def _run(job: bytes, shared: Any, session: str) -> Any:
+    return None if session in _stopped_sessions else pickle.loads(job)(shared)

@@ -3,7 +3,6 @@
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,12 +13,13 @@ import psutil
 
 from .console import progress_bar
 from .errors import CubeError, ReadError
-from .executors import Cluster, Threads
+from .executors import Cluster, Threads, WorkersDied
 
 MAX_WORKERS = 512
 # One bad tile should not cost the night's work, but a dead network should not take all night.
 _FAILURES_BEFORE_STOPPING = 5
 _CHECK_EVERY_SECONDS = 2
+_JOBS_IN_A_MESSAGE = 16
 
 Shared = TypeVar("Shared")
 Job = TypeVar("Job")
@@ -104,6 +104,8 @@ class Runner:
         if not jobs:
             return
         executor = self._executor
+        if not self.is_local:  # Many workers would wait for one long job that began last.
+            jobs = sorted(jobs, key=size, reverse=True)
         waiting = deque(map(_Attempt, jobs))
         running: dict[Any, _Attempt] = {}
         finished: SimpleQueue[Any] = SimpleQueue()
@@ -113,29 +115,30 @@ class Runner:
             progress_bar(title, sum(map(size, jobs))) as advance,
         ):
             while waiting or running:
-                while waiting and len(running) <= 2 * executor.threads:
-                    attempt = waiting.popleft()
-                    future = submit(partial(_guarded, work, load(attempt.job)))
-                    running[future] = attempt
-                    future.add_done_callback(finished.put)
-                try:
-                    future = finished.get(timeout=_CHECK_EVERY_SECONDS)
-                except Empty:
+                room = 2 * executor.threads + 1 - len(running)
+                attempts = [waiting.popleft() for _ in range(min(room, len(waiting)))]
+                for batch in _batches(attempts, 1 if self.is_local else _JOBS_IN_A_MESSAGE):
+                    futures = submit([partial(_guarded, work, load(each.job)) for each in batch])
+                    for future, attempt in zip(futures, batch, strict=True):
+                        running[future] = attempt
+                        future.add_done_callback(finished.put)
+                done = _all_that_have_come(finished)
+                if not done:
                     executor.check()
                     continue
-                attempt = running.pop(future)
-                result = self._result(future)
-                if not isinstance(result, _Failure):
-                    advance(size(attempt.job))
-                    yield attempt.job, result
-                    continue
-                may_pass = isinstance(result.error, ReadError)
-                if may_pass and not attempt.is_retry:
-                    waiting.appendleft(attempt._replace(is_retry=True))
-                    continue
-                failures.append(result.error)
-                if not may_pass or len(failures) >= _FAILURES_BEFORE_STOPPING:
-                    waiting.clear()
+                ended = [running.pop(future) for future in done]
+                for attempt, result in zip(ended, self._results(done), strict=True):
+                    if not isinstance(result, _Failure):
+                        advance(size(attempt.job))
+                        yield attempt.job, result
+                        continue
+                    may_pass = isinstance(result.error, ReadError)
+                    if may_pass and not attempt.is_retry:
+                        waiting.appendleft(attempt._replace(is_retry=True))
+                        continue
+                    failures.append(result.error)
+                    if not may_pass or len(failures) >= _FAILURES_BEFORE_STOPPING:
+                        waiting.clear()
         if failures:
             raise failures[0]
 
@@ -157,20 +160,14 @@ class Runner:
             return Cluster.of_processes(count, self._process_environment)
         return Threads(count)
 
-    def _result(self, future: Any) -> Any:
-        if self.is_local:
-            return future.result()
-        from distributed import KilledWorker
-
+    def _results(self, futures: Sequence[Any]) -> list[Any]:
         try:
-            return future.result()
-        except KilledWorker:
+            return self._executor.results(futures)
+        except WorkersDied:
             raise CubeError(
                 "Workers keep dying on one task. Give each thread "
                 f"{self._bytes_per_worker / 1e9:g} GB of memory, and run the same command again."
             ) from None
-        except CancelledError:
-            raise CubeError("The scheduler was lost. Run the same command again.") from None
 
 
 def default_workers(bytes_each: float) -> int:
@@ -178,6 +175,19 @@ def default_workers(bytes_each: float) -> int:
     from dask.system import CPU_COUNT
 
     return max(1, min(CPU_COUNT, int(psutil.virtual_memory().available / bytes_each)))
+
+
+def _batches(attempts: list[_Attempt], size: int) -> list[list[_Attempt]]:
+    return [attempts[first : first + size] for first in range(0, len(attempts), size)]
+
+
+def _all_that_have_come(finished: SimpleQueue[Any]) -> list[Any]:
+    """Waits a while for the first."""
+    try:
+        first = finished.get(timeout=_CHECK_EVERY_SECONDS)
+    except Empty:
+        return []
+    return [first, *(finished.get() for _ in range(finished.qsize()))]
 
 
 def _guarded(work: Callable[[Any, Any], Any], job: Any, shared: Any) -> Any:
