@@ -1,11 +1,13 @@
 """Where the runner's jobs run: on local threads, or on a Dask cluster."""
 
+import gc
 import logging
 import pickle
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 from uuid import uuid4
@@ -123,7 +125,7 @@ class Cluster:
         with dask.config.set({_LARGE_GRAPH: "2GB"}):  # Jobs carry pixels and weights on purpose.
             # A task, not scattered data: the scheduler can then replace it when a worker is lost.
             # Both travel as bytes, so that the scheduler need not unpack models or import torch.
-            common = self.client.submit(partial(pickle.loads, dumps(shared)), pure=False)
+            common = self.client.submit(partial(_unpacked, dumps(shared)), pure=False)
 
             def submit(jobs: Sequence[Callable[[Any], Any]]) -> list[Any]:
                 packed = [dumps(job) for job in jobs]
@@ -169,9 +171,33 @@ class Cluster:
                     wait_for(futures, timeout=_RECOUNT_SECONDS)
 
 
+@cache
+def _guard_the_profiler() -> None:
+    """Dask's profiler calls `sys._current_frames`, in which a collection deadlocks Python 3.11."""
+    if sys.version_info >= (3, 12):
+        return
+    current_frames = sys._current_frames
+
+    def without_collecting() -> Any:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return current_frames()
+        finally:
+            if was_enabled:
+                gc.enable()
+
+    sys._current_frames = without_collecting
+
+
 def _stop(session: str) -> None:
     _stopped_sessions.add(session)
 
 
+def _unpacked(content: bytes) -> Any:
+    _guard_the_profiler()
+    return pickle.loads(content)
+
+
 def _run(job: bytes, shared: Any, session: str) -> Any:
-    return None if session in _stopped_sessions else pickle.loads(job)(shared)
+    return None if session in _stopped_sessions else _unpacked(job)(shared)

@@ -169,11 +169,11 @@ def _store_part(shared: tuple[CogWriter, int, ReadTile], job: tuple[Window, Any]
     images, summary = read(tile, loaded)
     levels_left = level_count(writer.grid.shape.yx) - level
     key = f"{level}_{tile.top}_{tile.left}"
-    stored = bytearray()
+    stored: list[bytes] = []
 
     def appended(content: bytes) -> Span:
-        span = Span(key, len(stored), len(content))
-        stored.extend(content)
+        span = Span(key, sum(map(len, stored)), len(content))
+        stored.append(content)
         return span
 
     part = _StoredTile([], [], summary)
@@ -185,7 +185,7 @@ def _store_part(shared: tuple[CogWriter, int, ReadTile], job: tuple[Window, Any]
         part.blocks.append(blocks)
         if levels_left > LEVELS_IN_A_TILE:
             part.reduced.append(appended(encoded.reduced.tobytes()))
-    writer.parts.put(key, bytes(stored))
+    writer.parts.put(key, *stored)
     return part
 
 
