@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist wor
 BENCHMARKS := build cubes stream train busy_cores predict rates province areas fields parcels \
 	explore supervision
 
-.PHONY: install demo test lint acceptance bench
+.PHONY: install demo test lint acceptance bench gpu
 
 install: $(INSTALLED)
 
@@ -35,3 +35,7 @@ acceptance: install
 bench: install
 	@status=0; for name in $(BENCHMARKS); do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
+
+# Every check and benchmark of the GPU. Where only torch is installed: python benchmarks/gpu.py
+gpu: install
+	$(BIN)/python benchmarks/gpu.py

@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def install() -> None:
-    for name in ("cropcube", "cropcube.cube", "cropcube.training"):
+    for name in ("cropcube", "cropcube.cube", "cropcube.evaluation", "cropcube.training"):
         sys.modules[name] = ModuleType(name)
         sys.modules[name].__path__ = [str(ROOT.joinpath(*name.split(".")[1:]))]
     sys.modules["cropcube.cube.common.console"] = MagicMock(Report=object)

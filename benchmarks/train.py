@@ -1,6 +1,5 @@
 """A training step against plain eager PyTorch; on a GPU, inference too. Needs torch and NumPy."""
 
-import argparse
 import copy
 import statistics
 import time
@@ -61,7 +60,7 @@ def fresh_run(model: str) -> DenseRun:
         learned_gaps=True,
         any_months=False,
         sar_ratio="linear",
-        fill="mean",
+        fill="nan" if model == "compact" else "mean",
         mean=[[0.0] * 16] * 4,
         deviation=[[1.0] * 12 + [10.0] * 4] * 4,
         **unused | {"seed": 0, "sensors": (), "labels": (), "units": {}, "recipe": {}},
@@ -87,13 +86,14 @@ def inputs(run: DenseRun, batch: dict[str, torch.Tensor]) -> torch.Tensor:
 def stepper(network: torch.nn.Module, loss: Callable[[], torch.Tensor], fused: bool) -> Callable:
     optimiser = torch.optim.AdamW(network.train().parameters(), fused=fused or None)
 
-    def step() -> None:
+    def step() -> torch.Tensor:
         with mixed_precision(DEVICE):
             value = loss()
         optimiser.zero_grad()
         value.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
         optimiser.step()
+        return value.detach()
 
     return step
 
@@ -140,19 +140,16 @@ def inference(model: str, targets: Targets) -> None:
         targets.at_most("ms a patch", ours, 1)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--patch", type=int, default=256 if ON_GPU else 64)
-    parser.add_argument("--batch-size", type=int, default=16 if ON_GPU else 8)
-    arguments = parser.parse_args()
-    targets = Targets()
+def compare(targets: Targets) -> None:
     torch.backends.cudnn.benchmark = True
+    batch_size, side = (16, 256) if ON_GPU else (8, 64)
     for model in ("maostfnet", "stlrnet"):
-        training(model, arguments.batch_size, arguments.patch, targets)
+        training(model, batch_size, side, targets)
         if ON_GPU:
             inference(model, targets)
-    targets.exit()
 
 
 if __name__ == "__main__":
-    main()
+    all_targets = Targets()
+    compare(all_targets)
+    all_targets.exit()
