@@ -35,7 +35,7 @@ def _interpolated(steps: SensorSteps, grid: Tensor, cutoffs: Tensor) -> Tensor:
     return low.lerp_(high, share[..., None]).flatten(1).mul_(count > 0)
 
 
-class Tree(NamedTuple):
+class RegressionTree(NamedTuple):
     """A regression tree. Each array has an element for each node, the root first."""
 
     left: np.ndarray
@@ -46,7 +46,7 @@ class Tree(NamedTuple):
     value: np.ndarray
 
     @classmethod
-    def of(cls, regressor: Any, largest_value: float) -> "Tree":
+    def of(cls, regressor: Any, largest_value: float) -> "RegressionTree":
         """From the documented arrays of one of scikit-learn's fitted trees."""
         nodes = regressor.tree_
         value = nodes.value.ravel().clip(-largest_value, largest_value)
@@ -79,7 +79,7 @@ class BoostedTrees(nn.Module):
         for name in BoostedTrees.__annotations__:
             setattr(self, name, state_dict[prefix + name])
 
-    def adopt(self, trees: Sequence[Tree], classes: int, grid: Tensor) -> None:
+    def adopt(self, trees: Sequence[RegressionTree], classes: int, grid: Tensor) -> None:
         """Take these trees, which add to each class's logit in turn."""
         flattened = [_flattened(tree) for tree in trees]
         feature, exact, rules_out = np.array([splits for splits, _ in flattened]).T
@@ -109,7 +109,7 @@ class BoostedTrees(nn.Module):
         return nn.functional.pad(scores, (1, 0)) if len(self.baseline) == 1 else scores
 
 
-def _flattened(tree: Tree) -> tuple[list[tuple[int, float, int]], list[float]]:
+def _flattened(tree: RegressionTree) -> tuple[list[tuple[int, float, int]], list[float]]:
     """A tree's splits, and its leaves from left to right, both padded to the largest size."""
     splits = []
     leaves = []

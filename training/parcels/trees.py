@@ -13,14 +13,16 @@ from sklearn.tree import ExtraTreeRegressor
 from sklearn.utils.class_weight import compute_sample_weight
 
 from ...cube.common.console import progress_bar
-from ...models.parcels.boosting import GRID_DAYS, LEAVES, Boosting, Tree, gap_filled
+from ...models.parcels.boosting import GRID_DAYS, LEAVES, Boosting, RegressionTree, gap_filled
 from ...models.parcels.inputs import Inputs
 from .prefixes import ParcelExamples
 
 _CHUNK = 4096
-_LEARNING_RATE = 0.1
+_LEARNING_RATE = 0.15
 _FEATURE_SHARE = 0.3
-_LEAF_PARCELS = (2, 20)
+_FEWEST_FEATURES = 100
+"""A split tries one random threshold a feature, and so needs many to choose from."""
+_LEAF_PARCELS = (2, 8)
 # Where the model is sure and wrong, the loss is nearly straight and Newton's step has no limit.
 _LEAST_CURVATURE = 1e-6
 _LONGEST_STEP = 2
@@ -49,7 +51,7 @@ def fit_boosting(
 
 def boosted_trees(
     features: np.ndarray, labels: np.ndarray, classes: int, rounds: int, seed: int
-) -> Iterator[Tree]:
+) -> Iterator[RegressionTree]:
     """A tree for each class, round after round. Every class weighs the same."""
     features = np.asfortranarray(features)
     weights = compute_sample_weight("balanced", labels)
@@ -57,7 +59,7 @@ def boosted_trees(
     logits = np.zeros(truth.shape)
     grower = ExtraTreeRegressor(
         max_leaf_nodes=LEAVES,
-        max_features=_FEATURE_SHARE,
+        max_features=float(np.clip(_FEWEST_FEATURES / features.shape[1], _FEATURE_SHARE, 1)),
         min_samples_leaf=int(np.clip(len(labels) // 50, *_LEAF_PARCELS)),
         random_state=np.random.RandomState(seed),
     )
@@ -67,6 +69,6 @@ def boosted_trees(
         steps = _LEARNING_RATE * (truth - probabilities) / curvature
         for crop in range(classes):
             grower.fit(features, steps[:, crop], sample_weight=weights * curvature[:, crop])
-            tree = Tree.of(grower, _LONGEST_STEP)
+            tree = RegressionTree.of(grower, _LONGEST_STEP)
             logits[:, crop] += tree.value[grower.apply(features)]
             yield tree

@@ -8,7 +8,7 @@ from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingCla
 from cropcube.cube.parcels import read_parcels
 from cropcube.cube.parcels.season import Season
 from cropcube.models.parcels.blocks import Architecture, SeriesEncoding
-from cropcube.models.parcels.boosting import BoostedTrees, Tree, gap_filled
+from cropcube.models.parcels.boosting import BoostedTrees, RegressionTree, gap_filled
 from cropcube.models.parcels.gcat import SummaryAttention
 from cropcube.models.parcels.inference import predict
 from cropcube.models.parcels.inputs import Features, Inputs
@@ -124,7 +124,7 @@ def test_saved_trees_equal_scikit_learns(classes):
     fitted = GradientBoostingClassifier(
         n_estimators=3, learning_rate=1, init="zero", max_depth=None, max_leaf_nodes=31
     ).fit(features, labels)
-    trees = [Tree.of(tree, np.inf) for tree in fitted.estimators_.ravel()]
+    trees = [RegressionTree.of(tree, np.inf) for tree in fitted.estimators_.ravel()]
     adopted, loaded = BoostedTrees(), BoostedTrees()
     adopted.adopt(trees, fitted.estimators_.shape[1], torch.zeros(1))
     loaded.load_state_dict(adopted.state_dict())
