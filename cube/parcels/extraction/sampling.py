@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from functools import lru_cache, partial
 from itertools import chain
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ from .parts import PartName
 _CELL_PIXELS = 32
 _TILES_KEPT = 2 * TILES_ACROSS_A_JOB**2
 _RADAR_DAYS_AT_ONCE = 3
+_making_footprints = Lock()
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ def _observations(reader: Reader, job: ExtractionJob, scenes: Sequence[Scene]) -
     if not scenes:
         return [joined([]) for _ in tiles]
     lattice = Lattice(_utm_zone(reader, tiles[0], scenes), Affine.scale(METRES, -METRES))
-    footprints = [_footprint(tile, lattice.crs) for tile in tiles]
+    with _making_footprints:  # Or two months that start together would both make them.
+        footprints = [_footprint(tile, lattice.crs) for tile in tiles]
     window = Window.around(each.window for each in footprints)
     wanted = shapely.union_all([each.outline for each in footprints])
     # A table has one row a date and sensor, so a day's acquisitions make one mosaic.
