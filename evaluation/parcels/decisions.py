@@ -129,7 +129,8 @@ def _decide_table(
         unplaced = rows.ids.difference(pd.Index(part.parcels["id"])).difference(others)
         del rows
         if len(others):
-            part = part.select(~part.parcels["id"].isin(others).to_numpy()).between(date.min, day)
+            is_other = part.parcels["id"].isin(others.tolist()).to_numpy()
+            part = part.select(~is_other).between(date.min, day)
             left_out += len(others)
         if len(part):
             run.check_radiometry(part, file)

@@ -79,18 +79,18 @@ class Signatures:
         return agree
 
 
-class Shape(NamedTuple):
+class SampleCore(NamedTuple):
     centre: np.ndarray
     whitening: np.ndarray
-    core: np.ndarray
+    members: np.ndarray
     """Which of the values gave it."""
 
 
-def core_shape(values: np.ndarray) -> Shape:
-    """The shape of a sample's core, so that outliers do not stretch it."""
+def sample_core(values: np.ndarray) -> SampleCore:
+    """The centre and spread of a sample's core, so that outliers do not stretch it."""
     distances = _distances(values, *_centre_and_whitening(values))
     core = distances <= np.quantile(distances, _CORE_QUANTILE)
-    return Shape(*_centre_and_whitening(values[core]), core)
+    return SampleCore(*_centre_and_whitening(values[core]), core)
 
 
 class Ellipsoid(BaseModel):
@@ -105,7 +105,7 @@ class Ellipsoid(BaseModel):
     @classmethod
     def around(cls, values: np.ndarray) -> "Ellipsoid":
         """The ellipsoid of a sample."""
-        centre, whitening, core = core_shape(values)
+        centre, whitening, core = sample_core(values)
         distances = _distances(values, centre, whitening)
         # A parcel that shaped the ellipsoid seems nearer than a new one would. This undoes that.
         leverage = np.minimum(distances[core] ** 2 / core.sum(), 0.99)

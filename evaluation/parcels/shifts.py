@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from ...cube.parcels.columns import POLARISATION_DIFFERENCE
-from .likeness import Signatures, core_shape
+from .likeness import Signatures, sample_core
 
 _FEWEST_IN_SAMPLE = 10
 _FEWEST_IN_TABLE = 5
@@ -24,8 +24,7 @@ _LIMIT = 1.0
 _MORE_FOR_ONE_CROP = 1.0
 _LEAST_EXTREME = 3.5
 _UNSHIFTED = 0.5
-_ANY_DIRECTION = 2.5
-"""The direction in which a table differs most is picked after the fact, so it counts for less."""
+_ANY_DIRECTION = 0.8
 
 
 class Shift(NamedTuple):
@@ -71,12 +70,14 @@ class TypicalValues(BaseModel):
         # The more crops and places there are, the less they can all differ alike by nature.
         limit = _LIMIT + _MORE_FOR_ONE_CROP / _effective_count(parcels.crops[rows])
         limit += self.extreme / np.sqrt(_effective_count(parcels.places[rows]))
+        # The direction of the mean is picked after the fact, and from more with each band.
+        choice_of_directions = max(_ANY_DIRECTION * np.sqrt(len(self.bands)), 1)
         signs = {
             "too high": by_offset,
             "too low": -by_offset,
             "too far from zero": by_scale,
             "too near zero": -by_scale,
-            "unusual in some bands": by_any / _ANY_DIRECTION,
+            "unusual in some bands": by_any / choice_of_directions,
         }
         for kind, scores in signs.items():
             if np.median(scores) > limit and not _is_unshifted(scores[parcels.like[rows]]):
@@ -128,7 +129,7 @@ def typical_values(signatures: Signatures, predicted: np.ndarray) -> Iterator[Ty
                 stage=stage,
                 bands=bands.tolist(),
                 by_class={each: medians[each].round(3).tolist() for each in usual},
-                whitening=core_shape(differences).whitening.tolist(),
+                whitening=sample_core(differences).whitening.tolist(),
             )
             yield typical.with_extreme(signatures, classes)
 
