@@ -204,6 +204,14 @@ def test_a_scene_that_is_gone_costs_no_rows(world, options, own_world):
     assert extract(world.fields, overwrite=True, **options).rows < len(whole)
 
 
+def test_skipping_every_scene_makes_no_table(world, options, own_world):
+    for path in own_world.glob("S*/*.tif"):
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(CubeError, match="No Sentinel-2 scene is readable"):
+        extract(world.fields, skip_unreadable=True, **options)
+    assert not options["out"].exists()
+
+
 def test_an_input_is_never_the_output(world, options):
     gpd.read_file(world.fields).to_parquet(options["out"])
     with pytest.raises(CubeError, match="also an input"):
