@@ -18,7 +18,9 @@ from rich.table import Table
 from rich.text import Text
 
 LOG_EVERY_SECONDS = 30
-_GAP, _WIDEST_HEADING, _WIDEST_TEXT = 3, 11, 28
+_GAP = 3
+_WIDEST_HEADING = 11
+_WIDEST_TEXT = 28
 _TEXT_STYLE = 'style="text-align:left"'
 _FIGURE_STYLE = 'style="text-align:right;white-space:nowrap"'
 # Shorter words are units, or the "to" of an interval.
@@ -59,12 +61,14 @@ def progress_bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
             yield partial(bar.advance, task)
         return
     started = told = monotonic()
-    every, cell = 1 if stderr.is_jupyter else LOG_EVERY_SECONDS, _CellBar()
+    interval = 1 if stderr.is_jupyter else LOG_EVERY_SECONDS
+    cell = _CellBar()
 
     def advance(amount: float) -> None:
         nonlocal told
         bar.advance(task, amount)
-        if (done := bar.tasks[0].completed) and monotonic() - told > every:
+        done = bar.tasks[0].completed
+        if done and monotonic() - told > interval:
             told = monotonic()
             left = (told - started) * (total - done) / done
             text = f"{title}: {done / total:.0%}, about {duration(left)} left"
@@ -128,13 +132,13 @@ class Grid:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for number, columns in enumerate(self.parts(options.max_width)):
             part = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-            fits = sum(self._width(at, whole=True) + _GAP for at in columns) - _GAP
+            full_width = sum(self._width(at, whole=True) + _GAP for at in columns) - _GAP
             for at in columns:
                 part.add_column(
                     Text(self.header[at]),
                     justify="left" if self._is_text[at] else "right",
                     overflow="fold",
-                    max_width=None if fits <= options.max_width else self._width(at),
+                    max_width=None if full_width <= options.max_width else self._width(at),
                 )
             for row in self.cells:
                 part.add_row(*(Text(row[at]) for at in columns))

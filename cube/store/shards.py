@@ -220,7 +220,7 @@ def _encode(chunk: np.ndarray) -> bytes:
         chunk.data,
         COMPRESSION_LEVEL,
         compressor="lz4",
-        shuffle=2,
+        shuffle=imagecodecs.BLOSC.SHUFFLE.BITSHUFFLE,
         typesize=chunk.itemsize,
         numthreads=1,
     )

@@ -37,21 +37,21 @@ class Snapshot:
         self.location = self.files.storage.location
         self._inventories: dict[str, Inventory] = {}
         self._regions: dict[Window, BaseGeometry] = {}
-        self._is_seen = True
+        self._is_known_visible = True
 
     def __getstate__(self) -> tuple[CubeFiles, Manifest]:
         return self.files, self.manifest
 
     def __setstate__(self, state: tuple[CubeFiles, Manifest]) -> None:
         self.__init__(*state)
-        self._is_seen = False
+        self._is_known_visible = False
 
     @property
     def storage(self) -> Storage:
         """For writing. A worker that cannot see the cube would write to a disk of its own."""
-        if not self._is_seen and self.files.get(ROOT) is None:
+        if not self._is_known_visible and self.files.get(ROOT) is None:
             self._current_manifest()
-        self._is_seen = True
+        self._is_known_visible = True
         return self.files.storage
 
     @cached_property
