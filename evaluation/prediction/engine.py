@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ...cube.common.errors import CubeError
 from ...models.dense.run import DenseRun, channels_last
 from ...models.device import can_compile, choose_device, compiled, has_bfloat16, mixed_precision
-from .stages import Buffers, StageRunner, Stages
+from .stages import Buffers, ExportedStages, Stages
 
 _PIXELS_AT_ONCE = 272**2
 
@@ -30,7 +30,7 @@ class Verdict(NamedTuple):
     unmapped: np.ndarray
 
 
-class Classifier(nn.Module):
+class _Classifier(nn.Module):
     """A run's network and its trust, for some of its periods. It gives a verdict's fields."""
 
     def __init__(self, run: DenseRun, times: Sequence[int]) -> None:
@@ -53,7 +53,7 @@ class Engine:
     times: tuple[int, ...]
     """Where the periods to map lie among the run's."""
     device_name: str | None = None
-    exported: Stages | None = None
+    exported: ExportedStages | None = None
     bfloat16: bool = False
     compile: bool = False
 
@@ -76,13 +76,7 @@ class Engine:
         """The verdict is valid until this thread's next call."""
         if self.on_accelerator:
             return self.on_device(counts)
-        inputs = self.inputs(counts)
-        if self._in_openvino:
-            return Verdict(*self._in_openvino(inputs))
-        _, classify = self._in_torch
-        with torch.inference_mode(), torch.autocast("cpu", enabled=self._uses_bfloat16):
-            verdict = classify(channels_last(torch.from_numpy(inputs)))
-        return Verdict(*(each.numpy() for each in verdict))
+        return Verdict(*self._stages(self.inputs(counts)))
 
     def inputs(self, counts: Counts) -> np.ndarray:
         """Standardised features, derived in strips that stay in the processor's cache.
@@ -97,13 +91,13 @@ class Engine:
             self.run.standardise.scaled(torch.from_numpy(inputs[strip]), self.times)
         return inputs
 
-    @property
-    def _uses_bfloat16(self) -> bool:
-        return self.bfloat16 and has_bfloat16(self.device)
-
     @cached_property
-    def _in_openvino(self) -> StageRunner | None:
-        return self.exported and StageRunner(self.exported, self._uses_bfloat16)
+    def _stages(self) -> Stages:
+        bfloat16 = self.bfloat16 and has_bfloat16(self.device)
+        if self.exported:
+            return Stages.in_openvino(self.exported, bfloat16)
+        run, _ = self._in_torch
+        return Stages.in_torch(run, self.times, bfloat16)
 
     def on_device(self, counts: Counts) -> Verdict:
         """With the features derived there too. Meanwhile, other threads read their images."""
@@ -120,7 +114,7 @@ class Engine:
     def _in_torch(self) -> tuple[DenseRun, Any]:
         """A copy, since the run may be one that the user goes on working with."""
         run = deepcopy(self.run).to(self.device)
-        classifier = Classifier(run, self.times).to(self.device).eval()
+        classifier = _Classifier(run, self.times).to(self.device).eval()
         if self.compile and can_compile(self.device):
             return run, compiled(classifier)
         return run, classifier

@@ -12,6 +12,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import local
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,16 +85,33 @@ def quantise(exported: Exported, calibration: Sequence[np.ndarray]) -> Exported:
         return _saved(job.result())
 
 
-def infer_request(exported: Exported, shapes: Sequence[tuple[int, ...]], bfloat16: bool) -> Any:
-    """A single-threaded model for one worker thread. A fixed shape is up to 25% faster."""
-    model = _core().read_model(*exported)
-    model.reshape(dict(enumerate(map(list, shapes))))
-    settings = {
-        "INFERENCE_NUM_THREADS": 1,
-        "ENABLE_CPU_PINNING": False,
-        "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
-    }
-    return _core().compile_model(model, "CPU", settings).create_infer_request()
+class CompiledModel(local):
+    """Each thread compiles its own, on one core, and for one shape: that is up to 25% faster."""
+
+    def __init__(self, exported: Exported, bfloat16: bool = False) -> None:
+        self._exported = exported
+        self._bfloat16 = bfloat16
+        self._shapes: list[list[int]] = []
+        self._request: Any = None
+
+    def __call__(self, *inputs: np.ndarray) -> Sequence[np.ndarray]:
+        """The outputs are valid until this thread's next call."""
+        shapes = [list(each.shape) for each in inputs]
+        if self._request is None or shapes != self._shapes:
+            self._request = None  # Frees its memory before the next takes any.
+            self._request = self._compiled(shapes).create_infer_request()
+            self._shapes = shapes
+        return self._request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
+
+    def _compiled(self, shapes: list[list[int]]) -> Any:
+        model = _core().read_model(*self._exported)
+        model.reshape(dict(enumerate(shapes)))
+        settings = {
+            "INFERENCE_NUM_THREADS": 1,
+            "ENABLE_CPU_PINNING": False,
+            "INFERENCE_PRECISION_HINT": "bf16" if self._bfloat16 else "f32",
+        }
+        return _core().compile_model(model, "CPU", settings)
 
 
 def kept(identity: object, make: Callable[[], Exported]) -> Exported:

@@ -27,7 +27,7 @@ _LARGEST_DIFFERENCE = 0.02
 _SAMPLE_SIDE = 96
 _SAMPLED_PIXELS = {"bfloat16": 8 * _SAMPLE_SIDE**2, "int8": 24 * _SAMPLE_SIDE**2}
 # Exporting takes seconds, which fewer pixels do not earn back.
-_LIGHT_PIXELS_WORTH_EXPORTING = 8e6
+_LIGHT_PIXELS_WORTH_EXPORTING = 3e6
 _HEAVY_PIXELS_WORTH_EXPORTING = 1.5e6
 
 
