@@ -1,11 +1,10 @@
-"""A temporal encoder for one pixel's series, and the augmentations that it learns under.
+"""A temporal encoder for one pixel's series.
 
 A series is shaped (pixels, periods, channels), in physical units, with NaN in its gaps.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import torch
@@ -20,8 +19,6 @@ _MOST_STEPS = 12
 _LIMIT = 6.0
 """Standard deviations at which a value is clipped."""
 _DARKEST_REFLECTANCE = 0.01
-_CLOUD_REFLECTANCE = 0.5
-_THICKEST_HAZE = 0.2
 _RATIO_INDICES = ("GCVI", "VV_over_VH")
 SMALLEST_VARIANCE = 0.01
 """Whitening amplifies no combination of channels by more than the inverse root of this."""
@@ -193,108 +190,6 @@ class PixelEncoder(nn.Module):
         return torch.cat([padded[:, tap : tap + length : self.stride] for tap in taps], 2)
 
 
-@dataclass(frozen=True)
-class Augmentation:
-    """How another field, year or sky would show the same crop. Draws on torch's generator."""
-
-    shift_days: float = 8
-    """The standard deviation of the shift of a whole series in time."""
-    gain: float = 0.07
-    """The same for the logarithm of a factor on all its reflectances."""
-    date_gain: float = 0.03
-    band_gain: float = 0.02
-    decibels: float = 0.6
-    """The same for an offset on its backscatter, and for another on each date."""
-    haze: float = 0.1
-    """The share of optical periods under thin cloud that the mask missed."""
-    lost: float = 0.15
-    """The mean share of optical periods lost one by one. Radar loses a third of that."""
-    lost_run: float = 0.3
-    """The share of series that lose a run of up to 60% of their optical periods."""
-    lost_sensor: float = 0.1
-    """The share that lose a whole sensor, where there is another."""
-    cut_short: float = 0.15
-    """The share whose late periods are hidden."""
-
-    def __call__(
-        self,
-        series: Tensor,
-        channels: Sequence[str],
-        period_days: float,
-        groups: Sequence[str] | None = None,
-    ) -> Tensor:
-        varied = self.vary(series, channels, period_days)
-        return self.hide(varied, channels, groups)
-
-    def vary(self, series: Tensor, channels: Sequence[str], period_days: float) -> Tensor:
-        """Shifted in time and scaled, with the same gaps.
-
-        Here and in `hide`, axes may follow the channels. Those are a patch, which shares one draw.
-        """
-        count, periods = series.shape[:2]
-        device = series.device
-
-        def normal(*shape: int) -> Tensor:
-            return torch.randn(count, *shape, device=device)
-
-        def bands_of(quantity: str) -> Tensor:
-            return torch.tensor([_quantity(name) == quantity for name in channels], device=device)
-
-        times = torch.arange(periods, device=device)
-        sources = (times + normal(1) * self.shift_days / period_days).clamp(0, periods - 1)
-        shift = (1 - (sources[..., None] - times).abs()).clamp_min(0)
-        varied = (shift @ fill_gaps(series).flatten(2)).view(count, periods, len(channels), -1)
-
-        gains = self.gain * normal(1, 1) + self.date_gain * normal(periods, 1)
-        gains = gains + self.band_gain * normal(1, len(channels))
-        draws = torch.rand(count, periods, 1, device=device)
-        opacity = _THICKEST_HAZE * (1 - draws / max(self.haze, 1e-9)).clamp_min(0) ** 2
-        decibels = self.decibels * (normal(1, 1) + normal(periods, 1))
-        factors = torch.where(bands_of("reflectance"), gains.exp() * (1 - opacity), 1)
-        offsets = bands_of("reflectance") * opacity * _CLOUD_REFLECTANCE
-        offsets = offsets + bands_of("backscatter") * decibels
-        varied.mul_(factors[..., None]).add_(offsets[..., None])
-
-        bands = dict(zip(channels, varied.unbind(2), strict=True))
-        optical = {name for name in channels if _quantity(name) == "reflectance"}
-        for name, values in bands.items():
-            if name in INDICES and optical.issuperset(INDICES[name].bands):
-                values.copy_(INDICES[name](bands))
-        return varied.view(series.shape).add_(series * 0)  # Which puts the gaps back.
-
-    def hide(
-        self, series: Tensor, channels: Sequence[str], groups: Sequence[str] | None = None
-    ) -> Tensor:
-        """With more gaps. A series that would be left with nothing stays as it was."""
-        members = channel_groups(channels, groups)
-        count, periods = series.shape[:2]
-        times = torch.arange(periods)
-
-        def uniform(length: int = 1) -> Tensor:
-            return torch.rand(count, length)
-
-        late = (times > uniform() * (periods - 1)) & (uniform() < self.cut_short)
-        dropped_group = torch.randint(len(members), (count, 1))
-        dropping = uniform() < (self.lost_sensor if len(members) > 1 else 0)
-        hidden = torch.empty(count, periods, len(channels), dtype=torch.bool)
-        for number, group in enumerate(members):
-            if SENSORS[_sensor(channels[group[0]])].quantity == "reflectance":
-                length = 0.5 + uniform() * 0.6 * periods
-                start = uniform() * (periods - length + 1) - 0.5
-                lost = (times >= start) & (times < start + length) & (uniform() < self.lost_run)
-                lost |= uniform(periods) < 2 * self.lost * uniform()
-            else:
-                lost = uniform(periods) < self.lost / 3
-            lost |= late | (dropping & (dropped_group == number))
-            hidden[..., group] = lost[..., None]
-
-        hidden = hidden.to(series.device)
-        observed = is_observed(series).reshape(*hidden.shape, -1).any(3)
-        hidden &= (observed & ~hidden).flatten(1).any(1)[:, None, None]
-        gaps = torch.where(hidden, math.nan, 0).view(*hidden.shape, *[1] * (series.ndim - 3))
-        return series + gaps
-
-
 def pixelwise(layer: nn.Linear | nn.Conv2d, values: Tensor) -> Tensor:
     """A dense layer or 1 x 1 convolution, applied to values shaped (..., channels, pixels)."""
     products = _products(layer.weight.flatten(1), values)
@@ -353,7 +248,7 @@ def _sensor(channel: str) -> str:
     return sensor_of(stem) if known else next(iter(SENSORS))
 
 
-def _quantity(channel: str) -> str | None:
+def quantity_of(channel: str) -> str | None:
     """What a band measures; None for any other channel."""
     sensor = SENSORS[_sensor(channel)]
     return sensor.quantity if channel in sensor.all_bands else None
@@ -361,6 +256,6 @@ def _quantity(channel: str) -> str | None:
 
 def root_offset(channel: str) -> float:
     """What is added to a skewed channel before its root is taken; zero for the others."""
-    if _quantity(channel) == "reflectance":
+    if quantity_of(channel) == "reflectance":
         return _DARKEST_REFLECTANCE
     return 1.0 if channel in _RATIO_INDICES else 0.0

@@ -10,12 +10,14 @@ from scipy.cluster.vq import kmeans2
 from scipy.optimize import brentq
 from torch import Tensor
 
+from ..cube.common.errors import CubeError
 from ..cube.legend import NO_LABEL
 from ..cube.periods import FIRST_DAYS
 from ..models.dense.card import DenseCard
 from ..models.dense.run import DenseRun, Standardiser, channels_last
 from ..models.dense.trust import PixelEvidence, Trust, calibrated, doubt, novelty_and_certainty
-from ..models.pixel_encoder import Augmentation, fill_gaps
+from ..models.pixel_encoder import fill_gaps
+from .compact.augmentation import Augmentation
 from .compact.sample import TILE, Sampler
 from .compact.squares import Squares
 from .dense.data import TrainingData
@@ -163,6 +165,12 @@ def try_model(
 
 def fit_calibration(held_out: HeldOut) -> dict[str, Tensor]:
     """The tensors of `Trust` that come from held-out answers."""
+    held_out = held_out[held_out.logits.flatten(1).isfinite().all(1)]
+    if not held_out.as_observed.any():
+        raise CubeError(
+            "The network gives NaN or infinite logits for every held-out pixel. "
+            "Check its code for a division by zero or a logarithm of zero."
+        )
     order = torch.randperm(len(held_out.labels), generator=torch.Generator().manual_seed(0))
     held_out = held_out[order[:_CALIBRATION_PIXELS]]
     plain = held_out[held_out.as_observed]

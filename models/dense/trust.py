@@ -117,7 +117,8 @@ class Trust(nn.Module):
         values, observed = self.observations(inputs.float(), times)
         few_observations, unmapped = self._too_few(observed, times)
         if not self.is_calibrated:
-            return Assessment(logits.softmax(1), unmapped & ~unmapped, few_observations, unmapped)
+            unfamiliar = torch.zeros_like(unmapped)
+            return Assessment(logits.softmax(1), unfamiliar, few_observations, unmapped)
         evidence = self.evidence(values, observed, logits, times)
         probabilities = calibrated(logits, evidence, self.distances[0], self.calibration)
         unfamiliar = evidence.nearest[:, 0] > self.distances[1]
@@ -179,7 +180,7 @@ class Trust(nn.Module):
         if not self.learned_gaps:
             return mostly_missing, mostly_missing
         few = mostly_missing & ((months[:, 0] == 0) | (margins.amax(1) < 0))
-        return few, few & ~few
+        return few, torch.zeros_like(few)
 
 
 def calibrated(

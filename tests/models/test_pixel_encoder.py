@@ -6,7 +6,8 @@ import torch
 
 from cropcube import models
 from cropcube.cube.features import CHANNELS
-from cropcube.models.pixel_encoder import Augmentation, PixelEncoder, fill_gaps
+from cropcube.models.pixel_encoder import PixelEncoder, fill_gaps
+from cropcube.training.compact.augmentation import Augmentation
 
 RADAR = ("VV", "VH")
 

@@ -9,10 +9,10 @@ from ...cube.common.console import note
 from ...cube.common.errors import CubeError
 from ...models.dense.forest import Forest, forest_columns
 from ...models.dense.run import DenseRun
-from ...models.pixel_encoder import Augmentation
 from ...models.trees import Trees
 from ..dense.job import Fitted, TrainingJob
 from ..trust import HELD_OUT_TILES
+from .augmentation import Augmentation
 from .folds import has_few_labels
 from .sample import TILE, Sampler
 from .scoring import cross_validate, validate

@@ -14,11 +14,12 @@ from ...models.dense.card import DenseCard
 from ...models.dense.compact import Compact
 from ...models.dense.run import DenseRun
 from ...models.dense.transfer import transfer
-from ...models.pixel_encoder import SMALLEST_VARIANCE, Augmentation
+from ...models.pixel_encoder import SMALLEST_VARIANCE
 from ..dense.job import Fitted, TrainingJob
 from ..dense.plan import has_learned_from
 from ..loop import Optimisation, fit
 from ..trust import HELD_OUT_TILES, Logits
+from .augmentation import Augmentation
 from .folds import has_few_labels
 from .sample import TILE, Sampler
 from .scoring import cross_validate, validate
@@ -33,6 +34,8 @@ _TILE_BATCH = 8
 _MOST_PIXELS = 1_000_000
 _MOST_TILES = 4000
 _DENSE_PIXELS_A_TILE = 50
+_SPARSE_TILES = 12 * HELD_OUT_TILES
+"""Those held out where each has few labels."""
 _NORMALISING_PIXELS = 10_000
 _TILES_SCORED_EACH_EPOCH = 48
 _FINE_TUNING_RATE = 0.3
@@ -51,17 +54,19 @@ def fit_compact(job: TrainingJob) -> Fitted:
     covers_fields = job.data.patches(TRAIN, TILE).labelled.mean() >= _DENSE_PIXELS_A_TILE
     with_context = covers_fields and job.recipe.options.get("context", True)
     pixels, tiles = sampler.training(_MOST_PIXELS, _MOST_TILES if with_context else 0)
-    validation = sampler.validation(TILE, HELD_OUT_TILES * (1 if covers_fields else 12))
+    validation = sampler.validation(TILE, HELD_OUT_TILES if covers_fields else _SPARSE_TILES)
     note(f"Training compact on {len(pixels):,} of {class_pixels.sum():,} labelled pixels.")
-    if absent := job.data.unlearnable():
+    absent = job.data.unlearnable()
+    if absent:
         note(f"Warning: the training blocks have no pixels of {', '.join(absent)}.")
 
     learner = _Learner(job, _card(job, class_pixels, tiles is not None), class_pixels, _USUAL)
-    every = max(1, len(validation) // _TILES_SCORED_EACH_EPOCH) if covers_fields else 1
+    step = max(1, len(validation) // _TILES_SCORED_EACH_EPOCH) if covers_fields else 1
+    scored_each_epoch = validation[::step]
     folder = job.folder if tiles is None else job.folder / "pixels"
-    network = learner.on_pixels(pixels, validation[::every], folder)
+    network = learner.on_pixels(pixels, scored_each_epoch, folder)
     if tiles is not None:
-        learner.on_tiles(network, tiles, validation[::every], job.folder)
+        learner.on_tiles(network, tiles, scored_each_epoch, job.folder)
     score, trust = validate(learner.logits(network), learner.card, pixels, validation)
     return learner.fitted(network, trust, validation_macro_f1=score)
 

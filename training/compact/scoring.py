@@ -21,6 +21,7 @@ from .squares import Squares
 RESULTS = "cross_validation.parquet"
 _PIXELS_AT_ONCE = 128**2
 _MOST_NAMED = 8
+_LONE_SHARE = 0.8
 
 Scored = tuple[float, dict[str, Tensor]]
 """Macro F1, and the tensors of the run's trust."""
@@ -75,17 +76,21 @@ def _macro_f1(labels: Tensor, predicted: Tensor, classes: int) -> float:
 
 
 def _warn_of_lone_classes(card: DenseCard, labels: np.ndarray, folds: Folds) -> None:
+    def share_in_one_block(label: int) -> float:
+        blocks = folds.blocks[labels == label]
+        return np.bincount(blocks).max() / len(blocks)
+
     lone = [
         card.classes[label]
         for label in np.unique(labels)
-        if len(np.unique(folds.blocks[labels == label])) == 1
+        if share_in_one_block(label) > _LONE_SHARE
     ]
     if len(lone) > _MOST_NAMED:
         lone[_MOST_NAMED:] = [f"and {len(lone) - _MOST_NAMED} more"]
     if lone:
         note(
-            f"Warning: labelled in one place only: {', '.join(lone)}. The model learns such a "
-            "class, but cross-validation scores it zero. Add labels of it elsewhere."
+            f"Warning: labelled only or mostly in one place: {', '.join(lone)}. The model learns "
+            "such a class, but cross-validation scores it far too low. Add labels of it elsewhere."
         )
 
 

@@ -1,8 +1,7 @@
 """Labelled pixels or tiles, held in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -38,7 +37,7 @@ class Squares:
     def __getitem__(self, chosen: Tensor | np.ndarray | slice) -> "Squares":
         return Squares(**{name: each[chosen] for name, each in self._tensors().items()})
 
-    def mapped(self, change: Any) -> "Squares":
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Squares":
         """With a function applied to every tensor that has the axes y and x."""
         images = {name: change(each) for name, each in self._tensors().items() if name != "places"}
         return replace(self, **images)

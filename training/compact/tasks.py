@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ...models.dense.card import DenseCard
 from ...models.dense.compact import Compact
-from ...models.pixel_encoder import Augmentation
 from ..dense.losses import LossWeights, class_weights
 from ..loop import seed_generators
 from ..trust import period_days
+from .augmentation import Augmentation
 from .scoring import macro_f1
 from .squares import Squares
 

@@ -155,6 +155,17 @@ def test_confidence_falls_with_distance_and_a_faultless_model_stays_calibrated(c
     assert confidence[:500].min() > confidence[1000] > confidence[-20:].max() + 0.1
 
 
+def test_calibration_passes_over_answers_that_are_not_numbers():
+    labels = torch.arange(100) % 2
+    logits = torch.eye(2)[labels, :, None, None]
+    ones = torch.ones(100, 1, 1, 1)
+    logits[:10] = math.nan
+    held_out = HeldOut(logits, labels, ones, ones, 0 * ones, labels >= 0)
+    assert fit_calibration(held_out)["calibration"].isfinite().all()
+    with pytest.raises(CubeError, match="NaN or infinite logits"):
+        fit_calibration(held_out[torch.arange(10)])
+
+
 @pytest.mark.parametrize("model", ["compact", "forest"])
 def test_every_point_trains_and_is_scored_by_a_model_that_never_saw_it(
     surveyed, model, tmp_path, monkeypatch
