@@ -38,9 +38,11 @@ _FEWEST_TIMES_USUAL = 4.0
 _OTHER_SEASON = Augmentation()
 _CLOUDY_SEASON = Augmentation(shift_days=14, lost=0.2, lost_run=0.6)
 _DISTANCE_EXPONENT = 0.3
-_MEAN_DOUBT = 0.06
+_MEAN_DOUBT = 0.065
 """The confidence that doubt takes from held-out pixels, before the temperature gives some back."""
 _MOST_UNDERCONFIDENCE = 0.04
+_AS_OBSERVED_WEIGHT = 6.0
+"""Against one for each of the two altered tests, which are harsher than most seasons."""
 _PRIOR_PIXELS = 5.0
 """The pull towards a temperature of one, which steadies a fit on few labels."""
 
@@ -183,6 +185,7 @@ def fit_calibration(held_out: HeldOut) -> dict[str, Tensor]:
     # Left free, the temperature would fall with distance, to undo the doubt.
     prior[1] = _DISTANCE_EXPONENT
     stiffness[1] += 1
+    weights = torch.where(held_out.as_observed, _AS_OBSERVED_WEIGHT, 1.0)
     temperature = prior.clone().requires_grad_()
     optimiser = torch.optim.LBFGS([temperature], max_iter=30, line_search_fn="strong_wolfe")
 
@@ -191,7 +194,8 @@ def fit_calibration(held_out: HeldOut) -> dict[str, Tensor]:
         coefficients = torch.cat([bias, temperature])
         probabilities = calibrated(held_out.logits, held_out.evidence, usual, coefficients)
         likelihoods = probabilities.flatten(1).gather(1, held_out.labels[:, None]).clamp_min(1e-9)
-        total = -likelihoods.log().mean() + (stiffness * (temperature - prior).square()).sum()
+        surprise = -(weights @ likelihoods.log()[:, 0]) / weights.sum()
+        total = surprise + (stiffness * (temperature - prior).square()).sum()
         total.backward()
         return total
 

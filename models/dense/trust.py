@@ -18,8 +18,8 @@ _FEWEST_MONTHS = 0.5
 """As a share of those in which training pixels were usually observed."""
 _MOST_DOUBT = 0.8
 """The largest share of a pixel's probability that is spread evenly over the classes."""
-_DOUBT_PER_NOVELTY = 2.0
-_DOUBT_PER_CERTAINTY = -0.1
+_DOUBT_PER_NOVELTY = 2.5
+_DOUBT_PER_CERTAINTY = -0.12
 
 
 class Assessment(NamedTuple):
@@ -204,6 +204,8 @@ def novelty_and_certainty(
 ) -> tuple[Tensor, Tensor]:
     """How far a pixel lies from its class, and how sure the network is, both as logarithms."""
     novelty = (evidence.distance / usual_distance).clamp(1 / math.e, math.e**3).log()
+    # A distance over fewer periods says less.
+    novelty = novelty * (1 - evidence.missing.mean(1, True) / 2)
     certainty = -(1.000001 - logits.softmax(1).amax(1, True)).log()
     return novelty, certainty
 
