@@ -57,7 +57,9 @@ def demo(*, out: str | Path = "cube-demo") -> DemoReport:
             simulate(files.folder)
         result = _run(
             f"map --region {files.region} --year {files.year} --catalog {files.catalog} "
-            f"--labels {files.labels('primary')} --codes {files.codes('primary')} --out ."
+            f"--labels {files.labels('primary')} --codes {files.codes('primary')} --out .",
+            "--title",
+            "Crop map of simulated data",
         )
         for name in OTHER_LABELS:
             _run(f"labels cube.zarr {name} {files.labels(name)} --codes {files.codes(name)}")
@@ -72,8 +74,8 @@ def demo(*, out: str | Path = "cube-demo") -> DemoReport:
     )
 
 
-def _run(command: str) -> Any:
-    words = command.split()
+def _run(command: str, *more_words: str) -> Any:
+    words = [*command.split(), *more_words]
     stderr.print(f"\n$ cube {shlex.join(words)}", style="bold", soft_wrap=True)
     report = call(words)
     stderr.print(report, soft_wrap=True)

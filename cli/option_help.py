@@ -1,6 +1,7 @@
 """Help for the options that mean the same in every command. A docstring's own text wins."""
 
 OPTION_HELP = {
+    "title": "The heading of the report, in place of 'Crop map of YEAR'.",
     "workers": "Local worker threads. By default, one per core, as far as memory allows.",
     "scheduler": "The address of a Dask scheduler to use in place of local workers.",
     "device": "cpu, cuda, cuda:N or mps. By default, the fastest that this computer has.",

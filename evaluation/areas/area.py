@@ -28,6 +28,7 @@ def area(
     reference_layer: str | None = None,
     out: str | Path | None = None,
     report: str | Path | None = None,
+    title: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -66,7 +67,7 @@ def area(
     with Runner(workers, scheduler) as runner, ClassMap.open(map, codes) as opened:
         areas = measure(opened, named_zones, points, runner)
         if page_path:
-            report_page(opened, areas, named_zones, None).publish(page_path, overwrite)
+            report_page(opened, areas, named_zones, None, title).publish(page_path, overwrite)
     if table_path:
         write_areas(areas, named_zones, table_path)
     return areas

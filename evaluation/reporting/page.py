@@ -23,7 +23,11 @@ _BLANK = "#ffffff"
 
 
 def report_page(
-    map: ClassMap, areas: Areas, zones: Zones | None, comparison: LabelComparison | None
+    map: ClassMap,
+    areas: Areas,
+    zones: Zones | None,
+    comparison: LabelComparison | None,
+    title: str | None = None,
 ) -> Page:
     """The report on a map. Without a `comparison` with labels, it holds only the areas."""
     scores = comparison.scores if comparison else None
@@ -31,7 +35,8 @@ def report_page(
     classes, quality = thumbnails(map)
     frame = MapFrame(map.grid, zones)
 
-    page = Page(f"Crop map of {map_year(map.provenance)}" if map.provenance else "Crop map")
+    usual_title = f"Crop map of {map_year(map.provenance)}" if map.provenance else "Crop map"
+    page = Page(title or usual_title)
     page.note(_subtitle(map))
     if areas.out_of_date or (scores and scores.out_of_date):
         page.alert(OUT_OF_DATE)

@@ -41,6 +41,7 @@ def evaluate(
     any_season: bool = False,
     out: str | Path | None = None,
     report: str | Path | None = None,
+    title: str | None = None,
     reference: str | Path | None = None,
     reference_layer: str | None = None,
     extra_classes: str | Sequence[str] | None = None,
@@ -122,7 +123,8 @@ def evaluate(
         scores = scores.model_copy(update={"quality": quality})
         if page_path and areas:
             comparison = LabelComparison(scores, store.grid, pixels)
-            report_page(maps[0], areas, named_zones, comparison).publish(page_path, overwrite)
+            page = report_page(maps[0], areas, named_zones, comparison, title)
+            page.publish(page_path, overwrite)
     if table_path:
         write_scores(scores, named_zones, table_path)
     return scores

@@ -49,3 +49,4 @@ def test_the_demo(run, tmp_path):
         assert code == 0 and "simulated" in err and "$ cube map" in err
         assert 0.85 <= json.loads(out)["macro_f1"] < 0.99
     assert (tmp_path / "map.png").exists()
+    assert ">Crop map of simulated data</h1>" in (tmp_path / "report.html").read_text()

@@ -26,6 +26,7 @@ def map(
     all_land: bool = False,
     zones: str | Path | None = None,
     zone_column: str | None = None,
+    title: str | None = None,
     catalog: str | Path | Sequence[str | Path] | None = None,
     months: Months | None = None,
     period: str | None = None,

@@ -62,6 +62,7 @@ class MapJob(BaseModel):
 
     zones: Text | None = None
     zone_column: Text | None = None
+    title: Text | None = None
 
     layer: Text | None = None
     where: Text | None = None

@@ -228,13 +228,12 @@ class MapPipeline:
         def write_report() -> MapScores:
             from ...evaluation.reporting.trust import trust_sentences
 
-            scores = evaluation.evaluate(
-                self.map, self.cube, report=self.report, overwrite=True, **self._by_zone()
-            )
+            page = {"report": self.report, "title": self.job.title, "overwrite": True}
+            scores = evaluation.evaluate(self.map, self.cube, **page, **self._by_zone())
             headline = scores.model_dump(include=set(MapScores.model_fields))
             return MapScores(trust=tuple(trust_sentences(areas, scores)), **headline)
 
-        inputs = (self._map_and_zones(), store.manifest.labels[labels].fingerprint)
+        inputs = (self._map_and_zones(), store.manifest.labels[labels].fingerprint, self.job.title)
         return self.steps.run("report", inputs, [self.report], write_report, MapScores)
 
     def measure(self) -> Areas:
