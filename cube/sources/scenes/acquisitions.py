@@ -29,7 +29,9 @@ class Layer:
     """One band of one acquisition on one lattice. Zero means not observed."""
 
     acquisition_id: str
+    target_window: Window
     warp: Warp
+    """Onto the part of that window which the lattice's scenes reach."""
     sources: list[tuple[Scene, Raster]]
     """In order of preference: a later scene only fills what earlier ones left."""
     pixels: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -101,7 +103,7 @@ class Acquisitions:
         sources.sort(key=_preference)
         # Index maps are large, so only those of the current resolution are kept.
         self._warps = {
-            lattice: self._warps.get(lattice) or Warp(lattice, self._target, self.window)
+            lattice: self._warps.get(lattice) or self._warp_from(lattice)
             for lattice in {raster.lattice for _, raster in sources}
         }
         sources = [
@@ -111,7 +113,7 @@ class Acquisitions:
         ]
         runs = groupby(sources, lambda source: (source[0].acquisition_id, source[1].lattice))
         return [
-            Layer(acquisition_id, self._warps[lattice], list(run))
+            Layer(acquisition_id, self.window, self._warps[lattice], list(run))
             for (acquisition_id, lattice), run in runs
         ]
 
@@ -138,6 +140,13 @@ class Acquisitions:
             if (overview.lattice, overview.window) != (mask.lattice, mask.window):
                 return raster
         return overview if round(_pixel_metres(overview.lattice)) <= metres else raster
+
+    def _warp_from(self, lattice: Lattice) -> Warp:
+        """Onto only the part of the window that scenes reach, so that their layers stay small."""
+        whole = Warp(lattice, self._target, self.window)
+        own = (raster.window for raster in self._rasters.values() if raster.lattice == lattice)
+        reached = whole.reached(Window.around(own))
+        return Warp(lattice, self._target, reached) if reached.pixels else whole
 
     def _allocate(self, layers: list[Layer]) -> None:
         ends = np.cumsum([0] + [layer.warp.source_window.pixels for layer in layers])
@@ -258,11 +267,11 @@ def warped_acquisitions(layers: list[Layer], part: Window | None = None) -> dict
     merged: dict[str, np.ndarray] = {}
     gathers: dict[tuple[Warp, Window], Callable[[np.ndarray], np.ndarray]] = {}
     for layer in layers:
-        whole = part or layer.warp.window
-        held = layer.extent & whole
+        part = part or layer.target_window
+        held = layer.extent & part
         pixels = merged.get(layer.acquisition_id)
-        if pixels is None and held != whole:
-            pixels = merged[layer.acquisition_id] = np.zeros(whole.shape, layer.pixels.dtype)
+        if pixels is None and held != part:
+            pixels = merged[layer.acquisition_id] = np.zeros(part.shape, layer.pixels.dtype)
         if not held.pixels:
             continue
         if (layer.warp, held) not in gathers:
@@ -271,7 +280,7 @@ def warped_acquisitions(layers: list[Layer], part: Window | None = None) -> dict
         if pixels is None:
             merged[layer.acquisition_id] = found
         else:
-            out = pixels[held.within(whole)]
+            out = pixels[held.within(part)]
             out += found * (out == 0)
     return merged
 
