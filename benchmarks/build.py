@@ -33,7 +33,8 @@ LATENCY_SECONDS = 0.05
 SLOW_LINK_LATENCY_SECONDS = 0.1
 SLOW_LINK_BYTES_A_SECOND = 50e6
 PEER_NETWORK_THREADS = 16
-ONE_WORKER = ("--workers=1", "--tile=4096")
+# Without the CRS, the larger region would be in the next zone, and so be warped.
+ONE_WORKER = ("--workers=1", "--tile=4096", "--crs=EPSG:32651")
 MASKED_CLASSES = (0, 1, 3, 8, 9, 10, 11)
 CORES = os.cpu_count() or 1
 
