@@ -138,5 +138,7 @@ def tiles_touching(outline: BaseGeometry, shape: tuple[int, int], side: int) -> 
     """The tiles of a grid in which an outline, in pixel coordinates, may hold a pixel's centre."""
     tiles = Window.whole(shape).tiles(side)
     shapely.prepare(outline)
-    touched = shapely.intersects(outline, [box(tile).buffer(-0.49) for tile in tiles])
+    top, left, bottom, right = np.array(tiles).T
+    centres = shapely.box(left + 0.49, top + 0.49, right - 0.49, bottom - 0.49)
+    touched = shapely.intersects(outline, centres)
     return [tile for tile, touches in zip(tiles, touched, strict=True) if touches]
