@@ -1,7 +1,7 @@
 """Dask workers whose tiles only wait as long as real ones take, and the timing of real ones.
 
-The scheduler, the workers' messages, the files they store, the smaller overviews and the joining of
-each COG are real.
+What they store repeats one real tile, by links. The scheduler, the workers' messages, the smaller
+overviews and the joining of each COG are real.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from distributed import Worker
 
 from cropcube import cube, evaluation
 from cropcube.cube.building import parts, writer
+from cropcube.cube.common.storage import LocalStorage
 from cropcube.cube.geo import cog
 from cropcube.cube.geo.cog_blocks import BLOCK, LEVELS_IN_A_TILE, TILE, EncodedTile, reduced_shape
 from cropcube.cube.geo.window import Window
@@ -146,6 +147,8 @@ def _moved(encoded: EncodedTile, tile: Window) -> EncodedTile:
 def _simulate(real: RealTiles) -> None:
     thread = threading.local()
     encode_tile = cog.encode_tile
+    put = LocalStorage.put
+    stored: dict[int, Path] = {}
     no_doubt = DoubtfulLand.total([])
 
     def predict(predictor: TilePredictor, tile: Window) -> np.ndarray:
@@ -162,6 +165,19 @@ def _simulate(real: RealTiles) -> None:
             return _moved(pixels, tile)
         return encode_tile(pixels, tile, *rest)
 
+    def put_or_link(storage: LocalStorage, key: str, *contents: bytes) -> None:
+        """A tile's wait included storing its blocks, and whole tiles all have the same."""
+        is_blocks = key.startswith("0_") and storage.folder.name == "blocks"
+        path = storage.folder / key
+        size = sum(map(len, contents))
+        if is_blocks and size in stored:
+            os.link(stored[size], path)
+        else:
+            put(storage, key, *contents)
+            if is_blocks:
+                stored[size] = path
+
+    LocalStorage.put = put_or_link
     parts.write_part = linked_part
     TilePredictor.layers = predict
     FinishedLayers.__call__ = finish
