@@ -33,8 +33,9 @@ LATENCY_SECONDS = 0.05
 SLOW_LINK_LATENCY_SECONDS = 0.1
 SLOW_LINK_BYTES_A_SECOND = 50e6
 PEER_NETWORK_THREADS = 16
+# The largest tile that gives the smaller region neighbours too, whose shared blocks are kept.
 # Without the CRS, the larger region would be in the next zone, and so be warped.
-ONE_WORKER = ("--workers=1", "--tile=4096", "--crs=EPSG:32651")
+ONE_WORKER = ("--workers=1", "--tile=3840", "--crs=EPSG:32651")
 MASKED_CLASSES = (0, 1, 3, 8, 9, 10, 11)
 CORES = os.cpu_count() or 1
 
@@ -156,7 +157,7 @@ def tenfold(files: Simulation) -> Simulation:
 
 
 def memory(files: Simulation, targets: Targets) -> None:
-    """With one worker and the largest tiles."""
+    """With one worker, on July."""
     usual, large = (
         timed(
             CUBE_COMMAND,
