@@ -3,10 +3,13 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-BENCHMARKS := build cubes stream train busy_cores predict rates province areas fields parcels \
-	explore supervision
+BENCHMARKS := cubes areas fields predict province build scaling stream train busy_cores parcels \
+	explore rates
+ACCURACY := accuracy parcels_arkansas supervision
+each_of = status=0; for name in $(1); do echo "== $$name.py"; \
+	$(BIN)/python -u benchmarks/$$name.py || status=1; done; exit $$status
 
-.PHONY: install demo test lint acceptance bench gpu
+.PHONY: install demo test lint acceptance bench accuracy gpu
 
 install: $(INSTALLED)
 
@@ -27,14 +30,17 @@ lint: install
 	$(BIN)/pyright
 	$(BIN)/lint-imports
 
-# The long checks in full. The reports' check needs Chromium and a Chinese font.
+# The long checks in full. docs/contributing.md lists the programs that they need.
 acceptance: install
 	$(PYTEST) -m acceptance --timeout 3600
 
 # Each benchmark prints its figures beside their targets. Run them on an idle machine.
 bench: install
-	@status=0; for name in $(BENCHMARKS); do \
-		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
+	@$(call each_of,$(BENCHMARKS))
+
+# The models' scores, mostly on the real data in CUBE_REAL_DATA.
+accuracy: install
+	@$(call each_of,$(ACCURACY))
 
 # Every check and benchmark of the GPU. Where only torch is installed: python benchmarks/gpu.py
 gpu: install
