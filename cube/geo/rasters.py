@@ -11,6 +11,7 @@ import rasterio
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from ..common.errors import CubeError
+from ..common.outputs import PARTIAL
 from ..common.stored_files import RemoteFile, StoredFile, VersionReader, file_at
 from .grid import crs_name
 from .warp import Lattice
@@ -48,9 +49,17 @@ def open_raster(path: str | StoredFile, **options: Any) -> rasterio.DatasetReade
                 raise FileNotFoundError
             return rasterio.open(file, **options)
     except FileNotFoundError:
-        raise CubeError(f"There is no file {path}.") from None
+        raise CubeError(f"There is no file {path}. {_why_missing(file)}") from None
     except RasterioError as error:
         raise unreadable(f"Cannot read {path} as a raster ({error}).") from None
+
+
+def _why_missing(file: StoredFile) -> str:
+    if isinstance(file, RemoteFile):
+        return "Check its name and the bucket's. A map appears only once it is finished."
+    if file.with_name(file.name + PARTIAL).exists():
+        return "It is unfinished. Wait for the command that makes it, or run that again."
+    return "Check its name."
 
 
 def name_of(raster: rasterio.DatasetReader) -> str:
