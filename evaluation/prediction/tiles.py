@@ -48,6 +48,9 @@ class TilePredictor:
         observed = observed_pixels(
             self.engine, [each[..., *tile.within(around)] for each in counts]
         )
+        beyond = outside(self.store.outline, tile)
+        if beyond is not None:
+            observed &= ~beyond
         layers = np.full((self.layer_count, *tile.shape), NO_LABEL, np.uint8)
         for piece in tile.tiles(_PIECE) if works_in_pieces(self.engine) else [tile]:
             if not observed[piece.within(tile)].any():
@@ -63,9 +66,8 @@ class TilePredictor:
         if not observed.all():
             np.copyto(layers, NO_LABEL, where=~observed)
             np.copyto(layers[QUALITY], np.uint8(Quality.FEW_OBSERVATIONS), where=~observed)
-            beyond = outside(self.store.outline, tile)
-            if beyond is not None:
-                np.copyto(layers[QUALITY], np.uint8(Quality.OUTSIDE), where=beyond)
+        if beyond is not None:
+            np.copyto(layers[QUALITY], np.uint8(Quality.OUTSIDE), where=beyond)
         return layers
 
     def _needed(self, part: Window, least_side: int = 0, held: Window | None = None) -> Window:
