@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
@@ -13,8 +13,8 @@ each_of = status=0; for name in $(1); do echo "== $$name.py"; \
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+$(INSTALLED): pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	touch $@
 

@@ -30,7 +30,7 @@ LEFT_OUT = ("corn", "cotton", "rice")
 BLANK = 255
 TEST = 2
 
-Figures = dict[str, float]
+type Figures = dict[str, float]
 
 
 @dataclass

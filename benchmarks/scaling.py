@@ -128,6 +128,7 @@ def main() -> None:
     parser.add_argument("--region", default="jilin", help="a smaller one makes a quick trial")
     options = parser.parse_args()
     os.environ["DASK_LOGGING__DISTRIBUTED"] = logging.getLevelName(logging.ERROR)
+    # A hundred profilers in a few processes would take the two cores for themselves.
     os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
     pattern = labelled_cube(4096)
     run = trained(pattern, "maostfnet")

@@ -30,7 +30,7 @@ class FeatureSet:
         bands: Bands | None = None,
         channels: Sequence[str] | None = None,
         sar_ratio: SarRatio = "linear",
-    ) -> "FeatureSet":
+    ) -> FeatureSet:
         """The named channels, in any letter case; by default, all that the bands offer.
 
         A sensor that `bands` does not name has its default bands.

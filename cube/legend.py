@@ -104,7 +104,7 @@ class Legend:
             )
 
     @classmethod
-    def of(cls, names: Iterable[object]) -> "Legend":
+    def of(cls, names: Iterable[object]) -> Legend:
         """The distinct names, in order of first appearance."""
         return cls(tuple(dict.fromkeys(class_name(name) for name in names)))
 
@@ -121,7 +121,7 @@ class Legend:
         colours = class_colours(self.names)
         return tuple(colours[name] for name in self.names)
 
-    def lookup_into(self, other: "Legend") -> np.ndarray:
+    def lookup_into(self, other: Legend) -> np.ndarray:
         """A table from this legend's pixel values to `other`'s; NO_LABEL where it lacks a class."""
         lookup = np.full(NO_LABEL + 1, NO_LABEL, np.uint8)
         for position, name in enumerate(self.names):
@@ -129,7 +129,7 @@ class Legend:
                 lookup[position] = other.names.index(name)
         return lookup
 
-    def translate(self, pixels: np.ndarray, other: "Legend") -> np.ndarray:
+    def translate(self, pixels: np.ndarray, other: Legend) -> np.ndarray:
         """Pixels of this legend in `other`; the same array where no class moves."""
         if self.names == other.names[: len(self)]:
             return pixels

@@ -43,7 +43,7 @@ class SeasonDay(NamedTuple):
     day: int = 1
 
     @classmethod
-    def of(cls, day: date, season_year: int) -> "SeasonDay":
+    def of(cls, day: date, season_year: int) -> SeasonDay:
         """The inverse of `in_season`."""
         return cls(day.year - season_year, day.month, day.day)
 
@@ -67,12 +67,12 @@ class Period:
     length: PeriodLength = "month"
 
     @classmethod
-    def containing(cls, day: date, length: PeriodLength = "month") -> "Period":
+    def containing(cls, day: date, length: PeriodLength = "month") -> Period:
         first_day = max(first for first in FIRST_DAYS[length] if first <= day.day)
         return cls(date(day.year, day.month, first_day), length)
 
     @classmethod
-    def named(cls, name: str, length: PeriodLength = "month") -> "Period":
+    def named(cls, name: str, length: PeriodLength = "month") -> Period:
         """The inverse of `name`."""
         return cls(date.fromisoformat(f"{name}-01"[:10]), length)
 

@@ -33,7 +33,7 @@ _FEWEST_VALUES = 50
 # Near infrared minus red, in counts. An offset cancels in it, as it does not in NDVI.
 _LEAFY_CONTRAST = 2000
 
-Bands = Mapping[str, np.ndarray]
+type Bands = Mapping[str, np.ndarray]
 """Values of the same pixels or rows by band name, NaN where nothing was measured."""
 
 
@@ -271,7 +271,7 @@ class Radiometry(BaseModel):
     vh: float | None = None
 
     @classmethod
-    def of(cls, values: Bands) -> "Radiometry":
+    def of(cls, values: Bands) -> Radiometry:
         """From a sample in reflectance and decibels. Any band may be absent."""
         nothing = np.empty(0)
         red = values.get("B04", nothing)
@@ -286,7 +286,7 @@ class Radiometry(BaseModel):
             vh=_dark_end(values.get("VH", nothing), 50),
         )
 
-    def mismatch(self, training: "Radiometry") -> str | None:
+    def mismatch(self, training: Radiometry) -> str | None:
         """Why this is plainly not the radiometry of `training`, as a clause; or None."""
         ours = self.near_infrared
         theirs = training.near_infrared

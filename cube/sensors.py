@@ -10,7 +10,7 @@ from .common.options import parse_names
 
 NODATA = -32768
 
-Bands = Mapping[str, tuple[str, ...]]
+type Bands = Mapping[str, tuple[str, ...]]
 """Band names by sensor name, in the order in which an array holds them."""
 
 

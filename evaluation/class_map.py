@@ -16,7 +16,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from rasterio.enums import ColorInterp, MaskFlags
 
 from ..cube.common.errors import CubeError
-from ..cube.common.stored_files import AnyFile, StoredFile, file_at
+from ..cube.common.stored_files import StoredFile, file_at
 from ..cube.geo.cog import GDAL_CACHE_BYTES
 from ..cube.geo.grid import box, in_lon_lat
 from ..cube.geo.projection import LON_LAT, apply, transformer
@@ -58,7 +58,7 @@ class Quality(IntEnum):
     OUTSIDE = NO_LABEL
 
 
-def side_files(map: AnyFile) -> dict[str, AnyFile]:
+def side_files[AnyFile: StoredFile](map: AnyFile) -> dict[str, AnyFile]:
     """Where the files that go with a class map are, whether or not they exist."""
     return {name: cast(AnyFile, map.with_suffix(suffix)) for name, suffix in _SIDE_FILES.items()}
 
@@ -116,7 +116,7 @@ class ClassMap:
 
     @classmethod
     @contextmanager
-    def open(cls, path: str | StoredFile, codes: CodesOption | None = None) -> Iterator["ClassMap"]:
+    def open(cls, path: str | StoredFile, codes: CodesOption | None = None) -> Iterator[ClassMap]:
         """Any GeoTIFF of whole numbers. `codes` names its values, or renames its classes."""
         path = file_at(path)
         with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES), open_raster(path) as raster:

@@ -19,14 +19,14 @@ class Confusion:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, reference: np.ndarray, predicted: np.ndarray, classes: int) -> "Confusion":
+    def of(cls, reference: np.ndarray, predicted: np.ndarray, classes: int) -> Confusion:
         """Count pairs of class indices, leaving out those where either is `classes` or more."""
         side = classes + 1
         pairs = np.minimum(np.ravel(reference), classes).astype(np.uint16) * np.uint16(side)
         pairs += np.minimum(np.ravel(predicted), classes).astype(np.uint16)
         return cls(np.bincount(pairs, minlength=side**2).reshape(side, side)[:-1, :-1])
 
-    def __add__(self, other: "Confusion") -> "Confusion":
+    def __add__(self, other: Confusion) -> Confusion:
         return Confusion(self.counts + other.counts)
 
     @property

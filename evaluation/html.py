@@ -1,5 +1,7 @@
 """Self-contained HTML reports. Every piece of text is escaped on its way in."""
 
+from __future__ import annotations
+
 import base64
 import io
 import math
@@ -140,7 +142,7 @@ class Page:
                 body.append(f"<tr><th>{_wrappable(name)}</th>{cells}</tr>")
             self._add_table(kind, f"<tr>{header}</tr>", "".join(body))
 
-    def figure(self, figure: "Figure", description: str, caption: str = "") -> None:
+    def figure(self, figure: Figure, description: str, caption: str = "") -> None:
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=_DRAWN_DPI)
         data = base64.b64encode(picture.getvalue()).decode()

@@ -72,5 +72,5 @@ def _cube_of(map: ClassMap, provenance: Provenance) -> Store | None:
         return None
     try:
         return Store.open(cube if isinstance(map.path, RemoteFile) else map.path.parent / cube)
-    except (CubeError, OSError):
+    except CubeError, OSError:
         return None

@@ -25,7 +25,7 @@ class DoubtfulLand(BaseModel):
     """The part of those two that has no class."""
 
     @classmethod
-    def of(cls, sums: pd.DataFrame) -> "DoubtfulLand":
+    def of(cls, sums: pd.DataFrame) -> DoubtfulLand:
         """From a census whose values pair each pixel's quality with its class."""
         quality, classes = np.divmod(sums["value"].to_numpy(), 256)
         hectares = sums["hectares"].to_numpy()
@@ -36,7 +36,7 @@ class DoubtfulLand(BaseModel):
         )
 
     @classmethod
-    def total(cls, parts: Sequence["DoubtfulLand"]) -> "DoubtfulLand":
+    def total(cls, parts: Sequence[DoubtfulLand]) -> DoubtfulLand:
         return cls(
             **{name: sum(getattr(part, name) for part in parts) for name in cls.model_fields}
         )

@@ -67,5 +67,5 @@ def training_sources(store: Store, provenance: Provenance) -> list[str]:
 def _read(path: StoredFile, remedy: str) -> pd.DataFrame:
     try:
         return pd.read_parquet(BytesIO(path.read_bytes()))
-    except (OSError, ArrowException):
+    except OSError, ArrowException:
         raise CubeError(f"{path} is missing or damaged. {remedy}") from None

@@ -1,5 +1,7 @@
 """Named zones from a vector file, such as counties. They may overlap."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,7 +43,7 @@ class ZoneShapes:
     def _tree(self) -> shapely.STRtree:
         return shapely.STRtree(self.shapes)
 
-    def near(self, tile: Window) -> "ZoneShapes":
+    def near(self, tile: Window) -> ZoneShapes:
         """Those that may touch a tile, cut down to it."""
         touching = np.sort(self._tree.query(box(tile)))
         shapes = self.shapes[touching]
@@ -75,13 +77,13 @@ class ZoneShapes:
 class Zones:
     path: Path
     names: list[str]
-    features: "GeoDataFrame"
+    features: GeoDataFrame
     """In the file's own CRS, with each feature's position among the names as `zone`."""
 
     @classmethod
     def read(
         cls, path: str | Path | None, column: str | None, options: FileOptions = WHOLE_FILE
-    ) -> "Zones | None":
+    ) -> Zones | None:
         """The zones of `--zones` and `--column`. Features of one name make one zone."""
         if path is None:
             if column:
@@ -107,7 +109,7 @@ class Zones:
             )
         return ZoneShapes(shapes, self.features["zone"].to_numpy())
 
-    def with_shapes(self, rows: pd.DataFrame) -> "GeoDataFrame":
+    def with_shapes(self, rows: pd.DataFrame) -> GeoDataFrame:
         """A table with a `zone` column of names, and each zone's shape in the file's own CRS."""
         from geopandas import GeoDataFrame
 

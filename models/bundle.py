@@ -4,7 +4,7 @@ import hashlib
 import json
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 from safetensors import SafetensorError
@@ -43,9 +43,6 @@ class Card(BaseModel):
     """The settings and contents that it was trained from, which tell whether it is up to date."""
 
 
-AnyCard = TypeVar("AnyCard", bound=Card)
-
-
 def save_run(folder: Path, card: Card, weights: dict[str, Tensor]) -> None:
     """The card goes last: a folder with a card is a finished run."""
     content = serialised(weights)
@@ -68,7 +65,7 @@ def run_kind(folder: Path) -> str:
     return _card_fields(folder)["kind"]
 
 
-def read_card(folder: Path, card_type: type[AnyCard]) -> AnyCard:
+def read_card[AnyCard: Card](folder: Path, card_type: type[AnyCard]) -> AnyCard:
     """A run of another kind than `card_type` is refused."""
     fields = _card_fields(folder)
     kind = card_type.model_fields["kind"].default

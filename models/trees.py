@@ -23,7 +23,7 @@ class Trees:
     """The class probabilities at each node, shaped (node, class)."""
 
     @classmethod
-    def of(cls, forest: Any, classes: int) -> "Trees":
+    def of(cls, forest: Any, classes: int) -> Trees:
         """From a fitted scikit-learn forest, whose labels are positions among `classes`."""
         trees = [_renumbered(estimator.tree_) for estimator in forest.estimators_]
         feature, threshold, left, shares = map(np.concatenate, zip(*trees, strict=True))

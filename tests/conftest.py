@@ -13,8 +13,6 @@ GUARD = Path(__file__).parent / "support" / "guard"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = str(GUARD)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-# Dask's profiler calls sys._current_frames, which can deadlock Python 3.11 during a collection.
-os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 os.environ["XDG_CACHE_HOME"] = (_CACHE := TemporaryDirectory()).name
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

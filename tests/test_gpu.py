@@ -41,4 +41,4 @@ def test_a_parcel_run_from_the_device_scores_as_on_the_cpu(tmp_path, device, mod
     there = evaluation.parcels.evaluate(run, table, device=device).full_season
     on_cpu = evaluation.parcels.evaluate(run, table, device="cpu").full_season
     assert there.nll == pytest.approx(on_cpu.nll, abs=0.02)
-    assert there.macro_f1 > 0.8
+    assert there.macro_f1.value > 0.8

@@ -39,7 +39,7 @@ class Checkpoint:
         write_atomically(folder / CHECKPOINT, _digest(content) + b"\n" + content)
 
     @classmethod
-    def read(cls, folder: Path) -> "Checkpoint | None":
+    def read(cls, folder: Path) -> Checkpoint | None:
         """None if there is none, or if it is damaged."""
         path = folder / CHECKPOINT
         if not path.is_file():

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -16,7 +15,6 @@ from ..cube.common.errors import CubeError
 # The others wait while the main process indexes a province.
 _TIMEOUT = timedelta(hours=6)
 
-Value = TypeVar("Value")
 
 _working_alone = False
 
@@ -85,7 +83,7 @@ def main_process_first() -> Iterator[None]:
         barrier()
 
 
-def broadcast(value: Value) -> Value:
+def broadcast[Value](value: Value) -> Value:
     """The main process's value, in every process."""
     values = [value]
     if world_size() > 1:

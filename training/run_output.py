@@ -65,7 +65,7 @@ def _holds_run(folder: Storage) -> bool:
 def _old_card(folder: Storage) -> dict[str, Any]:
     try:
         return dict(json.loads(folder.get(CARD) or b""))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return {}
 
 

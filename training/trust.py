@@ -46,7 +46,7 @@ _AS_OBSERVED_WEIGHT = 6.0
 _PRIOR_PIXELS = 5.0
 """The pull towards a temperature of one, which steadies a fit on few labels."""
 
-Logits = Callable[[Tensor], Tensor]
+type Logits = Callable[[Tensor], Tensor]
 """A model, from images in physical units to logits."""
 
 
@@ -63,10 +63,10 @@ class HeldOut:
     """False where the series was altered first."""
 
     @classmethod
-    def joined(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
+    def joined(cls, parts: Sequence[HeldOut]) -> HeldOut:
         return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
-    def __getitem__(self, chosen: Tensor) -> "HeldOut":
+    def __getitem__(self, chosen: Tensor) -> HeldOut:
         return HeldOut(*(each[chosen] for each in vars(self).values()))
 
     @property

@@ -63,7 +63,7 @@ class ExportFile(BaseModel):
         status = self.path.stat()
         return (status.st_size, status.st_mtime_ns) == (self.size, self.modified)
 
-    def replaces(self, other: "ExportFile") -> bool:
+    def replaces(self, other: ExportFile) -> bool:
         """Whether this is a new export of the same date and place, under the same name."""
         return (self.path.name, self.day, self.window) == (other.path.name, other.day, other.window)
 

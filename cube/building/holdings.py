@@ -21,7 +21,7 @@ class Holdings:
     """Those among `records` that have a shard missing or damaged."""
 
     @classmethod
-    def of(cls, store: Store, parts: list[Part], *, read_chunks: bool = False) -> "Holdings":
+    def of(cls, store: Store, parts: list[Part], *, read_chunks: bool = False) -> Holdings:
         """Lost and shortened shards are always found. A large cube's chunks are read on request."""
         manifest = store.manifest
         parts = [part for part in parts if part.period.name in manifest.periods]

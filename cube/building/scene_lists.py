@@ -18,7 +18,7 @@ from ..sources.scenes.scene import SAME_ACQUISITION, Scene
 from ..store.records import Part, inputs_key
 from .writer import CubeWriter
 
-Entry = dict[str, Any]
+type Entry = dict[str, Any]
 """A scene, as the cube's provenance lists it."""
 
 _SAME_GROUND = 0.98

@@ -26,7 +26,7 @@ class OtherSettings(CubeError):
     """The cube at `--out` is not the one that was asked for."""
 
     @classmethod
-    def of(cls, location: str, difference: str) -> "OtherSettings":
+    def of(cls, location: str, difference: str) -> OtherSettings:
         return cls(
             f"{location} was made with {difference}. "
             "Choose another --out, or replace it with --overwrite."

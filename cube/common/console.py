@@ -98,7 +98,7 @@ class _CellBar:
             self._handle = display({"text/html": html}, raw=True, display_id=True)
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1) -> "Grid":
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1) -> Grid:
     """The first `names` columns say what a row is."""
     return Grid([*map(str, columns)], [[cell_text(value) for value in row] for row in rows], names)
 

@@ -1,13 +1,13 @@
 """Where the runner's jobs run: on local threads, or on a Dask cluster."""
 
-import gc
+from __future__ import annotations
+
 import logging
 import pickle
-import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 from uuid import uuid4
@@ -22,7 +22,7 @@ CONNECT_SECONDS = 10
 _RECOUNT_SECONDS = 1
 _LARGE_GRAPH = "distributed.admin.large-graph-warning-threshold"
 
-Submit = Callable[[Sequence[Callable[[Any], Any]]], list[Any]]
+type Submit = Callable[[Sequence[Callable[[Any], Any]]], list[Any]]
 """Starts `job(shared)` for each job, and returns their futures."""
 
 _stopped_sessions: set[str] = set()
@@ -61,7 +61,7 @@ class Threads:
 class Cluster:
     """A Dask client's workers."""
 
-    def __init__(self, client: "Client", resources: ExitStack | None = None) -> None:
+    def __init__(self, client: Client, resources: ExitStack | None = None) -> None:
         self.client = client
         self._resources = resources or ExitStack()
         self._threads = 0
@@ -69,13 +69,13 @@ class Cluster:
         self._had_workers = True
 
     @classmethod
-    def at(cls, scheduler: str, resources: ExitStack | None = None) -> "Cluster":
+    def at(cls, scheduler: str, resources: ExitStack | None = None) -> Cluster:
         from distributed import Client
 
         resources = resources or ExitStack()
         try:
             client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise CubeError(
                 f"No Dask scheduler answers at {scheduler}. Start `dask scheduler`, and give the "
                 "address that it prints."
@@ -84,7 +84,7 @@ class Cluster:
         return cls(client, resources)
 
     @classmethod
-    def of_processes(cls, count: int, environment: Mapping[str, object]) -> "Cluster":
+    def of_processes(cls, count: int, environment: Mapping[str, object]) -> Cluster:
         """Local processes of one thread each, started with these environment variables."""
         import dask.config
         from distributed import LocalCluster
@@ -92,7 +92,7 @@ class Cluster:
         resources = ExitStack()
         settings = {
             "distributed.nanny.pre-spawn-environ": dict(environment),
-            # The profiler calls sys._current_frames, which can deadlock Python 3.11.
+            # With no dashboard, nobody reads the profiler's samples.
             "distributed.worker.profile.enabled": False,
         }
         resources.enter_context(dask.config.set(settings))
@@ -125,7 +125,7 @@ class Cluster:
         with dask.config.set({_LARGE_GRAPH: "2GB"}):  # Jobs carry pixels and weights on purpose.
             # A task, not scattered data: the scheduler can then replace it when a worker is lost.
             # Both travel as bytes, so that the scheduler need not unpack models or import torch.
-            common = self.client.submit(partial(_unpacked, dumps(shared)), pure=False)
+            common = self.client.submit(partial(pickle.loads, dumps(shared)), pure=False)
 
             def submit(jobs: Sequence[Callable[[Any], Any]]) -> list[Any]:
                 packed = [dumps(job) for job in jobs]
@@ -171,33 +171,9 @@ class Cluster:
                     wait_for(futures, timeout=_RECOUNT_SECONDS)
 
 
-@cache
-def _guard_the_profiler() -> None:
-    """Dask's profiler calls `sys._current_frames`, in which a collection deadlocks Python 3.11."""
-    if sys.version_info >= (3, 12):
-        return
-    current_frames = sys._current_frames
-
-    def without_collecting() -> Any:
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            return current_frames()
-        finally:
-            if was_enabled:
-                gc.enable()
-
-    sys._current_frames = without_collecting
-
-
 def _stop(session: str) -> None:
     _stopped_sessions.add(session)
 
 
-def _unpacked(content: bytes) -> Any:
-    _guard_the_profiler()
-    return pickle.loads(content)
-
-
 def _run(job: bytes, shared: Any, session: str) -> Any:
-    return None if session in _stopped_sessions else _unpacked(job)(shared)
+    return None if session in _stopped_sessions else pickle.loads(job)(shared)

@@ -1,12 +1,14 @@
 """HTTP requests that time out, retry, and keep query strings (where tokens live) out of errors."""
 
+from __future__ import annotations
+
 import os
 import random
 import re
 from collections import Counter
 from collections.abc import Callable, Container
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -32,8 +34,6 @@ _LONGEST_ASKED_WAIT_SECONDS = 120
 _PATIENCE_SECONDS = 360
 # 202 promises the file for later; 408 and 429 ask for patience.
 _PASSING_STATUSES = (202, 408, 429)
-
-Result = TypeVar("Result")
 
 
 class StatusError(ReadError):
@@ -81,7 +81,7 @@ def _environment(origin: str) -> dict[str, Any]:
     return dict(requests.Session().merge_environment_settings(origin, {}, True, None, None))
 
 
-def request(
+def request[Result](
     url: str,
     read: Callable[[requests.Response], Result],
     *,
@@ -131,7 +131,7 @@ def _is_refusal(status: int | None) -> bool:
     return status is not None and 200 < status < 500 and status not in _PASSING_STATUSES
 
 
-def _wait(state: "RetryCallState") -> float:
+def _wait(state: RetryCallState) -> float:
     factor = min(2 ** (state.attempt_number - 1), _LONGEST_WAIT_FACTOR)
     backoff = FIRST_WAIT_SECONDS * factor * random.uniform(0.75, 1.25)
     failure = state.outcome and state.outcome.exception()
@@ -139,7 +139,7 @@ def _wait(state: "RetryCallState") -> float:
     return max(backoff, min(asked, _LONGEST_ASKED_WAIT_SECONDS))
 
 
-def _send(
+def _send[Result](
     method: str, url: str, read: Callable[[requests.Response], Result], options: dict[str, Any]
 ) -> Result:
     try:

@@ -58,7 +58,7 @@ def _file_lock(storage: LocalStorage, name: str) -> Iterator[Callable[[], None]]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path).acquire(timeout=0)
-    except (Timeout, FileNotFoundError):  # The last writer may be removing the folder.
+    except Timeout, FileNotFoundError:  # The last writer may be removing the folder.
         raise Busy(name) from None
     except OSError as error:
         raise cannot_write(name, error) from None
@@ -126,7 +126,7 @@ class _Lease:
         mode = {key: value for key, value in (self._version or {}).items() if value} or "create"
         try:
             self._version = self._storage.call(lambda store: store.put(LOCK, content, mode=mode))
-        except (ConditionFailed, FileNotFoundError):
+        except ConditionFailed, FileNotFoundError:
             # Our own write may have arrived although its answer did not.
             holder, self._version = self._read()
             self._lost = holder is None or holder["id"] != self._holder["id"]

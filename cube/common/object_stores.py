@@ -1,19 +1,19 @@
 """S3, Azure and Google storage by URL, configured by each cloud's usual variables."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .errors import CubeError, ReadError
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
-
-Result = TypeVar("Result")
 
 
 class _Cloud(NamedTuple):
@@ -68,7 +68,7 @@ def is_object_url(href: str) -> bool:
     return bool(separator) and scheme in _CLOUDS
 
 
-def object_store(url: str, config: Mapping[str, Any] | None = None) -> "ObjectStore":
+def object_store(url: str, config: Mapping[str, Any] | None = None) -> ObjectStore:
     """The store at a bucket or prefix. `config` takes the place of the environment's settings."""
     cloud = _CLOUDS[url.partition("://")[0]]
     environment = sorted(item for item in os.environ.items() if item[0].startswith(cloud.prefix))
@@ -82,7 +82,7 @@ def object_store(url: str, config: Mapping[str, Any] | None = None) -> "ObjectSt
     return _connect(url, tuple(settings.items()), tuple(environment), os.getpid())
 
 
-def with_store(
+def with_store[Result](
     url: str, action: Callable[[Any], Result], config: Mapping[str, Any] | None = None
 ) -> Result:
     """Do `action(store)`, following a bucket to its region. Errors become one line.
@@ -95,9 +95,9 @@ def with_store(
     region_before = _bucket_regions.get(_bucket(url))
     try:
         return action(object_store(url, config))
-    except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+    except exceptions.AlreadyExistsError, exceptions.PreconditionError:
         raise ConditionFailed(f"Another process is writing to {url}.") from None
-    except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
+    except exceptions.PermissionDeniedError, exceptions.UnauthenticatedError:
         secret = " and AWS_SECRET_ACCESS_KEY" if cloud is _S3 else ""
         raise ReadError(
             f"Access to {url} was denied. Set {cloud.credentials[0]}{secret}, on the workers too."
@@ -117,7 +117,7 @@ def with_store(
 @lru_cache(maxsize=32)
 def _connect(
     url: str, settings: tuple[tuple[str, Any], ...], environment: object, process: int
-) -> "ObjectStore":
+) -> ObjectStore:
     """The last two arguments only key the cache: a store is bound to both."""
     from obstore.store import from_url
 

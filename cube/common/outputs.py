@@ -48,7 +48,7 @@ class Claim:
     _inputs: list[str | Path | None]
     _check_lock: Callable[[], None]
 
-    def draft(self, settings: Mapping[str, Any], *, overwrite: bool, task: str = "work") -> "Draft":
+    def draft(self, settings: Mapping[str, Any], *, overwrite: bool, task: str = "work") -> Draft:
         """The task's unfinished work if it has these settings; otherwise an empty draft.
 
         Work with other settings is given up only with `overwrite`. Tasks do not disturb each other.

@@ -4,19 +4,17 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
 from .errors import CubeError, unknown
 
-AnyRecipe = TypeVar("AnyRecipe", bound=BaseModel)
-
 _BACKSLASH_REMEDY = "Put a Windows path in single quotes, as 'C:\\data\\fields.shp'."
 _ESCAPED_CHARACTERS = re.compile(r"[\b\t\n\f\r]")
 
 
-def load_recipe(
+def load_recipe[AnyRecipe: BaseModel](
     recipe_type: type[AnyRecipe],
     recipe: str | Path | None,
     built_in: Path,
@@ -59,7 +57,7 @@ def read_settings(
     return _respelled(settings, recipe_type, f"The {kind} {path}")
 
 
-def validated(
+def validated[AnyRecipe: BaseModel](
     recipe_type: type[AnyRecipe], settings: Mapping[str, Any], kind: str = "recipe"
 ) -> AnyRecipe:
     """The settings as a recipe, or an error that names each bad one."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import psutil
 
@@ -20,10 +20,6 @@ MAX_WORKERS = 512
 _FAILURES_BEFORE_STOPPING = 5
 _CHECK_EVERY_SECONDS = 2
 _JOBS_IN_A_MESSAGE = 16
-
-Shared = TypeVar("Shared")
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -86,7 +82,7 @@ class Runner:
         if self._scheduler:
             self._executor.check()
 
-    def map(
+    def map[Shared, Job, Result](
         self,
         work: Callable[[Shared, Any], Result],
         shared: Shared,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from .errors import CubeError
@@ -24,8 +24,6 @@ HALF_WRITTEN = ".cropcube-writing"
 _READS_AT_ONCE = 16
 _UPLOAD_PART_BYTES = 16 << 20
 _LARGEST_S3_COPY = 5_000_000_000
-
-Result = TypeVar("Result")
 
 
 class Span(NamedTuple):
@@ -41,13 +39,13 @@ class LocalStorage:
         self.folder = folder
         self.location = str(folder)
 
-    def child(self, prefix: str) -> "LocalStorage":
+    def child(self, prefix: str) -> LocalStorage:
         return LocalStorage(self.folder / prefix)
 
     def get(self, key: str) -> bytes | None:
         try:
             return (self.folder / key).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
 
     def get_tail(self, key: str, size: int) -> bytes | None:
@@ -129,7 +127,7 @@ class ObjectStorage:
     def __init__(self, url: str) -> None:
         self.location = url.rstrip("/")
 
-    def child(self, prefix: str) -> "ObjectStorage":
+    def child(self, prefix: str) -> ObjectStorage:
         return ObjectStorage(f"{self.location}/{prefix}")
 
     def get(self, key: str) -> bytes | None:
@@ -192,7 +190,7 @@ class ObjectStorage:
     def free_bytes(self) -> float:
         return math.inf
 
-    def call(self, action: Callable[[Any], Result]) -> Result:
+    def call[Result](self, action: Callable[[Any], Result]) -> Result:
         """Do something with obstore's own store."""
         return with_store(self.location, action)
 
@@ -200,7 +198,7 @@ class ObjectStorage:
         """Some servers go on listing a folder whose last object is gone."""
         return self.call(lambda store: any(store.list(prefix, chunk_size=1)))
 
-    def _unless_missing(self, action: Callable[[Any], Result]) -> Result | None:
+    def _unless_missing[Result](self, action: Callable[[Any], Result]) -> Result | None:
         try:
             return self.call(action)
         except FileNotFoundError:

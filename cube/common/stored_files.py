@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import CubeError, ReadError
 from .object_stores import ConditionFailed
@@ -41,7 +41,7 @@ class RemoteFile:
     def suffix(self) -> str:
         return PurePosixPath(self.name).suffix
 
-    def with_suffix(self, suffix: str) -> "RemoteFile":
+    def with_suffix(self, suffix: str) -> RemoteFile:
         return RemoteFile(self.url.removesuffix(self.suffix) + suffix)
 
     def shares_bucket(self, url: str) -> bool:
@@ -58,14 +58,13 @@ class RemoteFile:
             raise FileNotFoundError(self.url)
         return content
 
-    def version(self) -> "Version":
+    def version(self) -> Version:
         """The object as it is now. A missing one raises FileNotFoundError."""
         found = self.folder.call(lambda store: store.head(self.name))
         return Version(self, found["size"], found["e_tag"])
 
 
 StoredFile = Path | RemoteFile
-AnyFile = TypeVar("AnyFile", bound=StoredFile)
 
 
 def file_at(location: str | StoredFile) -> StoredFile:
@@ -137,5 +136,5 @@ def _page(version: Version, start: int) -> bytes:
         options["if_match"] = version.etag
     try:
         return file.folder.call(lambda store: bytes(store.get(file.name, options=options).bytes()))
-    except (ConditionFailed, FileNotFoundError):
+    except ConditionFailed, FileNotFoundError:
         raise ReadError(f"{file} was replaced while it was read. Run the command again.") from None

@@ -35,7 +35,7 @@ class TileImages(NamedTuple):
     """Anything small that the client wants to know of the tile."""
 
 
-ReadTile = Callable[[Window, Any], TileImages]
+type ReadTile = Callable[[Window, Any], TileImages]
 
 
 class _StoredTile(NamedTuple):

@@ -8,7 +8,7 @@ import shapely
 from shapely.affinity import translate
 from shapely.geometry.base import BaseGeometry
 
-Bounds = tuple[float, float, float, float]
+type Bounds = tuple[float, float, float, float]
 
 WIDEST_CROSSING_DEGREES = 90
 """A shape that would be wider than this across the date line goes the other way round."""

@@ -17,7 +17,7 @@ class ParcelPixels:
     sizes: np.ndarray
 
     @classmethod
-    def of_shapes(cls, shapes: np.ndarray, window: Window) -> "ParcelPixels":
+    def of_shapes(cls, shapes: np.ndarray, window: Window) -> ParcelPixels:
         """The pixels whose centres lie in each shape, given in (column, row) coordinates.
 
         A shape that holds no centre gets the pixel under it. `window` must hold all the shapes.
@@ -34,7 +34,7 @@ class ParcelPixels:
         return cls(pixels, np.bincount(owners, lengths, len(shapes)).astype(int))
 
     @classmethod
-    def of_raster(cls, numbers: np.ndarray) -> tuple["ParcelPixels", np.ndarray]:
+    def of_raster(cls, numbers: np.ndarray) -> tuple[ParcelPixels, np.ndarray]:
         """The zones of a raster of parcel numbers, where zero is none, and those numbers."""
         order = np.argsort(numbers, axis=None, kind="stable")
         pixels = order[numbers.ravel()[order] > 0]

@@ -19,7 +19,7 @@ class PixelRuns(NamedTuple):
     ends: np.ndarray
     """The column after the last."""
 
-    def select(self, chosen: np.ndarray | slice) -> "PixelRuns":
+    def select(self, chosen: np.ndarray | slice) -> PixelRuns:
         return PixelRuns(*(each[chosen] for each in self))
 
 

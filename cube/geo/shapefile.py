@@ -17,7 +17,7 @@ class ShapefilePart(NamedTuple):
     header: bytes
 
 
-Parts = dict[str, ShapefilePart]
+type Parts = dict[str, ShapefilePart]
 """By suffix."""
 
 

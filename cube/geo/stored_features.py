@@ -17,7 +17,7 @@ from ..common.tables.shape_table import ShapeTable
 class StoredFeatures(ShapeTable):
     path: Path
 
-    def take(self, rows: np.ndarray) -> "StoredFeatures":
+    def take(self, rows: np.ndarray) -> StoredFeatures:
         """Only the shapes of these rows, which must be in rising order."""
         pieces = []
         start = 0

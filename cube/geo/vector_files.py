@@ -185,7 +185,7 @@ def _is_truly_utf8(layer: _GdalLayer, parts: shapefile.Parts) -> bool:
         with warnings.catch_warnings(action="error"):
             _, table = pyogrio.raw.read_arrow(layer.dataset, layer.name, read_geometry=False)
         table.validate(full=True)
-    except (ValueError, Warning):
+    except ValueError, Warning:
         return False
     return True
 

@@ -1,5 +1,7 @@
 """Reading users' shapes: vector files, zips of them, and points in CSV, Excel or Parquet."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,12 +25,12 @@ _LONGEST_EDGE_DEGREES = 0.01
 _LONGEST_EDGE_METRES = 1000
 
 
-def read_vectors(path: Path, crs: str, options: FileOptions = WHOLE_FILE) -> "GeoDataFrame":
+def read_vectors(path: Path, crs: str, options: FileOptions = WHOLE_FILE) -> GeoDataFrame:
     """The features that have a shape, made valid and moved to `crs`, indexed by row from 0."""
     return usable_features(read_stored(path, options, with_key=False), crs)
 
 
-def usable_features(stored: "StoredFeatures", crs: str) -> "GeoDataFrame":
+def usable_features(stored: StoredFeatures, crs: str) -> GeoDataFrame:
     """`read_vectors`, from a file that has been read."""
     path = stored.path
     features = stored.to_geopandas()
@@ -42,7 +44,7 @@ def usable_features(stored: "StoredFeatures", crs: str) -> "GeoDataFrame":
     return features.set_crs(crs, allow_override=True).loc[has_shape]
 
 
-def read_register(path: Path, options: FileOptions = WHOLE_FILE) -> "GeoDataFrame":
+def read_register(path: Path, options: FileOptions = WHOLE_FILE) -> GeoDataFrame:
     """Every row and column as the file has them, in its own CRS, to add results to.
 
     Rows without a shape stay. A GeoPackage's key is a column, and a CSV file's cells are text.
@@ -52,7 +54,7 @@ def read_register(path: Path, options: FileOptions = WHOLE_FILE) -> "GeoDataFram
 
 def read_stored(
     path: Path, options: FileOptions = WHOLE_FILE, with_key: bool = True
-) -> "StoredFeatures":
+) -> StoredFeatures:
     """`read_register` with the shapes left as WKB."""
     # These load pandas and GDAL's vector drivers, which most commands do not need.
     from ..common.tables import is_table

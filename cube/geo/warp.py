@@ -27,7 +27,7 @@ class Lattice(NamedTuple):
     transform: Affine
 
     @classmethod
-    def of(cls, crs: str, transform: Affine, shape: tuple[int, int]) -> tuple["Lattice", Window]:
+    def of(cls, crs: str, transform: Affine, shape: tuple[int, int]) -> tuple[Lattice, Window]:
         """The lattice of a raster, and the raster's place on it."""
         if transform.b or transform.d:
             return cls(crs, transform), Window.whole(shape)

@@ -11,16 +11,16 @@ class Window(NamedTuple):
     right: int
 
     @classmethod
-    def whole(cls, shape: tuple[int, ...]) -> "Window":
+    def whole(cls, shape: tuple[int, ...]) -> Window:
         """All of an array whose last two axes are rows and columns."""
         return cls(0, 0, shape[-2], shape[-1])
 
     @classmethod
-    def square(cls, top: int, left: int, side: int) -> "Window":
+    def square(cls, top: int, left: int, side: int) -> Window:
         return cls(top, left, top + side, left + side)
 
     @classmethod
-    def around(cls, windows: Iterable["Window"]) -> "Window":
+    def around(cls, windows: Iterable[Window]) -> Window:
         """The smallest window that holds all their pixels."""
         filled = [each for each in windows if each.pixels]
         if not filled:
@@ -40,14 +40,14 @@ class Window(NamedTuple):
     def slices(self) -> tuple[slice, slice]:
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
-    def __and__(self, other: "Window") -> "Window":
+    def __and__(self, other: Window) -> Window:
         top = max(self.top, other.top)
         left = max(self.left, other.left)
         bottom = min(self.bottom, other.bottom)
         right = min(self.right, other.right)
         return Window(top, left, max(top, bottom), max(left, right))
 
-    def without(self, other: "Window") -> list["Window"]:
+    def without(self, other: Window) -> list[Window]:
         """The rest of this window, as up to four rectangles."""
         hole = self & other
         if not hole.pixels:
@@ -61,21 +61,21 @@ class Window(NamedTuple):
         )
         return [part for part in rest if part.pixels]
 
-    def shifted(self, rows: int, columns: int) -> "Window":
+    def shifted(self, rows: int, columns: int) -> Window:
         return Window(
             self.top + rows, self.left + columns, self.bottom + rows, self.right + columns
         )
 
-    def padded(self, margin: int) -> "Window":
+    def padded(self, margin: int) -> Window:
         """Larger by `margin` pixels on every side."""
         top, left, bottom, right = self
         return Window(top - margin, left - margin, bottom + margin, right + margin)
 
-    def within(self, outer: "Window") -> tuple[slice, slice]:
+    def within(self, outer: Window) -> tuple[slice, slice]:
         """Where this window lies in an array that holds `outer`."""
         return self.shifted(-outer.top, -outer.left).slices
 
-    def cells(self, height: int, width: int | None = None) -> Iterator["Window"]:
+    def cells(self, height: int, width: int | None = None) -> Iterator[Window]:
         """The cells that this window touches, whole, of a lattice that starts at pixel (0, 0)."""
         width = width or height
         if self.pixels:
@@ -83,11 +83,11 @@ class Window(NamedTuple):
                 for left in range(self.left // width * width, self.right, width):
                     yield Window(top, left, top + height, left + width)
 
-    def tiles(self, height: int, width: int | None = None) -> list["Window"]:
+    def tiles(self, height: int, width: int | None = None) -> list[Window]:
         """This window, cut along the lines of that lattice."""
         return [cell & self for cell in self.cells(height, width)]
 
-    def strips(self, height: int) -> list["Window"]:
+    def strips(self, height: int) -> list[Window]:
         """This window, cut into strips of full width, counted from its own top."""
         tops = range(self.top, self.bottom, height)
         return [self._replace(top=top, bottom=min(top + height, self.bottom)) for top in tops]

@@ -20,7 +20,7 @@ class CodeRuns:
     lengths: np.ndarray
 
     @classmethod
-    def of(cls, pixels: np.ndarray) -> "CodeRuns":
+    def of(cls, pixels: np.ndarray) -> CodeRuns:
         """A run may continue from the end of one row into the next."""
         pixels = pixels.ravel()
         starts = np.flatnonzero(np.concatenate([[True], pixels[1:] != pixels[:-1]]))
@@ -44,6 +44,6 @@ class CodeRuns:
         return bytes(zstd_encode(np.array([self.codes, self.lengths], np.int64).tobytes(), level=1))
 
     @classmethod
-    def unpacked(cls, packed: bytes) -> "CodeRuns":
+    def unpacked(cls, packed: bytes) -> CodeRuns:
         """The inverse of `packed`."""
         return cls(*np.frombuffer(zstd_decode(packed), np.int64).reshape(2, -1))

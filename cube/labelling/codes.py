@@ -29,7 +29,7 @@ class Codes:
     option: str = "--codes"
 
     @classmethod
-    def parse(cls, codes: str | Mapping[Any, str] | None, option: str = "--codes") -> "Codes":
+    def parse(cls, codes: str | Mapping[Any, str] | None, option: str = "--codes") -> Codes:
         """From `0=rice,1=maize`, or from a mapping."""
         if isinstance(codes, str):
             codes = codes.translate(_FULL_WIDTH_MARKS)

@@ -1,5 +1,7 @@
 """Whether labels are of the cube's season. Crops rotate, so another year's would mislead."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections import Counter
@@ -75,7 +77,7 @@ class LabelSeason:
             "labels of that season, or use these all the same with --any-year."
         )
 
-    def rows_in_season(self, features: "GeoDataFrame", path: Path) -> np.ndarray:
+    def rows_in_season(self, features: GeoDataFrame, path: Path) -> np.ndarray:
         """False for rows that a year column, or else a date column, puts in another season."""
         from ..common.tables.headers import plain
 
@@ -129,7 +131,7 @@ def year_of_map(path: StoredFile) -> int | None:
         record = json.loads(tag or "{}")
         names = record.get("periods") or record["months"]
         return record.get("year") or season_year(map(Period.named, names))
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         return None
 
 

@@ -30,7 +30,7 @@ class CroplandMask:
     fingerprint: str
     """Of the file's contents, whatever its name or time."""
 
-    def near(self, window: Window) -> "CroplandMask":
+    def near(self, window: Window) -> CroplandMask:
         """The part that a worker needs for one window."""
         return replace(self, source=self.source.near(self.grid, window))
 

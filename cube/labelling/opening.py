@@ -1,5 +1,7 @@
 """Opening the file that `cube labels` is given, and checking that it fits the cube."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -106,7 +108,7 @@ def _open_shapes(
     return source
 
 
-def _refuse_swapped(register: "StoredFeatures", store: Store) -> None:
+def _refuse_swapped(register: StoredFeatures, store: Store) -> None:
     """West of 90 degrees east, swapped coordinates are valid ones of another place."""
     if not register.crs.is_geographic:
         return

@@ -49,7 +49,7 @@ class RasterLabels:
     footprints: list[BaseGeometry] = field(default_factory=list)
 
     @classmethod
-    def open(cls, path: StoredFile) -> "RasterLabels":
+    def open(cls, path: StoredFile) -> RasterLabels:
         """A local map, which must have a CRS and one band."""
         with open_raster(path) as raster:
             place_of(raster)
@@ -65,7 +65,7 @@ class RasterLabels:
         """Whether its files are on this computer."""
         return any("://" not in href for href in self.hrefs)
 
-    def near(self, grid: GeoBox, tile: Window) -> "RasterLabels":
+    def near(self, grid: GeoBox, tile: Window) -> RasterLabels:
         """The part of the source that a worker needs for one tile."""
         if not self.footprints:
             return self

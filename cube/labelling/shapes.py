@@ -1,5 +1,7 @@
 """Labels from polygons or points."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,7 +35,7 @@ class ShapeLabels:
     names: dict[int, str]
 
     @classmethod
-    def of(cls, features: "GeoDataFrame", values: list[str | None], grid: GeoBox) -> "ShapeLabels":
+    def of(cls, features: GeoDataFrame, values: list[str | None], grid: GeoBox) -> ShapeLabels:
         """Features in the grid's CRS, with the value of each, or None."""
         names = sorted({value for value in values if value}, key=_numbers_by_size)
         codes = {name: code for code, name in enumerate(names)}
@@ -59,7 +61,7 @@ class ShapeLabels:
         """The positions of the shapes that touch an outline, given in pixel coordinates."""
         return self._tree.query(outline, "intersects")
 
-    def near(self, grid: GeoBox, tile: Window) -> "ShapeLabels":
+    def near(self, grid: GeoBox, tile: Window) -> ShapeLabels:
         """The part of the source that a worker needs for one tile."""
         touching = self._tree.query(box(tile))
         return ShapeLabels(self.shapes[touching], self.codes[touching], {})
@@ -78,7 +80,7 @@ class ShapeLabels:
         return CodeRuns.of(pixels)
 
 
-def class_column(features: "GeoDataFrame", column: str | None, path: Path) -> str:
+def class_column(features: GeoDataFrame, column: str | None, path: Path) -> str:
     """The column that `--column` names, or else the only one that can hold the class."""
     from ..common.tables import column_named
     from ..common.tables.coordinates import PLACE_NAMES

@@ -30,7 +30,7 @@ class LabelStack:
         names: str | Sequence[str] | None,
         option: str = "--labels",
         weights: FusionWeights | None = None,
-    ) -> "LabelStack":
+    ) -> LabelStack:
         """The named sources. With several in the cube there is no default: one may be a check."""
         names = parse_names(names)
         store.require_labels(names)

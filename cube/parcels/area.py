@@ -22,7 +22,7 @@ class Area(BaseModel):
     """Well-known text, in kilometres east and north of `centre`."""
 
     @classmethod
-    def around(cls, parcels: pd.DataFrame) -> "Area":
+    def around(cls, parcels: pd.DataFrame) -> Area:
         """The area that these parcels stand for."""
         lon, lat = parcels[["lon", "lat"]].to_numpy(float).T
         middle = np.angle(np.exp(1j * np.radians(lon)).mean(), deg=True)

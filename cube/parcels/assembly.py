@@ -48,9 +48,7 @@ class ParcelRows:
     """What was added to reflectance, in counts, if the user said."""
 
     @classmethod
-    def of(
-        cls, source: Path, rows: pa.Table, until: date | None, offset: int | None
-    ) -> "ParcelRows":
+    def of(cls, source: Path, rows: pa.Table, until: date | None, offset: int | None) -> ParcelRows:
         """Rows dated after `until` are dropped before anything looks at them."""
         if rows["id"].null_count:
             raise CubeError(

@@ -45,12 +45,12 @@ class ParcelFile:
     @classmethod
     def at(
         cls,
-        path: "str | Path | ParcelFile",
+        path: str | Path | ParcelFile,
         layer: str | None = None,
         where: str | None = None,
         encoding: str | None = None,
         offset: int | None = None,
-    ) -> "ParcelFile":
+    ) -> ParcelFile:
         """From a command's options."""
         if isinstance(path, ParcelFile):
             return path
@@ -89,7 +89,7 @@ class ParcelFile:
             if is_parquet(self.path):
                 return pq.read_metadata(self.path).num_rows
             return self.path.stat().st_size // _CSV_BYTES_A_ROW
-        except (OSError, pa.ArrowException):
+        except OSError, pa.ArrowException:
             return 0  # Reading it will say what is wrong.
 
     def _batches(self, ignored: Collection[str] = ()) -> Iterator[pa.Table]:

@@ -54,7 +54,7 @@ class Register:
     """Which of `values` holds shapes."""
 
     @classmethod
-    def read(cls, file: ParcelFile, days: Days = (date.min, date.max)) -> "Register":
+    def read(cls, file: ParcelFile, days: Days = (date.min, date.max)) -> Register:
         """Where a parcel's rows differ, those of these days count."""
         geometry = _geometry_column(file)
         names = [*_other_columns(file.header, geometry), *filter(None, [geometry])]

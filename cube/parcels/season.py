@@ -22,7 +22,7 @@ _WAIT_DAYS = (12, 20)
 _LONG_SILENCE = timedelta(days=30)
 _SHARE_OF_BEST_SEASON = 1 / 3
 
-Days = tuple[date, date]
+type Days = tuple[date, date]
 """A first and a last day."""
 
 
@@ -59,7 +59,7 @@ def _in_leap_year(text: str) -> date:
     try:
         month, day = re.sub(r"^\d{4}-", "", text).split("-")
         return date(2000, int(month), int(day))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise CubeError(
             f"The checkpoint '{text}' is not a month and day. Write them like 05-31,06-30."
         ) from None
@@ -75,7 +75,7 @@ class Season:
             raise CubeError(f"{self.year} is not a year of satellite images. Write it like 2019.")
 
     @classmethod
-    def around(cls, day: date, month_days: tuple[str, ...]) -> "Season":
+    def around(cls, day: date, month_days: tuple[str, ...]) -> Season:
         """The season whose checkpoints lie nearest to a day."""
 
         def distance(season: Season) -> timedelta:
@@ -84,7 +84,7 @@ class Season:
         return min((cls(day.year + shift, month_days) for shift in (0, -1, 1)), key=distance)
 
     @classmethod
-    def covered(cls, table: DatedRows, month_days: tuple[str, ...]) -> list["Season"]:
+    def covered(cls, table: DatedRows, month_days: tuple[str, ...]) -> list[Season]:
         """The seasons, earliest first, that have any of the table's dates among their own."""
         if not table.dates.size:
             return []
@@ -93,7 +93,7 @@ class Season:
         return [season for season in seasons if season.covered_by(table)]
 
     @classmethod
-    def of(cls, table: DatedRows, month_days: tuple[str, ...]) -> "Season":
+    def of(cls, table: DatedRows, month_days: tuple[str, ...]) -> Season:
         """The latest season that the table covers well."""
         if not table.dates.size:
             raise CubeError(f"{table.source} has no observations to work with.")

@@ -39,7 +39,7 @@ class Series:
     """The cloudy share of the parcel; NaN where the table does not say."""
 
     @classmethod
-    def empty(cls, columns: tuple[str, ...]) -> "Series":
+    def empty(cls, columns: tuple[str, ...]) -> Series:
         """Of a sensor that a table lacks."""
         values = np.empty((0, len(columns)), np.float32)
         return cls(columns, np.empty(0, int), np.empty(0, "M8[D]"), values, np.empty(0, np.float32))
@@ -52,7 +52,7 @@ class Series:
     def by_column(self) -> dict[str, np.ndarray]:
         return dict(zip(self.columns, self.values.T, strict=True))
 
-    def with_columns(self, names: Sequence[str]) -> "Series":
+    def with_columns(self, names: Sequence[str]) -> Series:
         """With empty columns for those of `names` that it lacks."""
         lacking = tuple(name for name in names if name not in self.columns)
         if not lacking:
@@ -60,7 +60,7 @@ class Series:
         values = np.pad(self.values, ((0, 0), (0, len(lacking))), constant_values=np.nan)
         return replace(self, columns=self.columns + lacking, values=values)
 
-    def where(self, keep: np.ndarray) -> "Series":
+    def where(self, keep: np.ndarray) -> Series:
         """The observations that `keep` indexes."""
         parts = (self.parcel, self.dates, self.values, self.cloud)
         return Series(self.columns, *(part[keep] for part in parts))
@@ -74,7 +74,7 @@ class ParcelTable:
     series: dict[str, Series]
 
     @classmethod
-    def joined(cls, tables: Sequence["ParcelTable"]) -> "ParcelTable":
+    def joined(cls, tables: Sequence[ParcelTable]) -> ParcelTable:
         """The tables' parcels, one table after another. Columns that one lacks are empty there."""
         starts = np.cumsum([0, *map(len, tables)])
         pieces: dict[str, list[Series]] = {sensor: [] for sensor in SENSORS}
@@ -94,7 +94,7 @@ class ParcelTable:
         each = [np.unique(series.dates) for series in self.series.values()]
         return np.unique(np.concatenate([np.empty(0, "M8[D]"), *each]))
 
-    def select(self, keep: np.ndarray) -> "ParcelTable":
+    def select(self, keep: np.ndarray) -> ParcelTable:
         """The parcels where `keep` is true."""
         keep = np.asarray(keep, bool)
         renumbered = np.cumsum(keep) - 1
@@ -102,12 +102,12 @@ class ParcelTable:
         series = {name: replace(own, parcel=renumbered[own.parcel]) for name, own in kept.items()}
         return ParcelTable(self.source, self.parcels.loc[keep].reset_index(drop=True), series)
 
-    def observing(self, keep: np.ndarray) -> "ParcelTable":
+    def observing(self, keep: np.ndarray) -> ParcelTable:
         """Every parcel, with observations only where `keep` is true."""
         series = {name: own.where(keep[own.parcel]) for name, own in self.series.items()}
         return replace(self, series=series)
 
-    def between(self, first: date, last: date) -> "ParcelTable":
+    def between(self, first: date, last: date) -> ParcelTable:
         """Every parcel, with its observations of these days. A sensor left with none is dropped."""
         series = {}
         for name, own in self.series.items():
@@ -116,12 +116,12 @@ class ParcelTable:
                 series[name] = own if keep.all() else own.where(keep)
         return replace(self, series=series)
 
-    def only(self, sensors: Collection[str]) -> "ParcelTable":
+    def only(self, sensors: Collection[str]) -> ParcelTable:
         """Every parcel, with its observations by these sensors."""
         series = {name: own for name, own in self.series.items() if name in sensors}
         return replace(self, series=series)
 
-    def shifted(self, days: int) -> "ParcelTable":
+    def shifted(self, days: int) -> ParcelTable:
         """With every observation dated this much later."""
         shift = np.timedelta64(days, "D")
         series = {name: replace(own, dates=own.dates + shift) for name, own in self.series.items()}

@@ -3,6 +3,8 @@
 Matplotlib is imported for the first picture, and not by `cube.open`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -40,24 +42,24 @@ class CropAccessor:
         """The names that `show`, `explore` and `export` take, besides a map's path."""
         return layers.names(self._view().store)
 
-    def show(self, layer: str | Path, months: When = None) -> "Figure":
+    def show(self, layer: str | Path, months: When = None) -> Figure:
         """Any layer, by period if it has periods."""
         from . import pictures
 
         view = self._view(months)
         return pictures.show(view, self._layer(view, layer))
 
-    def true_colour(self, months: When = None) -> "Figure":
+    def true_colour(self, months: When = None) -> Figure:
         """Red, green and blue."""
         return self.show("true_colour", months)
 
-    def false_colour(self, months: When = None) -> "Figure":
+    def false_colour(self, months: When = None) -> Figure:
         """Short-wave infrared, near infrared and red, in which crops differ most."""
         return self.show("false_colour", months)
 
     def index(
         self, name: str = "NDVI", months: When = None, limits: Sequence[float] | None = None
-    ) -> "Figure":
+    ) -> Figure:
         """Any band or index. `limits` are the ends of the colour scale."""
         from . import pictures
 
@@ -66,13 +68,13 @@ class CropAccessor:
         self._require_not_added(view, channel)
         return pictures.show(view, layers.channel(view.store, channel, limits))
 
-    def gaps(self, months: When = None, sensor: str = "s2") -> "Figure":
+    def gaps(self, months: When = None, sensor: str = "s2") -> Figure:
         """How many usable acquisitions each pixel had, and the share of the region with none."""
         from . import pictures
 
         return pictures.gaps(self._view(months), SENSORS[_only(parse_sensors(sensor), "sensor")])
 
-    def labels(self, names: Names = None) -> "Figure":
+    def labels(self, names: Names = None) -> Figure:
         """Label sources side by side; by default, all of them."""
         from . import pictures
 
@@ -80,7 +82,7 @@ class CropAccessor:
         shown = [layers.labels(view.store, name) for name in _sources(view, names)]
         return pictures.side_by_side(view, shown)
 
-    def conflicts(self, names: Names = None) -> "Figure":
+    def conflicts(self, names: Names = None) -> Figure:
         """Where label sources, in order of priority, agree and differ."""
         from . import pictures
 
@@ -89,7 +91,7 @@ class CropAccessor:
 
     def prediction(
         self, *maps: NamesOrPaths, labels: str | None = None, quality: bool = True
-    ) -> "Figure":
+    ) -> Figure:
         """Maps from `cube predict` beside a label source; by default the cube's first, if any.
 
         With `quality`, also the MAP.quality.tif that lies beside each map.
@@ -107,7 +109,7 @@ class CropAccessor:
 
     def trajectories(
         self, channels: Names = None, labels: str | None = None, classes: Names = None
-    ) -> "Figure":
+    ) -> Figure:
         """Each class through the season, or only `classes`.
 
         By default NDVI, LSWI and VH, and the first label source.
@@ -117,7 +119,7 @@ class CropAccessor:
         view = self._view()
         return curves.trajectories(view, channels, _sources(view, labels)[0], classes)
 
-    def history(self, place: Any = None, channels: Names = None) -> "Figure":
+    def history(self, place: Any = None, channels: Names = None) -> Figure:
         """The season at (longitude, latitude), a shape in degrees, or a GeoDataFrame's fields.
 
         Several places are pooled in one curve. With no place, that of the selection.

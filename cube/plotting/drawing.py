@@ -1,5 +1,7 @@
 """Drawing class maps and composites. Matplotlib is imported for the first figure."""
 
+from __future__ import annotations
+
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -27,7 +29,7 @@ _TITLE_CHARACTERS_AN_INCH = 10.5
 
 def panel_grid(
     rows: int, titles: Sequence[str], size: tuple[float, float]
-) -> tuple["Picture", np.ndarray]:
+) -> tuple[Picture, np.ndarray]:
     """A figure, and its axes shaped (row, column): panels of `size` inches under their titles."""
     from .figure import Picture
 
@@ -39,7 +41,7 @@ def panel_grid(
     return figure, axes
 
 
-def map_grid(rows: int, titles: Sequence[str], side: float) -> tuple["Picture", np.ndarray]:
+def map_grid(rows: int, titles: Sequence[str], side: float) -> tuple[Picture, np.ndarray]:
     """A `panel_grid` of square panels without ticks."""
     figure, axes = panel_grid(rows, titles, (side, side))
     for panel in axes.flat:
@@ -47,13 +49,13 @@ def map_grid(rows: int, titles: Sequence[str], side: float) -> tuple["Picture", 
     return figure, axes
 
 
-def panels(*titles: str) -> tuple["Picture", list["Axes"]]:
+def panels(*titles: str) -> tuple[Picture, list[Axes]]:
     """One row of map panels."""
     figure, axes = map_grid(1, titles, _MAP_INCHES)
     return figure, list(axes[0])
 
 
-def set_title(axes: "Axes", title: str, inches: float) -> None:
+def set_title(axes: Axes, title: str, inches: float) -> None:
     """A title that is wrapped to a panel of this width."""
     axes.set_title(fitted(title, inches), fontsize=11)
 
@@ -64,7 +66,7 @@ def title_inches(titles: Sequence[str], inches: float) -> float:
     return (lines + 1) * _TITLE_LINE_INCHES
 
 
-def draw_coordinates(axes: "Axes", unit: str, inches: float = _MAP_INCHES) -> None:
+def draw_coordinates(axes: Axes, unit: str, inches: float = _MAP_INCHES) -> None:
     """A few round map coordinates, along the outer edges of a grid of panels this wide."""
     axes.set_xlabel(f"x ({unit})", fontsize=8)
     axes.set_ylabel(f"y ({unit})", fontsize=8)
@@ -74,7 +76,7 @@ def draw_coordinates(axes: "Axes", unit: str, inches: float = _MAP_INCHES) -> No
     axes.label_outer(remove_inner_ticks=True)
 
 
-def ground_aspect(grid: "GeoBox") -> float:
+def ground_aspect(grid: GeoBox) -> float:
     """How much longer a unit of y is than one of x: degrees of longitude shrink towards a pole."""
     if not (grid.crs and grid.crs.geographic):
         return 1
@@ -110,7 +112,7 @@ def stretched(reflectance: np.ndarray, ceilings: Mapping[str, float]) -> np.ndar
 
 
 def draw_classes(
-    axes: "Axes",
+    axes: Axes,
     classes: np.ndarray,
     legend: Legend,
     colours: Sequence[str] | None = None,

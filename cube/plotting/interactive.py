@@ -30,7 +30,7 @@ _LARGEST_SCREEN = 4096
 _BLANK = np.zeros((1, 1, 4), np.uint8)
 _PANEL_LAYOUT = {"padding": "6px", "width": "320px"}
 
-Bounds = Sequence[Sequence[float]]
+type Bounds = Sequence[Sequence[float]]
 """Leaflet's ((south, west), (north, east))."""
 
 

@@ -1,5 +1,7 @@
 """`cube.open`: a cube's dataset, with the accessor that draws it."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +11,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def open(cube: str | Path, /) -> "xr.Dataset":
+def open(cube: str | Path, /) -> xr.Dataset:
     """Open a cube lazily, in physical units, with `features` derived from what is stored.
 
     Its `.crop` accessor draws, explores and exports it.

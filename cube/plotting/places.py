@@ -65,7 +65,7 @@ def _as_shape(place: Any) -> BaseGeometry:
 def _in_degrees(view: View, place: Any) -> BaseGeometry:
     try:
         shape = _as_shape(place)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         shape = shapely.Point()
     if shape.is_empty:
         raise CubeError(

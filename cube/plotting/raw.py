@@ -4,6 +4,8 @@ stackstac lays out the array, and the build's own reader fills it. So offsets, m
 failed reads are treated exactly as a build treats them.
 """
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -53,7 +55,7 @@ def raw_scenes(
     layer: str | None = None,
     where: str | None = None,
     encoding: str | None = None,
-) -> "xr.DataArray":
+) -> xr.DataArray:
     """The acquisitions that `build` would composite, shaped (time, band, y, x) on its grid.
 
     Values are reflectance or decibels, and NaN where unobserved. Only the catalog is read until
@@ -179,7 +181,7 @@ class _BandReader:
     band: str
 
     @classmethod
-    def at(cls, source: _AcquisitionReader, *, url: str, **ignored: Any) -> "_BandReader":
+    def at(cls, source: _AcquisitionReader, *, url: str, **ignored: Any) -> _BandReader:
         number, band = url.split("/")
         return cls(source, int(number), band)
 

@@ -1,5 +1,7 @@
 """Whether a dataset still holds what its cube stores, which is all that `.crop` can show."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 from ..common.errors import CubeError
@@ -16,7 +18,7 @@ _SELECTIONS = ("getitem-", "transpose-", "rechunk-")
 _SAMPLE_SIDE = 4
 
 
-def store_of(dataset: "xr.Dataset") -> Store:
+def store_of(dataset: xr.Dataset) -> Store:
     """The cube that `dataset` is a selection of. Variables that the user added do not count.
 
     A lazy variable is judged by its graph, and one in memory is compared in full.
@@ -59,12 +61,12 @@ def not_stored(what: str) -> CubeError:
     )
 
 
-def _is_located(own: "xr.DataArray", stored: "xr.DataArray", dataset: "xr.Dataset") -> bool:
+def _is_located(own: xr.DataArray, stored: xr.DataArray, dataset: xr.Dataset) -> bool:
     kept = {name for name in stored.dims if name in dataset.dims}
     return set(own.dims) == kept and all(name in own.coords for name in stored.dims)
 
 
-def _selected_from(own: "xr.DataArray", origin: Origin) -> str | None:
+def _selected_from(own: xr.DataArray, origin: Origin) -> str | None:
     """The Dask array that `own` only selects from; None if its values are in memory."""
     layer = own.data.name if own.chunks else None
     while layer and layer != origin.array and layer.startswith(_SELECTIONS):
@@ -75,14 +77,14 @@ def _selected_from(own: "xr.DataArray", origin: Origin) -> str | None:
     return layer
 
 
-def _is_in_place(own: "xr.DataArray", stored: "xr.DataArray") -> bool:
+def _is_in_place(own: xr.DataArray, stored: xr.DataArray) -> bool:
     """New coordinates, as from `.reindex`, move values and leave no sign in the graph."""
     if own.data.name == own.encoding[ORIGIN].array:
         return all(own.indexes[name].equals(stored.indexes[name]) for name in stored.dims)
     return all(_equal(_sample(own, share), stored) for share in (0, 0.5, 1))
 
 
-def _sample(own: "xr.DataArray", share: float) -> "xr.DataArray":
+def _sample(own: xr.DataArray, share: float) -> xr.DataArray:
     """A few pixels, this far along the diagonal."""
     for name in {"x", "y"}.intersection(own.dims):
         first = round(share * max(own.sizes[name] - _SAMPLE_SIDE, 0))
@@ -90,7 +92,7 @@ def _sample(own: "xr.DataArray", share: float) -> "xr.DataArray":
     return own
 
 
-def _equal(own: "xr.DataArray", stored: "xr.DataArray") -> bool:
+def _equal(own: xr.DataArray, stored: xr.DataArray) -> bool:
     try:
         there = stored.sel({name: own[name].values for name in stored.dims})
     except KeyError:

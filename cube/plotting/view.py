@@ -1,5 +1,7 @@
 """The part of a cube that is being looked at."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Sequence
@@ -49,7 +51,7 @@ class View:
         return cls(store, range(height), range(width), store.periods())
 
     @classmethod
-    def of(cls, dataset: "xr.Dataset") -> Self:
+    def of(cls, dataset: xr.Dataset) -> Self:
         """What `.sel` and `.isel` have left of a dataset from `cube.open`."""
         store = store_of(dataset)
         to_pixels = ~store.grid.transform

@@ -119,7 +119,7 @@ def _reserved_for_training(counts: np.ndarray) -> np.ndarray:
     most_concentrated_first = np.argsort(-counts.max(0) / counts.sum(0), kind="stable")
     for label in most_concentrated_first:
         if 2 * counts[reserved, label].sum() < counts[richest[label], label]:
-            reserved.append(richest[label])
+            reserved.append(int(richest[label]))
     return np.unique(reserved)
 
 

@@ -13,7 +13,7 @@ from ..common.files import fingerprint
 from ..store.metadata import PROVENANCE
 from ..store.store import Store
 
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 
 def cached_arrays(store: Store, name: str, inputs: object, derive: Callable[[], Arrays]) -> Arrays:

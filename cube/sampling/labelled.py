@@ -34,7 +34,7 @@ class LabelledCube:
     @classmethod
     def of(
         cls, stack: LabelStack, split: str | None, periods: Sequence[Period] | None = None
-    ) -> "LabelledCube":
+    ) -> LabelledCube:
         """A cube on its own, with all its bands."""
         store = stack.store
         periods = tuple(periods or store.periods())

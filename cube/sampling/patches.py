@@ -26,8 +26,8 @@ from .split import DEFAULT_SPLIT
 LARGEST_PATCH = 1024
 _CHUNK_IMAGES_KEPT = 256  # About 300 MB.
 
-Patch = dict[str, np.ndarray]
-_Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
+type Patch = dict[str, np.ndarray]
+type _Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Optical counts, radar counts and label sources."""
 
 
@@ -57,7 +57,7 @@ class Patches:
         subset: int | None,
         side: int,
         found: Sequence[tuple[np.ndarray, np.ndarray]],
-    ) -> "Patches":
+    ) -> Patches:
         """From what `PatchIndex.patches` found in each cube."""
         places = [np.insert(corners, 0, number, 1) for number, (corners, _) in enumerate(found)]
         labelled = [pixels for _, pixels in found]

@@ -30,7 +30,7 @@ _MARGIN = 24
 _CLOUD_SHARES = (0.05, 0.45, 0.2, 0.6, 0.0, 0.3, 0.7, 0.15)
 _RADAR_NODATA = -32768
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 def simulate(

@@ -68,7 +68,7 @@ class Landscape:
     traits: dict[str, np.ndarray]
 
     @classmethod
-    def generate(cls, side: int, random: np.random.Generator) -> "Landscape":
+    def generate(cls, side: int, random: np.random.Generator) -> Landscape:
         """Districts of strip fields, over a square of `side` pixels."""
         shares = np.array([cover.share for cover in COVERS])
         fields = [shapely.Polygon()]

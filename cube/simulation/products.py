@@ -37,7 +37,7 @@ _METADATA = """<?xml version="1.0" encoding="UTF-8"?>
 </n1:Level-2A_User_Product>
 """
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 def write_products(simulation: Simulation, folder: Path, block: int = 1024) -> list[Json]:

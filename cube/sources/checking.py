@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from dask.system import CPU_COUNT
 
@@ -26,9 +26,8 @@ from .scenes.scene import Scene
 OFFSET_OPTION = "--offset"
 _SCENES_IN_A_JOB = 64
 
-Checks = Mapping[str, Mapping[str, Any]]
+type Checks = Mapping[str, Mapping[str, Any]]
 """Findings as JSON, under a key made of what they depend on."""
-Result = TypeVar("Result")
 
 
 class _Job(NamedTuple):
@@ -65,7 +64,7 @@ def check_scenes(
     return _settled(checked, skip_unreadable), checks
 
 
-def read_scenes(
+def read_scenes[Result](
     work: Callable[[list[Scene]], Result], scenes: Sequence[Scene], skip_unreadable: bool
 ) -> tuple[Result, tuple[str, ...]]:
     """`work` done on the scenes that can be read, and the ids of the others."""

@@ -65,7 +65,7 @@ class FoundScenes:
 
     def checked(
         self, reader: Reader | None, known: Checks | None = None, runner: Runner | None = None
-    ) -> "FoundScenes":
+    ) -> FoundScenes:
         """With each scene's contents identified, and its units and offset held against its pixels.
 
         `known` is the `checks` of an earlier run, whose scenes are not read again. Without a

@@ -65,7 +65,7 @@ def _read_remote(href: str, start: int, stop: int, provider: Provider | None) ->
     access = provider.s3
     try:
         return get(_own_store(bucket, access.region, *s3_settings(access), os.getpid()))
-    except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
+    except exceptions.PermissionDeniedError, exceptions.UnauthenticatedError:
         raise CubeError(
             f"Access to {href} was denied. Check {access.key_variable} and "
             f"{access.secret_variable}: keys expire, and new ones come from {access.keys_from}."

@@ -17,7 +17,7 @@ from .metadata import ROOT, write_metadata
 from .overviews import Pyramid
 from .store import Store
 
-Paint = Callable[[Any, Window, Any], np.ndarray]
+type Paint = Callable[[Any, Window, Any], np.ndarray]
 """`paint(shared, tile, job)` runs on a worker, and returns the tile's classes as uint8."""
 
 _TASK = "classes"

@@ -1,5 +1,7 @@
 """A cube as a lazy xarray Dataset."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -54,7 +56,7 @@ def _read_block(source: _StoredArray, place: tuple[slice, ...]) -> np.ndarray:
     return array.read(window, source.store.time_index(period))[None]
 
 
-def open_dataset(cube: CubeLike, /) -> "xr.Dataset":
+def open_dataset(cube: CubeLike, /) -> xr.Dataset:
     """Open a cube lazily, in physical units, with `features` derived from what is stored."""
     import dask.array as da
     import rioxarray  # noqa: F401 - gives the result its `.rio` accessor
@@ -93,7 +95,7 @@ def open_dataset(cube: CubeLike, /) -> "xr.Dataset":
     return dataset
 
 
-def _described(store: Store) -> "xr.Dataset":
+def _described(store: Store) -> xr.Dataset:
     """What xarray makes of the cube's metadata: coordinates and attributes, but no pixels."""
     import xarray as xr
     from zarr.core.buffer.cpu import Buffer

@@ -21,7 +21,7 @@ class CubeFiles:
     draft: Storage | None = None
 
     @classmethod
-    def of(cls, storage: Storage) -> "CubeFiles":
+    def of(cls, storage: Storage) -> CubeFiles:
         return cls(storage, draft_being_published(storage))
 
     def get(self, key: str) -> bytes | None:

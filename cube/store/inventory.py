@@ -15,7 +15,7 @@ class Seal(NamedTuple):
     """The hash of the shard's checksums and index. Shards written in format 1 have none."""
 
 
-Inventory = dict[str, Seal]
+type Inventory = dict[str, Seal]
 """By each shard's key."""
 
 

@@ -45,11 +45,11 @@ class Layout:
     def folder(self) -> str:
         return group_prefix(self.factor) + self.name
 
-    def overview(self, factor: int) -> "Layout":
+    def overview(self, factor: int) -> Layout:
         shape = reduced_window(Window.whole(self.shape), factor).shape
         return replace(self, shape=shape, tile=self.tile // factor, factor=factor)
 
-    def levels(self) -> list["Layout"]:
+    def levels(self) -> list[Layout]:
         """The array itself, and then its overviews."""
         return [self, *map(self.overview, OVERVIEW_FACTORS)]
 

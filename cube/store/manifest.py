@@ -105,5 +105,5 @@ class Manifest(_Frozen):
     def stored_periods(self) -> tuple[Period, ...]:
         return tuple(Period.named(name, self.period) for name in self.periods)
 
-    def changed(self, **fields: Any) -> "Manifest":
+    def changed(self, **fields: Any) -> Manifest:
         return self.model_copy(update=fields)

@@ -44,7 +44,7 @@ def _parsed(fields: Any, files: CubeFiles) -> Manifest | None:
             return Manifest.model_validate(format_1.migrated(fields))
         checksum = fields.pop("checksum")
         return Manifest.model_validate(fields) if checksum == fingerprint(fields) else None
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return None
 
 

@@ -15,7 +15,7 @@ SUBSETS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
 _GEOREFERENCED = {"grid_mapping": "spatial_ref", "coordinates": "spatial_ref"}
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 def measurements(manifest: Manifest, sensor: Sensor) -> Layout:

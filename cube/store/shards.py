@@ -209,7 +209,7 @@ class ShardedArray:
     def _decode(self, key: str, content: bytes, out: np.ndarray) -> np.ndarray:
         try:
             imagecodecs.blosc_decode(content, numthreads=1, out=out.data.cast("B"))
-        except (RuntimeError, ValueError):
+        except RuntimeError, ValueError:
             raise self.cube.fault(key, self.layout) from None
         return out
 

@@ -41,7 +41,7 @@ class Store(Snapshot):
     """Set while `edit` holds the cube against other writers."""
 
     @classmethod
-    def open(cls, cube: CubeLike, *, unfinished: bool = False) -> "Store":
+    def open(cls, cube: CubeLike, *, unfinished: bool = False) -> Store:
         """The cube as it is now."""
         if isinstance(cube, OpenedCube):
             cube = location_of(cube)
@@ -53,7 +53,7 @@ class Store(Snapshot):
         return store
 
     @classmethod
-    def find(cls, storage: Storage) -> "Store | None":
+    def find(cls, storage: Storage) -> Store | None:
         """The cube that is there, finished or not."""
         files = CubeFiles.of(storage)
         manifest = read_manifest(files)
@@ -61,7 +61,7 @@ class Store(Snapshot):
 
     @classmethod
     @contextmanager
-    def edit(cls, cube: CubeLike, *, wait: bool = False) -> Iterator["Store"]:
+    def edit(cls, cube: CubeLike, *, wait: bool = False) -> Iterator[Store]:
         """A finished cube, held against other writers."""
         location = cls.open(cube).location
         with claim_cube(location, wait=wait) as claim:

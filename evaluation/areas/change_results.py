@@ -15,7 +15,7 @@ from ..result_files import has_shapes
 from ..zones import WHOLE_MAP, Zones
 from .results import abridged_table
 
-Transitions = dict[str, dict[str, float]]
+type Transitions = dict[str, dict[str, float]]
 """Hectares by the earlier class and then the later one. Pairs that do not occur are left out."""
 
 

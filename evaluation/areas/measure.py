@@ -46,7 +46,7 @@ class Reference:
         layer: str | None,
         options: FileOptions,
         has_zones: bool,
-    ) -> "Reference | None":
+    ) -> Reference | None:
         """A command's `--layer` and `--where` go with its zones if it has any."""
         if path is None:
             return None

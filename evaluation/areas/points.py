@@ -39,7 +39,7 @@ class ReferencePoints:
     """Each point's row and column on the map."""
 
     @classmethod
-    def read(cls, path: str | Path, map: ClassMap, options: FileOptions) -> "ReferencePoints":
+    def read(cls, path: str | Path, map: ClassMap, options: FileOptions) -> ReferencePoints:
         """From a table or a vector file. Points with no place, or listed twice, are refused."""
         path = Path(path).expanduser()
         rows: Any = _read_rows(path, options)

@@ -51,7 +51,7 @@ class CalibratedRun(ParcelRun):
     """Oldest first. Training makes one for each of its seasons, starting with the latest."""
 
     @classmethod
-    def open(cls, folder: str | Path, device: str | None = None) -> "CalibratedRun":
+    def open(cls, folder: str | Path, device: str | None = None) -> CalibratedRun:
         folder = Path(folder).expanduser()
         run = ParcelRun.load(folder, choose_device(device))
         calibrations = _read_calibrations(folder)

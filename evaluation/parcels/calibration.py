@@ -58,7 +58,7 @@ class ParcelEvidence(NamedTuple):
     """The quartile of the number of usable optical dates."""
     signatures: Signatures
 
-    def of(self, parcels: np.ndarray) -> "ParcelEvidence":
+    def of(self, parcels: np.ndarray) -> ParcelEvidence:
         """For some of the parcels."""
         arrays = (self.logits, self.observations, self.bins)
         return ParcelEvidence(
@@ -100,7 +100,7 @@ class Calibration(BaseModel):
     @classmethod
     def without_sample(
         cls, *, temperatures: tuple[float, ...], scope: Scope, control: Control
-    ) -> "Calibration":
+    ) -> Calibration:
         """Where no label was held back: it gives confidences, but accepts nothing."""
         return cls(
             scope=scope,
@@ -123,7 +123,7 @@ class Calibration(BaseModel):
         temperatures: tuple[float, ...],
         scope: Scope,
         control: Control,
-    ) -> "Calibration":
+    ) -> Calibration:
         """Choose thresholds on parcels that fitted neither the model nor the temperatures."""
         names, blocks = np.unique(blocks, return_inverse=True)
         predicted = evidence.logits.argmax(-1)

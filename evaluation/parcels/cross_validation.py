@@ -32,7 +32,7 @@ class OutOfFoldRun(CalibratedRun):
     held_out: pd.DataFrame
 
     @classmethod
-    def of(cls, run: CalibratedRun, season: Season) -> "OutOfFoldRun":
+    def of(cls, run: CalibratedRun, season: Season) -> OutOfFoldRun:
         try:
             rows = pd.read_parquet(run.folder / OUT_OF_FOLD)
         except (OSError, pa.ArrowException) as error:

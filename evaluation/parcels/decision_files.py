@@ -106,7 +106,7 @@ def _same(existing: Path, new: Path) -> bool:
         if suffix == ".gpkg":
             old, fresh = (gpd.read_file(path, layer=_LAYER) for path in (existing, new))
             return old.equals(fresh) and old.crs == fresh.crs
-    except (DataSourceError, DataLayerError, ValueError, BadZipFile):
+    except DataSourceError, DataLayerError, ValueError, BadZipFile:
         return False
     return filecmp.cmp(existing, new, shallow=False)
 

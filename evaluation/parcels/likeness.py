@@ -43,7 +43,7 @@ class Signatures:
     @classmethod
     def of(
         cls, table: ParcelTable, bands: Mapping[str, Sequence[str]], days: Sequence[date]
-    ) -> "Signatures":
+    ) -> Signatures:
         """For these bands of each sensor, up to each of the days, which must be in order."""
         ends = np.array(days, "M8[D]")
         sensors = []
@@ -57,7 +57,7 @@ class Signatures:
         arrays = (np.concatenate(parts, axis=2) for parts in zip(*summaries, strict=True))
         return cls(tuple(chain.from_iterable(bands.values())), tuple(sensors), *arrays)
 
-    def __getitem__(self, index: object) -> "Signatures":
+    def __getitem__(self, index: object) -> Signatures:
         arrays = (self.counts, self.lowest, self.mean)
         return Signatures(self.bands, self.sensors, *(array[index] for array in arrays))  # pyright: ignore
 
@@ -103,7 +103,7 @@ class Ellipsoid(BaseModel):
     radius: float
 
     @classmethod
-    def around(cls, values: np.ndarray) -> "Ellipsoid":
+    def around(cls, values: np.ndarray) -> Ellipsoid:
         """The ellipsoid of a sample."""
         centre, whitening, core = sample_core(values)
         distances = _distances(values, centre, whitening)

@@ -20,7 +20,7 @@ class BootstrapScore(BaseModel):
     interval: tuple[float, float] | None
 
     @classmethod
-    def of(cls, blocks: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> "BootstrapScore":
+    def of(cls, blocks: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> BootstrapScore:
         """From additive counts with a row for each block, and a score of their sums."""
         with np.errstate(invalid="ignore", divide="ignore"):
             value = float(score(blocks.sum(0, keepdims=True))[0])

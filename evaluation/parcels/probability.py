@@ -53,7 +53,7 @@ class ProbabilitySums(NamedTuple):
     @classmethod
     def of(
         cls, probabilities: np.ndarray, labels: np.ndarray, blocks: np.ndarray
-    ) -> "ProbabilitySums":
+    ) -> ProbabilitySums:
         truth = labels[:, None] == np.arange(probabilities.shape[1])
         confidence = probabilities.max(1)
         hit = probabilities.argmax(1) == labels

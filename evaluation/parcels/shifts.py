@@ -84,7 +84,7 @@ class TypicalValues(BaseModel):
                 return Shift(self.sensor, self.stage, kind)
         return None
 
-    def with_extreme(self, signatures: Signatures, predicted: np.ndarray) -> "TypicalValues":
+    def with_extreme(self, signatures: Signatures, predicted: np.ndarray) -> TypicalValues:
         """With the `extreme` of this sample."""
         _, by_offset, by_scale, _ = self._scores(signatures, predicted)
         extremes = np.quantile(np.abs([by_offset, by_scale]), _EXTREME_QUANTILE, axis=1)

@@ -18,7 +18,7 @@ from .stages import Buffers, ExportedStages, Stages
 
 _PIXELS_AT_ONCE = 272**2
 
-Counts = Sequence[np.ndarray]
+type Counts = Sequence[np.ndarray]
 """For each sensor, stored counts shaped (..., time, band, y, x)."""
 
 

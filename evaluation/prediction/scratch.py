@@ -27,7 +27,7 @@ class Scratch:
     """Those that the map needs."""
 
     @classmethod
-    def of(cls, draft: Draft, shape: tuple[int, int], side: int, layers: int) -> "Scratch":
+    def of(cls, draft: Draft, shape: tuple[int, int], side: int, layers: int) -> Scratch:
         """A resumed job keeps the side of its first tiles."""
         saved = draft.scratch.get(_TILE_SIDE) or b""
         return cls(draft.scratch, shape, int(saved) if saved.isdigit() else side, layers)
@@ -65,7 +65,7 @@ class Scratch:
         try:
             layers = np.frombuffer(imagecodecs.lz4f_decode(content), np.uint8)
             return layers.reshape(self.layers, *tile.shape)
-        except (RuntimeError, ValueError):
+        except RuntimeError, ValueError:
             self.storage.delete(_key(tile))
             raise CubeError(
                 "A tile that was predicted earlier is damaged or missing, and has been dropped. "

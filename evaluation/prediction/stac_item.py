@@ -101,7 +101,7 @@ def _recorded_sizes(item_path: StoredFile, provenance: Provenance) -> dict[str, 
         item = json.loads(item_path.read_bytes())
         if item["properties"]["cropcube"]["fingerprint"] == provenance.fingerprint:
             return {name: asset["file:size"] for name, asset in item["assets"].items()}
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return None
 
 

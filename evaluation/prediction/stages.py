@@ -19,7 +19,7 @@ from .exporting import CompiledModel, Exported, export, kept
 _OPENVINO_STRIP_PIXELS = 2500
 _TORCH_STRIP_PIXELS = 5000
 
-Stage = Callable[..., Sequence[np.ndarray]]
+type Stage = Callable[..., Sequence[np.ndarray]]
 """From images to images, which are valid until the thread's next call."""
 
 
@@ -39,7 +39,7 @@ class Stages(NamedTuple):
     trust: Stage
 
     @classmethod
-    def in_openvino(cls, exported: ExportedStages, bfloat16: bool) -> "Stages":
+    def in_openvino(cls, exported: ExportedStages, bfloat16: bool) -> Stages:
         def in_strips(stage: Exported) -> Stage:
             return _InStrips(CompiledModel(stage), _OPENVINO_STRIP_PIXELS)
 
@@ -47,7 +47,7 @@ class Stages(NamedTuple):
         return cls(pixels, CompiledModel(exported.network, bfloat16), in_strips(exported.trust))
 
     @classmethod
-    def in_torch(cls, run: DenseRun, times: tuple[int, ...], bfloat16: bool) -> "Stages":
+    def in_torch(cls, run: DenseRun, times: tuple[int, ...], bfloat16: bool) -> Stages:
         def in_strips(stage: nn.Module) -> Stage:
             return _InStrips(_TorchStage(stage), _TORCH_STRIP_PIXELS)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 
@@ -112,8 +113,7 @@ class TilePredictor:
         total = np.zeros((len(self.engine.run.card.classes), *around.shape), np.float32)
         flags = np.zeros((3, *around.shape), bool)
         size = min(max(1, _BATCH_PIXELS // side**2), len(places))
-        for first in range(0, len(places), size):
-            batch = places[first : first + size]
+        for batch in batched(places, size, strict=False):
             filled = batch + batch[:1] * (size - len(batch))  # One shape needs one compilation.
             stacks = [np.stack([each[..., *place] for place in filled]) for each in counts]
             probabilities, *own_flags = self.engine(stacks)

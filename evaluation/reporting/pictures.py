@@ -1,5 +1,7 @@
 """The report's maps, each with coordinates, a scale and the zones' outlines."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -82,7 +84,7 @@ class MapFrame:
         self._step = picture_step(self._whole.shape)
         self._zones = zones if zones and len(zones.features) <= _MOST_OUTLINES else None
 
-    def draw(self, values: np.ndarray, colours: Sequence[str], large: bool = False) -> "Figure":
+    def draw(self, values: np.ndarray, colours: Sequence[str], large: bool = False) -> Figure:
         """`values` has every so many pixels of the grid, as `thumbnails` gives them."""
         from matplotlib.transforms import Affine2D
 
@@ -100,7 +102,7 @@ class MapFrame:
 
     def draw_pixels(
         self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, colours: Sequence[str]
-    ) -> "Figure":
+    ) -> Figure:
         """Scattered pixels. A few are drawn as dots, since single pixels could not be seen."""
         if len(values) > _MOST_DOTS:
             shape = [math.ceil(size / self._step) for size in self._whole.shape]
@@ -115,7 +117,7 @@ class MapFrame:
         axes.scatter(x, y, 14, fills, edgecolors="#444444", linewidths=outline)
         return figure
 
-    def _frame(self, large: bool) -> tuple["Figure", "Axes"]:
+    def _frame(self, large: bool) -> tuple[Figure, Axes]:
         from ...cube.plotting.figure import Picture
 
         west, south, east, north = self._grid.boundingbox.bbox
@@ -134,7 +136,7 @@ class MapFrame:
             self._draw_zones(axes, self._zones, with_names=large)
         return figure, axes
 
-    def _draw_coordinates(self, axes: "Axes", is_geographic: bool, inches: np.ndarray) -> None:
+    def _draw_coordinates(self, axes: Axes, is_geographic: bool, inches: np.ndarray) -> None:
         unit = self._grid.crs.units[0].replace("metre", "m") if self._grid.crs else ""
         axes.set_xlabel("Longitude (°)" if is_geographic else f"Easting ({unit})", fontsize=8)
         axes.set_ylabel("Latitude (°)" if is_geographic else f"Northing ({unit})", fontsize=8)
@@ -145,7 +147,7 @@ class MapFrame:
         for label in axes.get_yticklabels():
             label.set(rotation=90, verticalalignment="center")
 
-    def _draw_scale(self, axes: "Axes", longest: float) -> None:
+    def _draw_scale(self, axes: Axes, longest: float) -> None:
         """A bar of a round length on the ground, at most `longest` in the grid's own unit."""
         from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
@@ -172,7 +174,7 @@ class MapFrame:
         bar.patch.set(alpha=0.85, linewidth=0)
         axes.add_artist(bar)
 
-    def _draw_zones(self, axes: "Axes", zones: Zones, with_names: bool) -> None:
+    def _draw_zones(self, axes: Axes, zones: Zones, with_names: bool) -> None:
         from matplotlib.collections import LineCollection
 
         near = zones.on(self._lattice, self._whole).near(self._whole)
@@ -200,7 +202,7 @@ def _round_ticks(low: float, high: float, inches: float) -> list[float]:
     return [tick for tick in locator.tick_values(low, high) if low + margin < tick < high - margin]
 
 
-def _name_zones(axes: "Axes", names: list[str], shapes: np.ndarray) -> None:
+def _name_zones(axes: Axes, names: list[str], shapes: np.ndarray) -> None:
     """Largest first. A name that would cover another, or leave the map, is left out."""
     labels = []
     for at in np.argsort(-shapely.area(shapes)):

@@ -26,7 +26,7 @@ MARGIN = 2
 # Below this, a tile's labels are points or small fields, and a picture must show every one.
 _SPARSE_PIXELS = 20_000
 
-Stratum = tuple[str, str]
+type Stratum = tuple[str, str]
 """A kind of stratum, and its name."""
 
 
@@ -40,7 +40,7 @@ class ScoreCounts:
     left_out: Counter[str] = field(default_factory=Counter)
     """Labelled pixels of the subset that are in no score, by the reason."""
 
-    def add(self, other: "ScoreCounts") -> None:
+    def add(self, other: ScoreCounts) -> None:
         _add_matrices(self.blocks, other.blocks)
         _add_matrices(self.strata, other.strata)
         _add_matrices(self.zones, other.zones)

@@ -37,7 +37,7 @@ class NativeScorer:
     """Enough pixels around a tile to hold every cell whose centre is in it."""
 
     @classmethod
-    def of(cls, scorer: TileScorer) -> "NativeScorer":
+    def of(cls, scorer: TileScorer) -> NativeScorer:
         """On the grid of the raster from which the scorer's one label source came."""
         store = scorer.stack.store
         name, *others = scorer.stack.names

@@ -26,7 +26,7 @@ _MOST_PRINTED_CLASSES = 8  # A larger matrix is left to --json, --out and --repo
 # No error among n pixels still allows for three, at 95%.
 _UNSEEN_ERRORS = 3
 
-Interval = tuple[float, float] | None
+type Interval = tuple[float, float] | None
 
 
 class ClassScores(BaseModel):
@@ -48,7 +48,7 @@ class Summary(BaseModel):
     """Rows are the reference, and columns the map."""
 
     @classmethod
-    def of_matrix(cls, counts: np.ndarray) -> "Summary":
+    def of_matrix(cls, counts: np.ndarray) -> Summary:
         """From a confusion matrix whose rows are the reference."""
         matrix = Confusion(counts)
         scores = {name: float(getattr(matrix, name)) for name in SCORES}
@@ -90,7 +90,7 @@ class Evaluation(Summary, Report):
     @classmethod
     def of(
         cls, counts: ScoreCounts, legend: Legend, zone_names: list[str], **about: Any
-    ) -> "Evaluation":
+    ) -> Evaluation:
         """From the sums of all tiles. `about` holds the fields that counts do not give."""
         keys = sorted(counts.blocks)
         blocks = np.stack([counts.blocks[key] for key in keys])

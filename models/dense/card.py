@@ -79,7 +79,7 @@ class DenseCard(Card):
         return {name: value for name, value in fields.items() if name != "months"}
 
     @model_validator(mode="after")
-    def _check_statistics(self) -> "DenseCard":
+    def _check_statistics(self) -> DenseCard:
         for rows in (self.mean, self.deviation):
             if [len(row) for row in rows] != [len(self.channels)] * len(self.periods):
                 raise ValueError("its statistics do not fit its periods and channels")

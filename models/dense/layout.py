@@ -36,7 +36,7 @@ class InputLayout:
         months: Sequence[int] = (6, 7, 8, 9),
         period: str = "month",
         channels: Sequence[str] | None = None,
-    ) -> "InputLayout":
+    ) -> InputLayout:
         """Every period of these calendar months. By default, a default cube's channels."""
         if not len(months) or any(month not in CALENDAR for month in months):
             raise CubeError(f"Months must be one or more numbers from 1 to 12, not {list(months)}.")
@@ -48,7 +48,7 @@ class InputLayout:
     @classmethod
     def for_periods(
         cls, periods: Sequence[SeasonDay], period: PeriodLength, channels: Sequence[str]
-    ) -> "InputLayout":
+    ) -> InputLayout:
         """These periods of a season, which need not fill their months."""
         if not channels or tuple(channels) != optical_first(channels):
             raise CubeError("Give one or more channels, with the optical ones before radar's.")

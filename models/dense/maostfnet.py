@@ -19,7 +19,7 @@ from .parts.timing import DegreeDayEmbedding, PeriodEmbedding, StageEmbedding
 
 Fusion = Literal["gate", "channel-gate", "fixed", "concat"]
 Timing = Literal["calendar", "none", "gdd", "stage"]
-MonthValues = Mapping[Annotated[int, Field(ge=1, le=12)], float | str]
+type MonthValues = Mapping[Annotated[int, Field(ge=1, le=12)], float | str]
 
 _SENSORS = {"both": ("s2", "s1"), "optical": ("s2",), "sar": ("s1",)}
 

@@ -15,8 +15,8 @@ from .parts.timeline import Timeline
 Width = Annotated[int, Field(ge=1, le=512)]
 WindowSide = Annotated[int, Field(ge=8, le=1024, multiple_of=8)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
-Numbers = Sequence[int] | Tensor
-Visible = Sequence[bool] | Tensor
+type Numbers = Sequence[int] | Tensor
+type Visible = Sequence[bool] | Tensor
 
 
 class Outputs(NamedTuple):

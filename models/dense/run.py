@@ -120,7 +120,7 @@ class DenseRun:
     @classmethod
     def of(
         cls, card: DenseCard, weights: dict[str, Tensor] | None = None, model: str | None = None
-    ) -> "DenseRun":
+    ) -> DenseRun:
         """With fresh weights unless some are given. Only a user's `model` is ever imported."""
         if model is None and not is_known(card.model):
             raise CubeError(
@@ -162,12 +162,12 @@ class DenseRun:
         trust = {TRUST_PREFIX + name: tensor for name, tensor in self.trust_weights.items()}
         return self.network.state_dict() | trust
 
-    def with_bands(self, bands: Bands) -> "DenseRun":
+    def with_bands(self, bands: Bands) -> DenseRun:
         """The same network, fed from counts of other bands."""
         card = self.card.model_copy(update={"bands": dict(bands)})
         return replace(self, card=card, standardise=Standardiser(card))
 
-    def to(self, device: torch.device) -> "DenseRun":
+    def to(self, device: torch.device) -> DenseRun:
         """Move the run to a device, in place, as `Module.to` does."""
         self.network.to(device)
         self.standardise.to(device)

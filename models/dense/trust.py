@@ -16,6 +16,7 @@ _LARGEST_VALUE = 8.0
 """Standard deviations at which an input is clipped."""
 _FEWEST_MONTHS = 0.5
 """As a share of those in which training pixels were usually observed."""
+_LARGEST_LOG_TEMPERATURE = 8.0
 _MOST_DOUBT = 0.8
 """The largest share of a pixel's probability that is spread evenly over the classes."""
 _DOUBT_PER_NOVELTY = 2.5
@@ -194,6 +195,8 @@ def calibrated(
     novelty, certainty = novelty_and_certainty(logits, evidence, usual_distance)
     terms = torch.cat([novelty, (1 + certainty).log(), evidence.missing], 1)
     log_temperature = (terms * coefficients[2:, None, None]).sum(1, True) + coefficients[1]
+    # Unbounded, it can overflow while it is fitted, and the fit then runs away.
+    log_temperature = log_temperature.clamp(-_LARGEST_LOG_TEMPERATURE, _LARGEST_LOG_TEMPERATURE)
     probabilities = (logits * (-log_temperature).exp()).softmax(1)
     unknown = doubt(novelty, certainty, coefficients[0])
     return probabilities * (1 - unknown) + unknown / logits.shape[1]

@@ -105,7 +105,7 @@ class Recurrent(nn.Module):
     def forward(self, streams: list[SensorSteps], cutoffs: Tensor) -> SeriesEncoding:
         states = [self.gru(self.embed(steps))[0] for steps in streams]
         seen = [steps.seen(cutoffs) for steps in streams]
-        total = torch.stack(list(map(last_seen, states, seen))).sum(0)
+        total = torch.stack(list(map(last_seen, states, seen, strict=True))).sum(0)
         orbits = torch.stack([mask.any(-1, keepdim=True) for mask in seen]).sum(0)
         return SeriesEncoding(
             total / orbits.clamp(min=1), torch.cat(states, 1), torch.cat(seen, -1)

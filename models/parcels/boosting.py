@@ -46,7 +46,7 @@ class RegressionTree(NamedTuple):
     value: np.ndarray
 
     @classmethod
-    def of(cls, regressor: Any, largest_value: float) -> "RegressionTree":
+    def of(cls, regressor: Any, largest_value: float) -> RegressionTree:
         """From the documented arrays of one of scikit-learn's fitted trees."""
         nodes = regressor.tree_
         value = nodes.value.ravel().clip(-largest_value, largest_value)

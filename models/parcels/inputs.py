@@ -33,7 +33,7 @@ class SensorSteps(NamedTuple):
     """(parcel, step), counted from 1 January of the season."""
     cloud: Tensor
 
-    def of(self, parcels: Tensor) -> "SensorSteps":
+    def of(self, parcels: Tensor) -> SensorSteps:
         """For some of the parcels."""
         return SensorSteps(*(part[parcels] for part in self))
 
@@ -42,7 +42,7 @@ class SensorSteps(NamedTuple):
         return self.days[:, None, :] <= cutoffs[:, :, None]
 
 
-Batch = dict[str, SensorSteps]
+type Batch = dict[str, SensorSteps]
 
 
 class Features(BaseModel):
@@ -65,7 +65,7 @@ class SensorFeatures(BaseModel):
     """The columns that were often empty in training, and that a table may therefore lack."""
 
     @classmethod
-    def fit(cls, series: Series, columns: tuple[str, ...], features: Features) -> "SensorFeatures":
+    def fit(cls, series: Series, columns: tuple[str, ...], features: Features) -> SensorFeatures:
         """A band's standard deviation within parcels is scaled like the band, and not centred."""
         values = np.ma.masked_invalid(_features(series, columns, features))
         centre = values.mean(0, float).filled(0)
@@ -96,7 +96,7 @@ class Inputs(BaseModel):
     @classmethod
     def fit(
         cls, table: ParcelTable, season: Season, features: Features, *, cloud: bool = False
-    ) -> "Inputs":
+    ) -> Inputs:
         """The columns to read, with their statistics over these training parcels."""
         streams = {}
         for sensor, series in table.series.items():
@@ -115,7 +115,7 @@ class Inputs(BaseModel):
             bands[sensor] = [name for name in measured if not name.endswith(DEVIATION)] or measured
         return bands
 
-    def encode(self, table: ParcelTable, season: Season) -> "Encoded":
+    def encode(self, table: ParcelTable, season: Season) -> Encoded:
         """Refuses a table that has a sensor without all the columns that training had."""
         ragged = {}
         for sensor, stream in self.streams.items():

@@ -22,7 +22,7 @@ class ParcelRun:
     model: Ensemble
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device) -> "ParcelRun":
+    def load(cls, folder: Path, device: torch.device) -> ParcelRun:
         """A saved run, with its model on `device` and in evaluation mode."""
         card = read_card(folder, ParcelCard)
         stages = len(card.checkpoints) + 1
@@ -32,7 +32,7 @@ class ParcelRun:
                 card.model, card.inputs, classes, stages, card.architecture, card.members
             )
             model.load_state_dict(read_weights(folder, card))
-        except (RuntimeError, KeyError):
+        except RuntimeError, KeyError:
             raise damaged(folder, "its weights do not fit its card") from None
         return cls(card, model.to(device).eval())
 

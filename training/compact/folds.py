@@ -58,7 +58,7 @@ class Folds:
     """In three dimensions, in units of a pixel, so that those of different cubes compare."""
 
     @classmethod
-    def of(cls, data: TrainingData, places: np.ndarray, labels: np.ndarray, seed: int) -> "Folds":
+    def of(cls, data: TrainingData, places: np.ndarray, labels: np.ndarray, seed: int) -> Folds:
         """`places` are each pixel's cube number, row and column. No field is cut in two."""
         lon, lat = _lon_lat(data, places)
         east = np.radians(lon)

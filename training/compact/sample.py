@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -38,8 +37,6 @@ _LOCAL_THREADS = 2
 _REMOTE_THREADS = 16
 _COUNTS = ("optical", "sar")
 _TARGETS = ("weights", "soft", "teacher")
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -200,7 +197,7 @@ class TileChooser:
         return np.column_stack(np.divmod(chosen, across)) * TILE
 
 
-def read_ahead(
+def read_ahead[Result](
     read: Callable[[int], Result], patches: Patches, numbers: Sequence[int] | np.ndarray, title: str
 ) -> Iterator[Result]:
     """`read` of each patch in order, on threads that stay only a few patches ahead."""

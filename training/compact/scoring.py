@@ -23,7 +23,7 @@ _PIXELS_AT_ONCE = 128**2
 _MOST_NAMED = 8
 _LONE_SHARE = 0.8
 
-Scored = tuple[float, dict[str, Tensor]]
+type Scored = tuple[float, dict[str, Tensor]]
 """Macro F1, and the tensors of the run's trust."""
 
 

@@ -27,27 +27,27 @@ class Squares:
     """A teacher's logits."""
 
     @classmethod
-    def joined(cls, parts: Sequence["Squares"]) -> "Squares":
+    def joined(cls, parts: Sequence[Squares]) -> Squares:
         names = parts[0]._tensors()
         return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in names})
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, chosen: Tensor | np.ndarray | slice) -> "Squares":
+    def __getitem__(self, chosen: Tensor | np.ndarray | slice) -> Squares:
         return Squares(**{name: each[chosen] for name, each in self._tensors().items()})
 
-    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Squares":
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> Squares:
         """With a function applied to every tensor that has the axes y and x."""
         images = {name: change(each) for name, each in self._tensors().items() if name != "places"}
         return replace(self, **images)
 
-    def to(self, device: torch.device) -> "Squares":
+    def to(self, device: torch.device) -> Squares:
         """Ready to compute with."""
         return self.mapped(lambda each: each.to(device, _working_type(each)))
 
     @property
-    def middles(self) -> "Squares":
+    def middles(self) -> Squares:
         """The middle pixel of each square."""
         at = self.labels.shape[-1] // 2
         return self.mapped(lambda each: each[..., at : at + 1, at : at + 1])

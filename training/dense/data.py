@@ -22,7 +22,7 @@ from ...models.dense.run import DenseRun, channels_last
 from .recipe import Recipe
 from .sizes import patch_side
 
-Times = dict[tuple[SeasonDay, ...], tuple[int, ...]]
+type Times = dict[tuple[SeasonDay, ...], tuple[int, ...]]
 """By the periods on a run's card, where they lie among those that patches hold."""
 
 
@@ -44,7 +44,7 @@ class TrainingData:
         device: torch.device,
         runner: Runner,
         times: Times | None = None,
-    ) -> "TrainingData":
+    ) -> TrainingData:
         """Index the cubes and sample their imagery, or find both cached in them."""
         indexes = [patch_index(cube, runner, index_cell(recipe.patch or 32)) for cube in cubes]
         moments = [training_moments(*pair, runner) for pair in zip(cubes, indexes, strict=True)]

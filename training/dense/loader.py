@@ -20,7 +20,7 @@ _BATCHES_AHEAD = 3
 _REMOTE_THREADS = 96
 _MOST_LOCAL_THREADS = 8
 
-Key = tuple[int, Sequence[int]]
+type Key = tuple[int, Sequence[int]]
 """A patch's number, and its shift."""
 
 

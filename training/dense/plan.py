@@ -47,7 +47,7 @@ class TrainingPlan:
         recipe: Recipe,
         teacher: DenseRun | None = None,
         start: DenseRun | None = None,
-    ) -> "TrainingPlan":
+    ) -> TrainingPlan:
         """Checks what it can before anything is written. The cubes have no split yet."""
         stores = [stack.store for stack in stacks]
         legend = joining.joint_legend(stacks)
@@ -78,7 +78,7 @@ class TrainingPlan:
             cubes.append(replace(cubes[0], stack=stack, periods=periods))
         return cls(cubes, recipe, days, times, network, teacher, start)
 
-    def with_splits(self, asked: str | None, runner: Runner, optional: bool) -> "TrainingPlan":
+    def with_splits(self, asked: str | None, runner: Runner, optional: bool) -> TrainingPlan:
         """The plan with each cube's split, which is written to a cube that has none."""
         cubes = joining.with_splits(self.cubes, asked, self.recipe.split_method, runner, optional)
         plan = replace(self, cubes=cubes)

@@ -16,7 +16,7 @@ _ALL_MONTHS_SHARE = 0.25
 # Among more months than this, a random subset is seldom the start of the season.
 _FEW_MONTHS = 4
 
-Batch = dict[str, Tensor]
+type Batch = dict[str, Tensor]
 
 
 class Step:

@@ -78,7 +78,7 @@ class MapJob(BaseModel):
     scheduler: Text | None = None
 
     @classmethod
-    def of(cls, options: dict[str, Any], config: str | Path | None) -> "MapJob":
+    def of(cls, options: dict[str, Any], config: str | Path | None) -> MapJob:
         """Options that were given win over the job file's."""
         given = {name: value for name, value in options.items() if value is not False}
         settings = merged(_read_job_file(Path(config).expanduser()) if config else {}, given)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -19,8 +19,6 @@ _ANNOUNCEMENTS = {
     "areas": "Measuring the areas.",
     "report": "Scoring the map and writing the report.",
 }
-
-AnyReport = TypeVar("AnyReport", bound=Report)
 
 
 class _StepRecord(BaseModel):
@@ -61,7 +59,7 @@ class JobSteps:
             if path.exists() and self._name(path) not in recorded and not self._overwrite:
                 raise self._not_ours(path)
 
-    def run(
+    def run[AnyReport: Report](
         self,
         name: str,
         inputs: object,

@@ -43,7 +43,7 @@ class ParcelData:
     @classmethod
     def read(
         cls, file: ParcelFile, recipe: ParcelRecipe, year: int | None, fold: int | None
-    ) -> "ParcelData":
+    ) -> ParcelData:
         """Read the labelled parcels, and assign their blocks to subsets."""
         seasons = Seasons.read(file.labelled_rows(), recipe.checkpoints, year)
         seasons = replace(seasons, table=_observed(seasons.table, recipe.model))

@@ -22,7 +22,7 @@ class Seasons:
     latest: Season
 
     @classmethod
-    def read(cls, rows: ParcelRows, checkpoints: tuple[str, ...], year: int | None) -> "Seasons":
+    def read(cls, rows: ParcelRows, checkpoints: tuple[str, ...], year: int | None) -> Seasons:
         """That year's season, or else all. Checkpoints that no season reaches are dropped."""
         found = rows.seasons(checkpoints)
         if year:
@@ -49,7 +49,7 @@ class Seasons:
         return cls._joined(tables)
 
     @classmethod
-    def _joined(cls, tables: dict[Season, ParcelTable]) -> "Seasons":
+    def _joined(cls, tables: dict[Season, ParcelTable]) -> Seasons:
         latest = list(tables)[-1]
         shifted = [own.shifted(_days_apart(each.year, latest.year)) for each, own in tables.items()]
         table = ParcelTable.joined(shifted)

@@ -46,7 +46,7 @@ class StudyRecord(BaseModel):
     failed: dict[str, str] = {}
 
     @classmethod
-    def read(cls, folder: Storage) -> "StudyRecord | None":
+    def read(cls, folder: Storage) -> StudyRecord | None:
         """None if the record is missing, damaged or not ours."""
         try:
             return cls.model_validate_json(folder.get(_RECORD) or b"")
@@ -57,7 +57,7 @@ class StudyRecord(BaseModel):
     def is_whole(self) -> bool:
         return bool(self.files) and not self.failed
 
-    def changes_from(self, earlier: "StudyRecord") -> list[str]:
+    def changes_from(self, earlier: StudyRecord) -> list[str]:
         """What makes this another study. More seeds do not."""
         if self.format_version != earlier.format_version:
             return ["the version of cropcube"]

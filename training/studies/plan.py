@@ -27,7 +27,7 @@ class Plan:
     """What went wrong with each of these."""
 
     @classmethod
-    def of(cls, study: Study, subject: Subject, seeds: Sequence[int]) -> "Plan":
+    def of(cls, study: Study, subject: Subject, seeds: Sequence[int]) -> Plan:
         """A row with bad settings fails here and alone, as it would in training."""
         require(study.needs, subject, "This study")
         rows = []
@@ -126,7 +126,7 @@ class DryRun(Report):
     failed: dict[str, str]
 
     @classmethod
-    def of(cls, name: str, study: Study, plan: Plan, subject: Subject) -> "DryRun":
+    def of(cls, name: str, study: Study, plan: Plan, subject: Subject) -> DryRun:
         """What is left to do. Timing it runs a few steps of each network."""
         waiting = {trial.file: trial for _, trial in plan.trials if not trial.finished}
         runs = []

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ...cube.common.errors import unknown
 
 FileName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
-Settings = dict[str, Any]
+type Settings = dict[str, Any]
 Folds = Literal["one", "all", "none"] | tuple[int, ...]
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -32,7 +32,7 @@ class RowSpec(Strict):
     teacher: str | None = None
     gain_over: str | None = None
 
-    def expanded(self, known: Settings, lists: Mapping[str, Settings]) -> Iterator["RowSpec"]:
+    def expanded(self, known: Settings, lists: Mapping[str, Settings]) -> Iterator[RowSpec]:
         """One row for each combination of `each`, with its placeholders and the `known` filled."""
         choices = [_named(values, lists).items() for values in self.each.values()]
         for combination in product(*choices):

@@ -1,5 +1,7 @@
 """What the engine needs from the thing studied: a cube, or a parcel table."""
 
+from __future__ import annotations
+
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -34,7 +36,7 @@ class Exhibits:
     """The tables and figures of a kind of subject that are no summary of rows, by name."""
 
     measures: Mapping[str, Callable[[Any], pd.DataFrame]]
-    drawings: Mapping[str, Callable[[Any, list[PlannedRow]], "Figure"]]
+    drawings: Mapping[str, Callable[[Any, list[PlannedRow]], Figure]]
 
 
 class TrialWorker(ABC):

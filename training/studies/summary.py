@@ -24,7 +24,7 @@ class _Scored(NamedTuple):
     scores: SliceScores
 
 
-Repeats = dict[Repeat, _Scored]
+type Repeats = dict[Repeat, _Scored]
 """One slice of one row, in each repeat."""
 
 

@@ -34,7 +34,7 @@ class Run:
     data: str
     recipe: Settings
     options: Settings
-    teacher: "Run | None" = None
+    teacher: Run | None = None
 
     @property
     def finished(self) -> bool:
@@ -110,12 +110,12 @@ class TrialResult:
         write_atomically(path, content.getvalue())
 
     @classmethod
-    def load(cls, path: Path) -> "TrialResult":
+    def load(cls, path: Path) -> TrialResult:
         try:
             with np.load(io.BytesIO(path.read_bytes())) as file:
                 arrays = dict(file)
             about = json.loads(arrays.pop("about").item())
-        except (OSError, EOFError, ValueError, KeyError, RuntimeError, BadZipFile, zlib.error):
+        except OSError, EOFError, ValueError, KeyError, RuntimeError, BadZipFile, zlib.error:
             raise CubeError(f"{path} is missing or damaged. Run the same command again.") from None
         slices = {}
         for kind, named in about.pop("slices").items():

@@ -179,7 +179,7 @@ class CellReader:
                 date_parser.parse(text, default=default, dayfirst=day_first, ignoretz=True)
                 for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
             }
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise self.error(name, cell, "is not a date", _DATE_REMEDY) from None
         if len(readings) > 1 or not (year_last or _YEAR_FIRST_OR_NAMED.fullmatch(text)):
             raise self.error(name, cell, "is not a whole date", _DATE_REMEDY)

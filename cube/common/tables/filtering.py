@@ -29,7 +29,7 @@ def selected_rows(
     condition = options.condition(path, header)
     try:
         texts = [trimmed(_plain_type(column), "key") for column in columns]
-        definitions = ", ".join(map(_definition, names, texts))
+        definitions = ", ".join(map(_definition, names, texts, strict=True))
         with closing(sqlite3.connect(":memory:")) as database:
             database.execute(f"CREATE TABLE rows ({definitions})")
             database.executemany(
@@ -38,7 +38,7 @@ def selected_rows(
             )
             found = database.execute(f"SELECT _rowid_ - 1 FROM rows WHERE ({condition})")
             return np.array([number for (number,) in found], np.int64)
-    except (sqlite3.Error, pa.ArrowException):
+    except sqlite3.Error, pa.ArrowException:
         raise options.wrong_filter(path, header) from None
 
 

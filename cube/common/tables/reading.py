@@ -17,7 +17,7 @@ from .filtering import filter_columns, selected_rows
 from .formats import TableFile, open_table
 from .headers import find_column
 
-Aliases = Mapping[str, Sequence[str]]
+type Aliases = Mapping[str, Sequence[str]]
 _LON_LAT = ("lon", "lat")
 
 

@@ -106,7 +106,7 @@ def _typed_column(cells: list[Any]) -> pa.Array:
     if types in ({int}, {float}, {int, float}, {datetime}, {bool}):
         try:
             return pa.array(cells)
-        except (OverflowError, pa.ArrowInvalid):
+        except OverflowError, pa.ArrowInvalid:
             pass  # Whole numbers of over 64 bits stay exact as text.
     return pa.array([text or None for text in _as_texts(cells)], pa.string())
 

@@ -33,7 +33,7 @@ def foreign_sheets(path: Path, names: Collection[str]) -> list[str]:
         with closing(openpyxl.load_workbook(path, read_only=True)) as book:
             ours = {*map(_title, names), *(book.properties.keywords or "").split("/")}
             return [title for title in book.sheetnames if title not in ours]
-    except (BadZipFile, KeyError):
+    except BadZipFile, KeyError:
         return []
 
 

@@ -104,7 +104,7 @@ class Fields:
         id_column: str | None,
         label_column: str | None,
         options: FileOptions = WHOLE_FILE,
-    ) -> "Fields":
+    ) -> Fields:
         register = read_stored(path, options)
         features = register.to_geopandas()
         columns = _roles(register.attributes.column_names, id_column, label_column)

@@ -38,10 +38,10 @@ class TablePart(NamedTuple):
     scenes_by_day: dict[str, int]
 
     @classmethod
-    def of(cls, rows: pa.Table, version: str, scenes: Iterable[Scene]) -> "TablePart":
+    def of(cls, rows: pa.Table, version: str, scenes: Iterable[Scene]) -> TablePart:
         return cls(rows, version, Counter(scene.day.isoformat() for scene in scenes))
 
-    def keeping(self, earlier: "TablePart") -> "TablePart":
+    def keeping(self, earlier: TablePart) -> TablePart:
         """With the earlier rows that it lacks, on the days that have since lost a scene."""
         lost = {
             day: count
@@ -62,7 +62,7 @@ def read_record(out: Path) -> dict[str, Any]:
         record = json.loads((_parts_folder(out) / _RECORD).read_bytes())
         settings = record["settings"] | {"catalog": catalog_setting(record["settings"]["catalog"])}
         return {"checks": {}} | record | {"settings": settings, "tables": list(record["tables"])}
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return {}
 
 
@@ -160,7 +160,7 @@ def _read_part(path: Path) -> TablePart | None:
         about = (table.schema.metadata or {}).get(_ABOUT)
         if about is None:
             return _of_format_1(table, version=name_ending)
-    except (OSError, ValueError, KeyError, pa.ArrowException):
+    except OSError, ValueError, KeyError, pa.ArrowException:
         return None
     return TablePart(table, *json.loads(about)) if _checksum(content) == name_ending else None
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import batched, chain
 from threading import Lock
 from typing import NamedTuple
 
@@ -111,8 +111,8 @@ def _observations(reader: Reader, job: ExtractionJob, scenes: Sequence[Scene]) -
 def _few_days_at_once(scenes: Sequence[Scene]) -> Iterator[list[Scene]]:
     """Both polarisations of a whole month would take much memory."""
     days = sorted({scene.day for scene in scenes})
-    for start in range(0, len(days), _RADAR_DAYS_AT_ONCE):
-        yield [scene for scene in scenes if scene.day in days[start : start + _RADAR_DAYS_AT_ONCE]]
+    for batch in batched(days, _RADAR_DAYS_AT_ONCE, strict=False):
+        yield [scene for scene in scenes if scene.day in batch]
 
 
 @lru_cache(_TILES_KEPT)

@@ -20,7 +20,7 @@ _PAGE_FOR_ONE_MOMENT = 1000
 _STALE_PAGES = 5
 _SECOND = timedelta(seconds=1)
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _time(item: Json) -> datetime | None:
     """None for an invalid item, which the caller reports."""
     try:
         time = datetime.fromisoformat(item["properties"]["datetime"])
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return None
     return time if time.tzinfo else None
 

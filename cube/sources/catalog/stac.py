@@ -17,7 +17,7 @@ from ..ranges import is_remote, read_range
 
 _LARGEST_DOCUMENT = 1024**3
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 class CatalogItem(NamedTuple):

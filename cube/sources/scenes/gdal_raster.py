@@ -57,7 +57,7 @@ class GdalRaster(Raster):
     """Whether reading any block takes a local copy of the whole file."""
 
     @classmethod
-    def open(cls, href: str, head: bytes = b"") -> "GdalRaster":
+    def open(cls, href: str, head: bytes = b"") -> GdalRaster:
         """`head` is the start of a remote file."""
         if not is_remote(href):
             with _dataset(href, _gdal_path(href)) as dataset:
@@ -70,7 +70,7 @@ class GdalRaster(Raster):
             return cls._of(href, dataset, needs_copy=True)
 
     @classmethod
-    def _of(cls, href: str, dataset: DatasetReader, needs_copy: bool) -> "GdalRaster":
+    def _of(cls, href: str, dataset: DatasetReader, needs_copy: bool) -> GdalRaster:
         if not dataset.crs:
             raise no_map_grid(href)
         is_picture = dataset.count in (3, 4) and "classification" in href.lower()

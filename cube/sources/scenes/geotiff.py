@@ -39,7 +39,7 @@ class GeoTiff(Raster):
     _decode: Callable[[Content, int], np.ndarray]
 
     @classmethod
-    def open(cls, href: str, file: PagedFile) -> "GeoTiff | None":
+    def open(cls, href: str, file: PagedFile) -> GeoTiff | None:
         """None for a file with a mask or several bands, which GDAL must read.
 
         Georeferencing comes from the file, because catalogs have been wrong about it.

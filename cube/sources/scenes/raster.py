@@ -32,7 +32,7 @@ class Raster(ABC):
     dtype: np.dtype
     nodata: float | None
     block_shape: tuple[int, int]
-    overview: "Raster | None" = field(default=None, kw_only=True)
+    overview: Raster | None = field(default=None, kw_only=True)
     """The same band at half the resolution, if the file has one that keeps out its nodata."""
     spread: int = field(default=0, kw_only=True)
     """Of an overview: how many neighbours, on each side, its pixels were mixed with."""

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from threading import Lock, local
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
@@ -25,8 +25,6 @@ from .local_copies import LocalCopies
 from .raster import Block, Content, Raster, is_tiff
 
 _HEADERS_KEPT = 4096
-
-Result = TypeVar("Result")
 
 
 def open_band(href: str) -> Raster:
@@ -128,7 +126,7 @@ class Reader:
         blocks = raster.blocks(raster.window)
         self.read([Read(raster, blocks, take, {block.number for block in blocks}, is_sample=True)])
 
-    def _together(self, calls: Iterable[tuple[str, Callable[[], Result]]]) -> list[Result]:
+    def _together[Result](self, calls: Iterable[tuple[str, Callable[[], Result]]]) -> list[Result]:
         def naming(href: str, call: Callable[[], Result]) -> Result:
             try:
                 return call()

@@ -39,7 +39,7 @@ def residual_stage(inputs: int, outputs: int, stride: int, dropout: float) -> nn
     )
 
 
-Stage = Callable[[int, int, int, float], nn.Module]
+type Stage = Callable[[int, int, int, float], nn.Module]
 """Makes the layers of one scale from their input width, output width, stride and dropout."""
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ....cube.common.errors import CubeError
 from ..layout import InputLayout
 
-MonthValues = Mapping[int, float | str]
+type MonthValues = Mapping[int, float | str]
 
 
 class PeriodEmbedding(nn.Embedding):

@@ -1,8 +1,7 @@
 import gc
-import sys
 import time
 import weakref
-from threading import Thread, local
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -72,25 +71,6 @@ def test_a_cluster_without_workers_says_what_it_waits_for(cluster, monkeypatch, 
     with Runner(scheduler=cluster.scheduler_address) as runner:
         assert dict(runner.map(max, 0, [1], title="")) == {1: 1}
     assert "no worker. Waiting for one" in capsys.readouterr().err
-
-
-def test_the_profiler_cannot_deadlock_a_worker(cluster):
-    """On Python 3.11, collecting a `threading.local` within `sys._current_frames` never ends."""
-
-    def profile_among_garbage(shared, threshold):
-        usual = gc.get_threshold()
-        gc.collect(0)
-        cycle = [local()]
-        cycle.append(cycle)
-        del cycle
-        gc.set_threshold(threshold)
-        (lambda: sys._current_frames())()
-        gc.set_threshold(*usual)
-        return gc.isenabled()
-
-    with Runner(scheduler=cluster.scheduler_address) as runner:
-        for threshold in range(1, 9):
-            assert dict(runner.map(profile_among_garbage, None, [threshold], title=""))[threshold]
 
 
 def test_errors_spell_their_options_for_python():

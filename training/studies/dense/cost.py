@@ -54,7 +54,7 @@ class NetworkSpec:
     classes: int
 
     @classmethod
-    def of(cls, recipe: Recipe, stack: LabelStack) -> "NetworkSpec":
+    def of(cls, recipe: Recipe, stack: LabelStack) -> NetworkSpec:
         """The network that a recipe would train on these labels."""
         store = stack.store
         days = season_days(store.periods(recipe.months))

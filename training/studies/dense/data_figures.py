@@ -78,7 +78,7 @@ def regions(subject: CubeSubject, _: list[PlannedRow]) -> Figure:
 
     def conflicts_in(window: Window) -> int:
         _, regions = hard_labels(stack.sources(window))
-        return np.isin(regions, CONFLICTS).sum()
+        return int(np.isin(regions, CONFLICTS).sum())
 
     patches = store.tiles(CHUNK)
     candidates = [patches[at] for at in evenly_spaced(len(patches), _SAMPLED_PATCHES)]

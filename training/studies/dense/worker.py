@@ -29,7 +29,7 @@ class CubeWorker(TrialWorker):
     device: str | None
 
     @classmethod
-    def of(cls, store: Store, device: str | None) -> "CubeWorker":
+    def of(cls, store: Store, device: str | None) -> CubeWorker:
         return cls(store.location, _fingerprints(store), device)
 
     def train(self, run: Run) -> None:

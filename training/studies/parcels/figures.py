@@ -35,7 +35,7 @@ class RowPair(NamedTuple):
     trial: Trial
 
     @classmethod
-    def first_among(cls, rows: list[PlannedRow], subject: TableSubject) -> "RowPair":
+    def first_among(cls, rows: list[PlannedRow], subject: TableSubject) -> RowPair:
         """The first row that has results and a `gain_over`."""
         for row in rows:
             if row.scored and row.gain_over:

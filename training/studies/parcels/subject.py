@@ -255,7 +255,7 @@ def _user_table(path: Path, reading: Settings) -> _StudiedTable:
 def _is_whole(path: Path) -> bool:
     try:
         pq.read_metadata(path)
-    except (OSError, pa.ArrowException):
+    except OSError, pa.ArrowException:
         return False
     return True
 
