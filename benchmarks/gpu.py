@@ -1,7 +1,7 @@
 """Every check and benchmark of the GPU, in one command: `python benchmarks/gpu.py`.
 
-The networks' checks and the benchmark need only torch and NumPy, so they run on a rented machine
-as it comes. The whole commands are checked too, where cropcube and its test tools are installed.
+The networks' checks and the benchmark need no library but torch and NumPy. The whole commands
+are checked too, where cropcube and its test tools are installed.
 With no GPU, --rehearse runs the same on the CPU, which checks only the checks.
 """
 

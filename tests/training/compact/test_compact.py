@@ -155,6 +155,18 @@ def test_confidence_falls_with_distance_and_a_faultless_model_stays_calibrated(c
     assert confidence[:500].min() > confidence[1000] > confidence[-20:].max() + 0.1
 
 
+@pytest.mark.parametrize("coefficient", [-200.0, 200.0])
+def test_chances_stay_numbers_wherever_the_fit_of_a_calibration_strays(coefficient):
+    labels = torch.arange(100) % 2
+    logits = torch.eye(2)[labels, :, None, None]
+    ones = torch.ones(100, 1, 1, 1)
+    held_out = HeldOut(logits, labels, ones, ones, 0 * ones, labels >= 0)
+    fitted = fit_calibration(held_out)
+    strayed = torch.full_like(fitted["calibration"], coefficient)
+    chances = calibrated(logits, held_out.evidence, fitted["distances"][0], strayed)
+    torch.testing.assert_close(chances.sum(1), ones[:, 0])
+
+
 def test_calibration_passes_over_answers_that_are_not_numbers():
     labels = torch.arange(100) % 2
     logits = torch.eye(2)[labels, :, None, None]
