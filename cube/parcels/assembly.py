@@ -76,7 +76,7 @@ class ParcelRows:
     def seasons(self, month_days: tuple[str, ...]) -> dict[Season, np.ndarray]:
         """Each season of the table, earliest first, with a mask of its parcels."""
         seasons = Season.covered(self, month_days)
-        dates = np.where(self._later, np.datetime64("NaT"), self._row_dates)
+        dates = np.where(self._later, np.datetime64("NaT", "D"), self._row_dates)
         observed = observed_in(seasons, self.parcel, dates)
         pairs = zip(seasons, observed.T if seasons else (), strict=True)
         return {season: parcels for season, parcels in pairs if parcels.any()}
