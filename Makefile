@@ -9,7 +9,7 @@ ACCURACY := accuracy parcels_arkansas supervision
 each_of = status=0; for name in $(1); do echo "== $$name.py"; \
 	$(BIN)/python -u benchmarks/$$name.py || status=1; done; exit $$status
 
-.PHONY: install demo test lint acceptance bench accuracy gpu
+.PHONY: install demo test test-slow lint acceptance bench accuracy gpu
 
 install: $(INSTALLED)
 
@@ -22,7 +22,11 @@ demo: install
 	$(BIN)/cube demo
 
 test: install
-	$(PYTEST)
+	$(PYTEST) -m 'not slow and not acceptance'
+
+# The demo, the notebooks, and the tests that kill processes or fill a disk.
+test-slow: install
+	$(PYTEST) -m 'slow and not acceptance'
 
 lint: install
 	$(BIN)/ruff check .

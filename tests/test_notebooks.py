@@ -24,6 +24,7 @@ REDUCED = {
     "full", [False, pytest.param(True, marks=pytest.mark.acceptance)], ids=["reduced", "full"]
 )
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_a_notebook_runs_and_draws_with_no_warning(path, full, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     notebook = nbformat.read(path, as_version=4)

@@ -43,6 +43,7 @@ def test_the_demo_leaves_other_folders_alone(run, tmp_path):
     assert code == 1 and "holds something else" in err
 
 
+@pytest.mark.slow
 def test_the_demo(run, tmp_path):
     for _ in range(2):
         code, out, err = run("demo", "--out", tmp_path, "--json")

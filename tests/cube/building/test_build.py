@@ -137,6 +137,7 @@ def test_other_settings_and_a_second_writer_are_refused(archive):
 
 
 @pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.acceptance)])
+@pytest.mark.slow
 def test_killed_builds_finish_with_the_same_values(wide, tmp_path, kills):
     luck = random.Random(0)
     for attempt in range(kills):
@@ -176,6 +177,7 @@ def test_free_space_is_checked_first(wide, tmp_path, monkeypatch):
     assert not (tmp_path / "cube.zarr").exists()
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_builds_on_s3(wide, stand_in, s3, tmp_path):
     stand_in.offer(items_of(wide[0]["catalog"]))
     options = wide[0] | {"catalog": stand_in.url, "tile": 256}

@@ -240,6 +240,7 @@ def test_a_map_is_never_replaced_unasked(predict, tmp_path):
         predict("mine.tif")
 
 
+@pytest.mark.slow
 def test_int8_is_measured_and_sends_no_telemetry(predict, labelled_cube, tmp_path):
     """A network must be sure of most pixels for int8 to agree, so this one trains for longer."""
     (tmp_path / "tiny.toml").write_text("learning_rate = 1e-2\n[options]\nwidth = 8\ndropout = 0.0")
@@ -281,6 +282,7 @@ def test_int8_that_disagrees_is_refused(predict, monkeypatch, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_cluster_on_s3_that_loses_a_worker(predict, odd_cube, s3, tmp_path):
     for file in filter(lambda path: path.is_file(), odd_cube.rglob("*")):
         storage_at(s3).put(str(file.relative_to(odd_cube)), file.read_bytes())

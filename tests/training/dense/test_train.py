@@ -140,6 +140,7 @@ def test_random_months_serve_any_subset(train, labelled_cube, tmp_path):
     assert (read(tmp_path / "7.confidence.tif") != read(tmp_path / "6,9.confidence.tif")).any()
 
 
+@pytest.mark.slow
 def test_sparse_labels_train_with_default_settings(archive, tmp_path):
     archive.side = 128
     crops = np.random.default_rng(0).integers(2, size=(8, 8))
@@ -180,6 +181,7 @@ training.train(sys.argv[1], model="unet", recipe="narrow.toml", out="run", **siz
 """
 
 
+@pytest.mark.slow
 def test_two_processes_keep_equal_weights_from_different_patches(small_cube, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     (tmp_path / "rank.py").write_text(RANK_SCRIPT)

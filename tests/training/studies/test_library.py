@@ -130,6 +130,7 @@ def test_tables_of_the_data_agree_with_evaluate(labelled_cube, trained_run, tmp_
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.slow
 def test_every_kind_of_figure_draws(labelled_cube, simulated_parcels, tmp_path):
     def every(home, rows, **chosen):
         figures = (
