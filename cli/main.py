@@ -7,7 +7,8 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.metadata import version
-from typing import Any
+from io import TextIOWrapper
+from typing import Any, cast
 
 from cyclopts import App, Parameter
 
@@ -32,6 +33,8 @@ def script() -> int:
     """`main` as a whole process."""
     # A library that is interrupted while it loads may raise anything. Nothing is held yet.
     signal.signal(signal.SIGINT, lambda *_: os._exit(_interrupted()))
+    # Class names may be in any script, whatever the system's own encoding can hold.
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
     # What imports make lasts to the end, and looking for garbage in it costs up to a second.
     gc.disable()
     _function(sys.argv[1:])

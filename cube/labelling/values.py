@@ -13,7 +13,7 @@ from ..common.errors import CubeError
 from ..legend import class_name
 
 _WITH_ZERO_DECIMALS = re.compile(r"(-?\d+)\.0+")
-_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
+_INVISIBLE = re.compile("[\0\xad\u200b\u200e\u200f\u2060\ufeff]")
 # Chinese has no spaces, but short names are often padded to line up with longer ones.
 _SPACE_IN_CHINESE = re.compile(r"(?<=[\u3400-\u9fff]) (?=[\u3400-\u9fff])")
 _LETTER = r"[^\W\d_]"

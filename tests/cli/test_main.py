@@ -1,5 +1,6 @@
 import inspect
 import json
+import shutil
 import subprocess
 import sys
 
@@ -35,6 +36,12 @@ def test_the_installed_command_prints_only_json_or_one_error_line(labelled_cube)
     assert json.loads(cube("info", labelled_cube, "--json").stdout)["complete"]
     failed = cube("info", labelled_cube / "optical", "--json")
     assert (failed.returncode, failed.stdout, len(failed.stderr.splitlines())) == (1, "", 1)
+
+
+def test_names_are_printed_whatever_the_systems_encoding(labelled_cube, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    path = shutil.copytree(labelled_cube, tmp_path / "吉林.zarr")
+    assert "吉林.zarr" in subprocess.check_output([program("cube"), "info", path]).decode()
 
 
 def test_the_demo_leaves_other_folders_alone(run, tmp_path):

@@ -329,6 +329,7 @@ def test_a_placeholder_is_no_class(placeholder):
         ("winter wheat", "Winter_wheat"),
         ("soybean", "soy bean"),
         ("maize", "maize."),
+        ("maize", "maize\0"),
     ],
 )
 def test_a_stray_space_or_sign_makes_no_class(usual, stray):
