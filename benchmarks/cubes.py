@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import xarray as xr
@@ -29,15 +30,30 @@ def processor_seconds(work: Callable[[], object]) -> float:
     return time.process_time() - started
 
 
+def checksum_slowdown(work: Callable[[], object]) -> float:
+    """Time with checksums over time without. Two whole runs would differ more by chance."""
+    import google_crc32c
+
+    checksum = google_crc32c.value
+    spent = []
+
+    def timed_checksum(content: bytes) -> int:
+        started = time.perf_counter()
+        value = checksum(content)
+        spent.append(time.perf_counter() - started)
+        return value
+
+    with patch.object(google_crc32c, "value", timed_checksum):
+        whole = processor_seconds(work)
+    return whole / (whole - sum(spent))
+
+
 def measure(job: dict[str, Any]) -> dict[str, float]:
     """In a process of its own, through names that every release has."""
-    if job.pop("without_checksums", False):
-        import google_crc32c
-
-        google_crc32c.value = lambda content: 0
+    cost = checksum_slowdown if job.pop("checksums", False) else processor_seconds
     labels, codes = job.pop("labels")
     cube.build(**job | {"out": f"{job['out']}-warm", "months": 6, "overwrite": True})
-    build = processor_seconds(lambda: cube.build(**job))
+    build = cost(lambda: cube.build(**job))
     cube.labels(job["out"], "primary", labels, codes=codes)
     cube.split(job["out"])
     patches = cube.patches(job["out"])
@@ -47,7 +63,7 @@ def measure(job: dict[str, Any]) -> dict[str, float]:
         for number in numbers:
             patches[number]
 
-    return {"build": build, "patches": min(processor_seconds(stream) for _ in range(RUNS))}
+    return {"build": build, "patches": min(cost(stream) for _ in range(RUNS))}
 
 
 def main() -> None:
@@ -65,7 +81,7 @@ def main() -> None:
     job |= {"labels": (str(files.labels("primary")), files.codes("primary"))}
     variants = {
         "default": (sys.executable, {}),
-        "unchecked": (sys.executable, {"without_checksums": True}),
+        "checksums": (sys.executable, {"checksums": True}),
         "ten-day": (sys.executable, {"period": "10d", "bands": "all"}),
     }
     if options.peer:
@@ -81,7 +97,8 @@ def main() -> None:
             runs[name].append(json.loads(done.stdout))
     build = {name: min(run["build"] for run in own) for name, own in runs.items()}
     stream = {name: min(run["patches"] for run in own) for name, own in runs.items()}
-    for name in variants:
+    slowdown = {"build": build.pop("checksums"), "patches": stream.pop("checksums")}
+    for name in build:
         print(f"{name}: build {build[name]:.2f} s, {READS / stream[name]:.0f} patches a second")
 
     def source_bytes(cube_name: str) -> int:
@@ -91,10 +108,8 @@ def main() -> None:
         return sum(path.stat().st_size for path in used)
 
     targets = Targets()
-    targets.at_most(
-        "build, with checksums over without", build["default"] / build["unchecked"], 1.05
-    )
-    targets.at_most("patches, likewise", stream["default"] / stream["unchecked"], 1.05)
+    for name, ratio in slowdown.items():
+        targets.at_most(f"{name}, with checksums over without", ratio, 1.05)
     per_byte = {name: build[name] / source_bytes(name) for name in ("default", "ten-day")}
     targets.at_most("ten-day, per source byte", per_byte["ten-day"] / per_byte["default"], 1.3)
     if options.peer:
